@@ -1,0 +1,26 @@
+"""A lab for convolution, pooling and Winograd. Importing it imports neither torch nor Streamlit."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from convlab.case import Case
+from convlab.errors import ConvlabError
+
+if TYPE_CHECKING:
+    from convlab.api import assert_correct, cases, link, run
+    from convlab.judge.own import compare, expected
+
+__version__ = "0.1.0"
+__all__ = ["Case", "ConvlabError", "assert_correct", "cases", "compare", "expected", "link", "run"]
+
+_HOMES = {"compare": "judge.own", "expected": "judge.own"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'convlab' has no attribute {name!r}")
+    return getattr(import_module(f"convlab.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,45 @@
+"""The Python interface to sweeps."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from convlab.row import Row
+from convlab.runner.plan import Options, Plan, checked_rows, with_flags
+from convlab.runner.results import Results
+from convlab.runner.run import pool_of, results_of
+from convlab.sweeps.sweep import SweepLike
+
+
+def cases(sweep: SweepLike, **settings: Any) -> list[Row]:
+    """The rows of a sweep. A setting given here, as one value or a list, overrides the sweep's."""
+    return list(checked_rows(*with_flags(sweep, settings)))
+
+
+def link(sweep: SweepLike, base: str | None = None, **settings: Any) -> str:
+    """The link that opens a sweep, at `base`, else at CONVLAB_URL, else on this machine."""
+    return Plan(*with_flags(sweep, settings)).sweep.link().url(base)
+
+
+def run(
+    sweep: SweepLike,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    workers: int | None = None,
+    timeout: float | None = None,
+    expect_algorithm: str | None = None,
+    **settings: Any,
+) -> Results:
+    """Checks every row. `backend` may be a function, or a list with functions in it."""
+    options = Options(timeout, expect_algorithm)
+    return results_of(Plan(*with_flags(sweep, settings)), pool_of(workers), options, out, resume)
+
+
+def assert_correct(kernel: Callable[..., Any] | str, sweep: SweepLike, **options: Any) -> Results:
+    """Fails unless each row that the kernel takes is `exact` or `rounding`, and it takes one."""
+    __tracebackhide__ = True
+    results = run(sweep, backend=kernel, **options)
+    if results.summary.failed(strict=True):
+        raise AssertionError(repr(results))
+    return results

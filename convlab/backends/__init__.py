@@ -1,0 +1,34 @@
+"""The things under test. Importing this package imports no torch.
+
+A backend is a module here with a `KERNEL`: see `protocol.call.Kernel`.
+"""
+
+import pkgutil
+from collections.abc import Collection
+from functools import cache
+
+from convlab.backends.faults import FAULTS
+from convlab.errors import ConvlabError, hint, shown
+from convlab.settings import names_code
+
+
+@cache
+def backend_names() -> tuple[str, ...]:
+    modules = [module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg]
+    return (*sorted(modules, key=lambda name: (not name.startswith("torch"), name)), *FAULTS)
+
+
+def check_backend(name: str, kernels: Collection[str]) -> None:
+    """`kernels` are the names of the code that a flag or a call has given."""
+    if name in kernels or name in backend_names():
+        return
+    if names_code(name):
+        raise ConvlabError(
+            f"the backend {shown(name)} names code, which a sweep, a link or a file may not load. "
+            "If you trust it, give it with --backend, with convlab app --kernel, or in Python"
+        )
+    known = ", ".join(name for name in backend_names() if name not in FAULTS)
+    raise ConvlabError(
+        f"there is no backend {shown(name)}."
+        + (hint(name, backend_names()) or f" Choose from {known}, fault_NAME or FILE.py:FUNCTION")
+    )

@@ -1,0 +1,30 @@
+"""Planted faults: kernels that are right but for one mistake, each of a kind met in real code."""
+
+FAULTS = {
+    "fault_partial_tile": "The last partial tile along the width is skipped",
+    "fault_channel_tail": "Output channels past the last full block of 4 are skipped",
+    "fault_input_channel_tail": "Input channels past the last full block of 4 are left out of the sum",
+    "fault_last_tap": "The window's last tap along the width is left out",
+    "fault_one_term": "One product is missing from one element",
+    "fault_flipped_kernel": "The kernel is flipped",
+    "fault_transposed_kernel": "The kernel's height and width are swapped",
+    "fault_padding_side": "Uneven padding is put on the other side",
+    "fault_replicate_border": "The border is repeated where zeros belong",
+    "fault_row_wrap": "Padding along the width reads the neighbouring row",
+    "fault_zero_padding_max": "A maximum pads with zero, not with -inf",
+    "fault_other_divisor": "An average uses the other divisor",
+    "fault_ceil_overhang": "An average counts the overhang of ceil",
+    "fault_no_dilation": "Dilation is ignored",
+    "fault_no_bias": "The bias is ignored",
+    "fault_bias_after_activation": "The bias is added after the activation",
+    "fault_swapped_groups": "Groups read their input channels in reverse order",
+    "fault_shifted": "Windows start one element late along the width",
+    "fault_batch_stride": "The last batch element reads the first one's input",
+    "fault_tile_seam": "The last column of each tile of 8 misses its halo",
+    "fault_odd_stride": "With a stride and an odd output width, the last column repeats its neighbour",
+    "fault_window_index": "Indices count from the window, not from the plane",
+    "fault_gradient_to_ties": "Each of several tied maxima gets the whole gradient",
+    "fault_half_sum": "The running sum is kept in float16",
+    "fault_tf32_inputs": "Inputs are rounded to TF32's 11 bits",
+}
+"""`fault_NAME` is the function NAME of `kernels`."""

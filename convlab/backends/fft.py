@@ -1,0 +1,34 @@
+"""Convolution by the Fourier transform: sliding a filter is a product of spectra."""
+
+import torch
+from torch import Tensor
+
+from convlab.backends.protocol.call import Call, Kernel, only
+from convlab.backends.protocol.steps import finish, padded_input
+
+
+def forward(call: Call) -> Tensor:
+    only(call, "fft", "conv")
+    if call.x.element_size() == 2:
+        raise NotImplementedError(f"torch has no FFT of every size in {call.settings.dtype}")
+    case, x = call.case, padded_input(call)
+    size, dims = x.shape[2:], tuple(range(2, x.ndim))
+    call.notes.append(f"FFT of {'×'.join(map(str, size))}")
+
+    # Dilation puts zeros between the taps, and the filter is padded to the input's size.
+    taps = [slice(0, axis.span, axis.dilation) for axis in case.axes]
+    weight = x.new_zeros(*call.weight.shape[:2], *size)
+    weight[(..., *taps)] = call.weight
+
+    # The conjugate makes it a correlation: deep learning's convolution does not flip the filter.
+    x_spectrum = torch.fft.rfftn(x, dim=dims).unflatten(1, (case.groups, -1))
+    w_spectrum = torch.fft.rfftn(weight, dim=dims).unflatten(0, (case.groups, -1)).conj()
+    y_spectrum = torch.einsum("ngc...,gkc...->ngk...", x_spectrum, w_spectrum).flatten(1, 2)
+    y = torch.fft.irfftn(y_spectrum, size, dim=dims)
+
+    # Every position was computed. Keep each stride's, up to where windows wrap around the end.
+    kept = [slice(0, (axis.out - 1) * axis.stride + 1, axis.stride) for axis in case.axes]
+    return finish(y[(..., *kept)], call)
+
+
+KERNEL = Kernel(forward)

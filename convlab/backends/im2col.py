@@ -1,0 +1,36 @@
+"""Convolution as a matrix product: copy each window into a row, then multiply by the filters."""
+
+from math import prod
+
+from torch import Tensor
+
+from convlab.backends.protocol.call import Call, Kernel, only
+from convlab.backends.protocol.steps import finish, padded_input, windows
+
+
+def rows(call: Call) -> Tensor:
+    """The input as (batch, group, window, channel * tap)."""
+    case = call.case
+    taps = windows(padded_input(call), case)  # batch, channel, *output, *kernel
+    taps = taps.reshape(case.batch, case.groups, -1, prod(case.output_size), prod(case.kernel))
+    return taps.transpose(2, 3).flatten(3)
+
+
+def filters(call: Call) -> Tensor:
+    """The weight as (group, channel * tap, filter)."""
+    weight: Tensor = call.weight
+    return weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
+
+
+def as_output(products: Tensor, call: Call) -> Tensor:
+    """From (batch, group, window, filter)."""
+    return products.transpose(2, 3).reshape(call.case.output_shape)
+
+
+def forward(call: Call) -> Tensor:
+    only(call, "im2col", "conv")
+    call.notes.append("im2col and matmul")
+    return finish(as_output(rows(call) @ filters(call), call), call)
+
+
+KERNEL = Kernel(forward)

@@ -1,0 +1,54 @@
+"""ONNX Runtime on the CPU, with explicit pads. Needs the `onnx` extra."""
+
+import re
+from functools import lru_cache
+from importlib.util import find_spec
+from math import prod
+from typing import Any
+
+import torch
+
+from convlab.backends.protocol.call import Answer, Call, Kernel
+from convlab.formats import onnx_nodes
+
+
+def forward(call: Call, auto_pad: str | None = None) -> Answer:
+    case, settings = call.case, call.settings
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise NotImplementedError("onnxruntime is not installed: install convlab's onnx extra")
+    if settings.direction != "forward":
+        raise NotImplementedError("onnxruntime computes no gradients")
+    if settings.layout != "channels_first" or settings.dtype == "bfloat16":
+        raise NotImplementedError("onnxruntime takes neither channels_last nor bfloat16 here")
+    from onnxruntime.capi import onnxruntime_pybind11_state as state
+
+    chain = onnx_nodes.nodes(case, auto_pad)
+    call.notes.extend([node.op for node in chain] + [f"auto_pad={auto_pad}"] * bool(auto_pad))
+    arrays = {name: getattr(call, name).numpy() for name in case.tensor_shapes()}
+    try:
+        session = _session(onnx_nodes.model(case, chain, arrays).SerializeToString())
+        values, *indices = map(torch.from_numpy, session.run(None, {"x": arrays["x"]}))
+    except (
+        state.Fail,
+        state.NotImplemented,
+        state.InvalidArgument,
+        state.RuntimeException,
+    ) as error:
+        reason = re.sub(r"\S+\.(cc|h):\d+ .*(was false\.|\)(?= [A-Z]))", "", str(error))
+        raise NotImplementedError(f"onnxruntime declined: {reason.strip()[-300:]}") from None
+    # ONNX counts an index from the start of the whole tensor.
+    return (values, indices[0] % prod(case.size)) if indices else values
+
+
+@lru_cache(maxsize=1)
+def _session(model: bytes) -> Any:
+    """Kept, so that a warm call does not pay for it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+KERNEL = Kernel(forward, own_gradients=True, cpu_only=True)

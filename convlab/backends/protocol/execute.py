@@ -1,0 +1,104 @@
+"""Calls a backend in any direction, on any device, and times it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError, values_of
+from convlab.settings import Settings
+
+_LONG_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: Tensor
+    indices: Tensor | None = None
+    algorithm: str = ""
+    time_ms: float | None = None
+
+
+@cache
+def gpu() -> str | None:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else None
+
+
+def device_for(settings: Settings, kernel: Kernel) -> torch.device:
+    name = settings.device
+    if name == "auto":
+        unfit = kernel.cpu_only or (gpu() == "mps" and settings.dtype == "float64")
+        name = "cpu" if unfit else gpu() or "cpu"
+    device = torch.device(name)
+    if device.type == "cpu":
+        return device
+    if device.type != gpu() or (device.index or 0) >= max(torch.cuda.device_count(), 1):
+        raise NotImplementedError(f"there is no {name} device on this machine")
+    if kernel.cpu_only:
+        raise NotImplementedError(f"{settings.backend} runs on the CPU only")
+    if device.type == "mps" and settings.dtype == "float64":
+        raise NotImplementedError("MPS has no float64")
+    return device
+
+
+def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool = False) -> Outcome:
+    """With `warm`, the time is that of a second call. `name_kernels` asks CUDA what ran."""
+    device = call.x.device
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index)
+        torch.backends.cudnn.allow_tf32 = call.settings.dtype == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = call.settings.dtype == "tf32"
+    with kernel.context():
+        step = _step(kernel, call)
+        answer, seconds = _timed(step, device)
+        notes = list(dict.fromkeys(call.notes))
+        if name_kernels and device.type == "cuda":
+            notes += _cuda_kernels(step)
+        if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
+            del answer
+            answer, seconds = _timed(step, device)
+    values, indices = answer if isinstance(answer, tuple) else (answer, None)
+    return Outcome(values.detach(), indices, ", ".join(notes), seconds * 1e3)
+
+
+def _step(kernel: Kernel, call: Call) -> Callable[[], Answer]:
+    """The work to time. For a gradient from autograd, that is the backward pass alone."""
+    direction = call.settings.direction
+    if direction == "forward" or kernel.own_gradients:
+        return lambda: kernel.run(call)
+    name = "x" if direction == "backward_data" else "weight"
+    leaf = getattr(call, name).detach().requires_grad_()
+    y = values_of(kernel.run(replace(call, **{name: leaf})))
+    if y.shape != call.dy.shape:
+        raise ViolationError(f"the output has shape {tuple(y.shape)}, not {call.case.output_shape}")
+    if not y.requires_grad:
+        raise NotImplementedError("autograd cannot follow this kernel: let it take dy")
+    return lambda: torch.autograd.grad(y, leaf, call.dy, retain_graph=True, materialize_grads=True)[
+        0
+    ]
+
+
+def _timed(step: Callable[[], Answer], device: torch.device) -> tuple[Answer, float]:
+    def now() -> float:
+        if device.type != "cpu":
+            getattr(torch, device.type).synchronize()
+        return time.perf_counter()
+
+    start = now()
+    answer = step()
+    return answer, now() - start
+
+
+def _cuda_kernels(step: Callable[[], Answer]) -> list[str]:
+    """The names of the kernels that a step launches, the longest-running first."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    events = [event for event in profile.key_averages() if event.self_device_time_total > 0]
+    events.sort(key=lambda event: -event.self_device_time_total)
+    return [event.key.removeprefix("void ")[:200] for event in events[:4]]

@@ -1,0 +1,77 @@
+"""Tensors set inside a larger, poisoned buffer, so that a stray read or write shows."""
+
+from dataclasses import dataclass
+from math import prod
+
+import torch
+from torch import Tensor
+
+from convlab.backends.protocol.call import ViolationError
+from convlab.backends.protocol.steps import strides
+from convlab.errors import plural
+
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+# A NaN in each type, and one that arithmetic does not produce by itself.
+_BLANK = {2: 0x7FC5, 4: 0x7FC5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
+
+
+def bits(tensor: Tensor) -> Tensor:
+    """As integers, which compare equal to themselves where NaN does not."""
+    return tensor.detach().view(_INTEGERS[tensor.element_size()])
+
+
+@dataclass(frozen=True)
+class Fenced:
+    buffer: Tensor
+    tensor: Tensor
+    margin: int
+
+    @classmethod
+    def _empty(cls, shape: tuple[int, ...], steps: list[int], like: Tensor) -> "Fenced":
+        # A few planes wide, and a multiple of 256 so that the tensor stays aligned.
+        margin = min(-(-2 * prod(shape[1:]) // 256) * 256 + 1024, 1 << 20)
+        buffer = torch.empty(prod(shape) + 2 * margin, dtype=like.dtype, device=like.device)
+        return cls(buffer, buffer.as_strided(shape, steps, margin).detach(), margin)
+
+    @classmethod
+    def around(cls, tensor: Tensor, poison: float) -> "Fenced":
+        """A copy of a dense tensor."""
+        fenced = cls._empty(tuple(tensor.shape), list(tensor.stride()), tensor)
+        fenced.tensor.copy_(tensor)
+        for side in fenced.sides():
+            side.fill_(poison)
+        return fenced
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...], like: Tensor, layout: str) -> "Fenced":
+        """An output for a kernel to write into."""
+        fenced = cls._empty(shape, strides(shape, layout), like)
+        bits(fenced.buffer).fill_(_BLANK[like.element_size()])
+        return fenced
+
+    def sides(self) -> tuple[Tensor, Tensor]:
+        return self.buffer[: self.margin], self.buffer[-self.margin :]
+
+    def check_written(self) -> None:
+        blank = _BLANK[self.buffer.element_size()]
+        for side, words in zip(self.sides(), ("before the start", "past the end"), strict=True):
+            if count := int((bits(side) != blank).sum()):
+                raise ViolationError(f"it wrote {plural(count, 'element')} {words} of out")
+        missed = bits(self.tensor) == blank
+        if count := int(missed.sum()):
+            first = [
+                int(i) for i in torch.unravel_index(missed.flatten().byte().argmax(), missed.shape)
+            ]
+            raise UnwrittenError(
+                f"it left {plural(count, 'element')} of out unwritten (or added to what was there), "
+                f"the first at {first}",
+                self.tensor.detach(),
+            )
+
+
+class UnwrittenError(ViolationError):
+    """Keeps the output, whose NaNs show where the gaps are."""
+
+    def __init__(self, message: str, values: Tensor) -> None:
+        super().__init__(message)
+        self.values = values

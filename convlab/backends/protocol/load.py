@@ -1,0 +1,128 @@
+"""From a backend's name, or a user's function, to a `Kernel`."""
+
+import importlib
+import inspect
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from convlab.backends.faults import FAULTS
+from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError
+from convlab.backends.protocol.fence import Fenced
+from convlab.backends.source import Source
+from convlab.errors import ConvlabError, hint
+
+ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
+
+_loaded: dict[Source, Kernel] = {}
+
+
+def load(backend: str | Source) -> Kernel:
+    if isinstance(backend, Source):
+        if backend not in _loaded:
+            _loaded[backend] = _user_kernel(_function(backend), backend.function)
+        return _loaded[backend]
+    if backend in FAULTS:
+        kernels = importlib.import_module("convlab.backends.faults.kernels")
+        return Kernel(getattr(kernels, backend.removeprefix("fault_")), guarded=True)
+    kernel: Kernel = importlib.import_module(f"convlab.backends.{backend}").KERNEL
+    return kernel
+
+
+def own_traceback(error: BaseException) -> str:
+    """An exception with the frames of the code under test, and none of convlab's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    package = str(Path(__file__).parents[2])
+    last = max((n for n, f in enumerate(frames) if f.filename.startswith(package)), default=-1)
+    own = [f for f in frames[last + 1 :] if not f.filename.startswith("<frozen")] or frames[-1:]
+    summary = "".join(traceback.format_exception_only(error)).strip()[:2000]
+    return f"{summary}\n{''.join(traceback.format_list(own[-12:]))}".rstrip()
+
+
+def _function(source: Source) -> Any:
+    try:
+        if source.pickled:
+            return pickle.loads(source.pickled)
+        module = (
+            _run_file(source.path) if source.path else importlib.import_module(source.module or "")
+        )
+    except (Exception, SystemExit) as error:
+        lines = [line.strip() for line in own_traceback(error).splitlines()]
+        raise ConvlabError(f"cannot load {source.name}: {' '.join(lines)}") from None
+    function = getattr(module, source.function, None)
+    if not callable(function):
+        names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+        raise ConvlabError(
+            f"{source.name.rpartition(':')[0]} has no function {source.function}."
+            + hint(source.function, names)
+        )
+    return function
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Compiles afresh: cached bytecode misses an edit made within the same second."""
+    module = ModuleType(f"convlab_kernel_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(path.parent))
+    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    return module
+
+
+def _user_kernel(function: Callable[..., Any], name: str) -> Kernel:
+    parameters = inspect.signature(function).parameters
+    for parameter in parameters.values():
+        variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if (
+            parameter.name not in ARGUMENTS
+            and parameter.default is parameter.empty
+            and not variadic
+        ):
+            raise ConvlabError(
+                f"{name} takes {parameter.name}, but a kernel's arguments are chosen from "
+                f"{', '.join(ARGUMENTS)}"
+            )
+    wanted = tuple(argument for argument in ARGUMENTS if argument in parameters)
+    return Kernel(partial(_call, function, name, wanted), "dy" in wanted, guarded=True)
+
+
+def _call(function: Callable[..., Any], name: str, wanted: tuple[str, ...], call: Call) -> Answer:
+    call.notes.append(name)
+    direction = call.settings.direction if "dy" in wanted else "forward"
+    offered = vars(call) | {"direction": call.settings.direction}
+    out = None
+    if "out" in wanted:
+        shape = call.case.result_shape(direction)
+        tiles = call.case.op == "winograd_output" and direction != "forward"
+        out = Fenced.blank(shape, call.x, "channels_first" if tiles else call.settings.layout)
+        offered["out"] = out.tensor
+    try:
+        answer = function(**{argument: offered[argument] for argument in wanted})
+    except RuntimeError as error:
+        if "numpy() on Tensor that requires grad" in str(error):
+            raise NotImplementedError(
+                "autograd cannot follow this kernel: let it take dy"
+            ) from None
+        raise
+    if out is not None:
+        out.check_written()
+        answer = (out.tensor, answer[1]) if isinstance(answer, tuple | list) else out.tensor
+    if isinstance(answer, tuple | list) and len(answer) == 2:
+        return _tensor(answer[0]), _tensor(answer[1])
+    return _tensor(answer)
+
+
+def _tensor(value: Any) -> torch.Tensor:
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value.copy())
+    if not isinstance(value, torch.Tensor):
+        raise ViolationError(f"the kernel returned {type(value).__name__}, not a tensor")
+    return value

@@ -1,0 +1,67 @@
+"""Steps that several backends take: padding, cutting windows, bias and activation."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convlab.backends.protocol.call import Call
+from convlab.case import Case
+from convlab.geometry import span
+
+
+def pad(
+    x: Tensor, pairs: Iterable[tuple[int, int]], mode: str = "zeros", value: float = 0
+) -> Tensor:
+    """Pads the last axes by (before, after) pairs. A negative number crops."""
+    sides = [side for pair in reversed(list(pairs)) for side in pair]
+    grow, crop = [max(side, 0) for side in sides], [min(side, 0) for side in sides]
+    if mode == "zeros":
+        x = functional.pad(x, grow, value=value) if any(grow) else x
+        return functional.pad(x, crop) if any(crop) else x
+    return functional.pad(functional.pad(x, crop), grow, mode)
+
+
+def padded_input(call: Call) -> Tensor:
+    return pad(call.x, call.case.padding, call.case.pad_mode)
+
+
+def windows(x: Tensor, case: Case) -> Tensor:
+    """A view of a padded input as (batch, channel, *output, *kernel)."""
+    for dim, (taps, stride, dilation) in enumerate(
+        zip(case.kernel, case.stride, case.dilation, strict=True), 2
+    ):
+        x = x.unfold(dim, span(taps, dilation), stride)[..., ::dilation]
+    return x
+
+
+def activate(y: Tensor, case: Case) -> Tensor:
+    return y if case.activation == "none" else getattr(functional, case.activation)(y)
+
+
+def finish(y: Tensor, call: Call) -> Tensor:
+    """Adds the bias, then applies the activation."""
+    if call.bias is not None:
+        y = y + call.bias.reshape(-1, *(1,) * call.case.rank)
+    return activate(y, call.case)
+
+
+def strides(shape: Iterable[int], layout: str) -> list[int]:
+    """Those of a dense (batch, channel, *spatial) tensor."""
+    sizes = list(shape)
+    order = list(range(len(sizes)))
+    if layout == "channels_last" and len(sizes) > 2:
+        order.append(order.pop(1))
+    steps, step = [0] * len(sizes), 1
+    for dim in reversed(order):
+        steps[dim], step = step, step * sizes[dim]
+    return steps
+
+
+def in_layout(tensor: Tensor, layout: str) -> Tensor:
+    steps = strides(tensor.shape, layout)
+    if list(tensor.stride()) == steps:
+        return tensor
+    empty = torch.empty_strided(tensor.shape, steps, dtype=tensor.dtype, device=tensor.device)
+    return empty.copy_(tensor)

@@ -1,0 +1,88 @@
+"""A user's kernel as it travels to a worker. Only a flag or a Python call makes one."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from convlab.errors import ConvlabError, shown
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """The `backend` of its rows."""
+    function: str
+    path: Path | None = None
+    module: str | None = None
+    pickled: bytes | None = None
+
+    @classmethod
+    def named(cls, name: str) -> "Source":
+        """From FILE.py:FUNCTION or MODULE:FUNCTION."""
+        place, _, function = name.rpartition(":")
+        if not place or not function.isidentifier():
+            raise ConvlabError(
+                f"a kernel is FILE.py:FUNCTION or MODULE:FUNCTION, not {shown(name)}"
+            )
+        if not place.endswith(".py") and os.sep not in place:
+            return cls(name, function, module=place)
+        path = Path(place).expanduser().resolve()
+        if not path.is_file():
+            raise ConvlabError(f"there is no file {place}")
+        return cls(name, function, path=path)
+
+    @classmethod
+    def of(cls, kernel: Callable[..., Any]) -> "Source":
+        """From a function, which may live in a Jupyter cell or a test."""
+        function = getattr(kernel, "__name__", type(kernel).__name__)
+        module = getattr(kernel, "__module__", None) or "__main__"
+        try:
+            pickled = _pickled(kernel, module)
+        except Exception as error:
+            raise ConvlabError(
+                f"{function} cannot be sent to a worker process ({error}): "
+                "put it in a file and give FILE.py:FUNCTION"
+            ) from None
+        return cls(f"{module}:{function}", function, module=module, pickled=pickled)
+
+    def stamp(self) -> str:
+        """Changes when the kernel's file, or one beside it, is edited."""
+        if self.pickled:
+            return ""
+        path = self.path or _module_file(self.module or "")
+        files = sorted(path.parent.glob("*.py")) if path else []
+        stats = [(file.name, file.stat().st_mtime_ns) for file in files if file.exists()]
+        return repr((path, stats))
+
+
+def _module_file(module: str) -> Path | None:
+    """Found without importing it."""
+    parts = module.split(".")
+    for folder in ("", *sys.path):
+        for file in (
+            Path(folder, *parts[:-1], f"{parts[-1]}.py"),
+            Path(folder, *parts, "__init__.py"),
+        ):
+            if file.is_file():
+                return file.resolve()
+    return None
+
+
+def _pickled(kernel: Callable[..., Any], module_name: str) -> bytes:
+    """By value, as the function is now: its file may have changed, or not be importable."""
+    import cloudpickle
+
+    module = sys.modules.get(module_name)
+    if module is not None and "site-packages" not in (getattr(module, "__file__", None) or ""):
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(kernel))
+        except Exception:
+            # It uses what cannot be pickled, such as a compiled library. The worker imports it.
+            pass
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    return bytes(cloudpickle.dumps(kernel))

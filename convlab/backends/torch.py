@@ -1,0 +1,163 @@
+"""Torch's own operators. Where torch refuses a valid case, this pads, composes or widens, and says so."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convlab.backends.protocol.call import Answer, Call, Kernel
+from convlab.backends.protocol.steps import activate, finish, in_layout, pad, padded_input, windows
+from convlab.backends.winograd import untile_transformed
+from convlab.case import Case
+from convlab.geometry import Axis
+
+
+def forward(call: Call) -> Answer:
+    return _OPERATORS[call.case.op](call)
+
+
+def _function(name: str, case: Case) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(functional, f"{name}{case.rank}d")
+    return function
+
+
+def _even_padding(case: Case) -> list[int] | None:
+    """The padding as torch takes it, if it can."""
+    even = all(before == after >= 0 for before, after in case.padding)
+    return [before for before, _ in case.padding] if even and case.pad_mode == "zeros" else None
+
+
+def _convolve(call: Call, x: Tensor, bias: Any, padding: list[int], extra: list[int]) -> Tensor:
+    case = call.case
+    transposed = case.op == "conv_transpose"
+    args = (
+        x,
+        call.weight,
+        bias,
+        case.stride,
+        padding,
+        case.dilation,
+        transposed,
+        extra,
+        case.groups,
+    )
+    path = torch._C._select_conv_backend(*args)  # type: ignore[attr-defined]
+    call.notes.insert(0, path.name)
+    return torch.convolution(*args)
+
+
+def _conv(call: Call) -> Tensor:
+    x, padding, none = call.x, _even_padding(call.case), [0] * call.case.rank
+    if padding is None:
+        call.notes.append("padded explicitly")
+        x = padded_input(call)
+    return activate(_convolve(call, x, call.bias, padding or none, none), call.case)
+
+
+def _conv_transpose(call: Call) -> Tensor:
+    case, none = call.case, [0] * call.case.rank
+    if padding := _even_padding(case):
+        return _convolve(call, call.x, call.bias, padding, list(case.output_padding))
+    call.notes.append("cropped explicitly")
+    full = _convolve(call, call.x, None, none, none)
+    return finish(pad(full, [(-axis.before, -axis.after) for axis in case.axes]), call)
+
+
+def _pool_padding(case: Case) -> list[int] | None:
+    padding = _even_padding(case)
+    fits = padding and all(2 * p <= k for p, k in zip(padding, case.kernel, strict=True))
+    return padding if fits else None
+
+
+def _covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
+    """Padded to just what the windows cover."""
+    ends = [(0, axis.window(axis.out - 1).stop - axis.size - axis.after) for axis in case.axes]
+    return pad(pad(x, case.padding, value=value), ends, value=overhang)
+
+
+def _max_pool(call: Call) -> Answer:
+    case, pool, padding = call.case, _function("max_pool", call.case), _pool_padding(call.case)
+    call.notes.append(f"max_pool{case.rank}d")
+    # A dilated window can straddle the input. Torch then points its index outside the plane.
+    straddles = any(axis.dilation > axis.size and axis.before for axis in case.axes)
+    answer: Answer
+    if padding and not straddles:
+        answer = pool(
+            call.x, case.kernel, case.stride, padding, case.dilation, case.ceil, case.indices
+        )
+        return answer
+    call.notes.append("padded explicitly")
+    x = _covered(call.x, case, -inf, -inf)
+    answer = pool(x, case.kernel, case.stride, 0, case.dilation, False, case.indices)
+    if not isinstance(answer, tuple):
+        return answer
+    values, indices = answer
+    flat = torch.zeros_like(indices)
+    positions = torch.unravel_index(indices, x.shape[2:])
+    for axis, position in zip(case.axes, positions, strict=True):
+        flat = flat * axis.size + _unpadded(position, axis)
+    return values, flat
+
+
+def _unpadded(position: Tensor, axis: Axis) -> Tensor:
+    """Where -inf ties with the padding before it, the first real tap is meant."""
+    position = position - axis.before
+    short = (axis.kept.start - position).clamp(min=0)
+    return position + (short + axis.dilation - 1) // axis.dilation * axis.dilation
+
+
+def _avg_pool(call: Call) -> Tensor:
+    case, pool, padding = call.case, _function("avg_pool", call.case), _pool_padding(call.case)
+    x, dilated = call.x, max(case.dilation) > 1
+    small = case.rank == 3 and any(axis.size < axis.kernel for axis in case.axes)
+    direct = padding and not dilated and not small
+    call.notes.append("mean of unfolded windows" if dilated else f"avg_pool{case.rank}d")
+    if x.element_size() == 2 and (not direct or (case.rank == 3 and x.device.type == "cpu")):
+        call.notes.append("widened to float32")
+        x = x.float()
+    y: Tensor
+    if direct:
+        y = pool(x, case.kernel, case.stride, padding, case.ceil, case.count_pad)
+        return y.to(call.x.dtype)
+
+    def means(padded: Tensor) -> Any:
+        if dilated:
+            return windows(padded, case).mean(tuple(range(-case.rank, 0)))
+        return pool(padded, case.kernel, case.stride)
+
+    call.notes.append("padded explicitly")
+    counted = means(_covered(x.new_ones(1, 1, *case.size), case, float(case.count_pad), 0))
+    y = means(_covered(x, case, 0, 0)) / counted.masked_fill(counted == 0, 1)
+    return y.to(call.x.dtype)
+
+
+def _adaptive_pool(call: Call) -> Tensor:
+    call.notes.append(f"{call.case.op}{call.case.rank}d")
+    y: Tensor = _function(call.case.op, call.case)(call.x, call.case.out_size)
+    return y
+
+
+def _winograd_output(call: Call) -> Tensor:
+    call.notes.append("matmul per axis")
+    m = call.x
+    if m.element_size() == 2:
+        call.notes.append("widened to float32")
+        m = m.float()
+    y = finish(untile_transformed(m, call.case), call).to(call.x.dtype)
+    return in_layout(y, call.settings.layout)
+
+
+_OPERATORS: dict[str, Callable[[Call], Answer]] = {
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "max_pool": _max_pool,
+    "avg_pool": _avg_pool,
+    "adaptive_avg_pool": _adaptive_pool,
+    "adaptive_max_pool": _adaptive_pool,
+    "winograd_output": _winograd_output,
+}
+
+KERNEL = Kernel(forward)

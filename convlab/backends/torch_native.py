@@ -1,0 +1,18 @@
+"""Torch with cuDNN and oneDNN off: its own kernels, or NNPACK's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch.backends import cudnn, mkldnn
+
+from convlab.backends.protocol.call import Kernel, switched
+from convlab.backends.torch import forward
+
+
+@contextmanager
+def _vendors_off() -> Iterator[None]:
+    with switched(cudnn, "enabled", False), switched(mkldnn, "enabled", False):
+        yield
+
+
+KERNEL = Kernel(forward, context=_vendors_off)

@@ -1,0 +1,67 @@
+"""Winograd's convolution, Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A, with every step in the run's dtype."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from convlab.backends.protocol.call import Call, Kernel, only
+from convlab.backends.protocol.steps import finish, pad, padded_input
+from convlab.case import MOST_POINTS, Case
+from convlab.tiles.winograd import matrices
+
+
+def transformed(values: Tensor, case: Case, name: str, first_dim: int) -> Tensor:
+    """Multiplies each of a tile's axes by that axis's matrix. The tile starts at `first_dim`."""
+    for dim, entries in enumerate(matrices(case, name), first_dim):
+        matrix = values.new_tensor(entries)
+        shape = values.shape
+        product = matrix @ values.reshape(prod(shape[:dim]), shape[dim], -1)
+        values = product.reshape(*shape[:dim], len(matrix), *shape[dim + 1 :])
+    return values
+
+
+def input_tiles(call: Call) -> Tensor:
+    """Overlapping tiles, as (batch, *alpha, *tiles, channel)."""
+    case, rank = call.case, call.case.rank
+    # The last tile along an axis may be partial: zeros fill it up.
+    spare = zip(case.tile_counts, case.winograd_tile, case.output_size, strict=True)
+    x = pad(padded_input(call), [(0, count * m - size) for count, m, size in spare])
+    for dim, (alpha, m) in enumerate(zip(case.alphas, case.winograd_tile, strict=True), 2):
+        x = x.unfold(dim, alpha, m)
+    return x.permute(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)
+
+
+def untile_transformed(m: Tensor, case: Case) -> Tensor:
+    """The output transform: from M as (batch, value, tile, channel) to the output."""
+    rank = case.rank
+    y = transformed(m.reshape(case.batch, *case.alphas, *case.tile_counts, -1), case, "AT", 1)
+    # Lay the tiles side by side, and drop what hangs over the edge.
+    y = y.permute(0, -1, *(dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)))
+    covered = [count * m for count, m in zip(case.tile_counts, case.winograd_tile, strict=True)]
+    return y.reshape(case.batch, -1, *covered)[(..., *map(slice, case.output_size))]
+
+
+def products(call: Call) -> Tensor:
+    """M: the transformed tiles times the transformed filters, summed over input channels."""
+    case, values = call.case, prod(call.case.alphas)
+    d = transformed(input_tiles(call), case, "BT", 1)
+    d = d.reshape(case.batch, values, prod(case.tile_counts), case.groups, -1)
+    g = transformed(call.weight.movedim((0, 1), (-2, -1)), case, "G", 0)
+    g = g.reshape(values, case.groups, -1, d.shape[-1])
+    return torch.einsum("nvtgc,vgkc->nvtgk", d, g).flatten(3)
+
+
+def forward(call: Call) -> Tensor:
+    only(call, "winograd", "conv", "winograd_output")
+    case = call.case
+    if max(case.stride + case.dilation) > 1:
+        raise NotImplementedError("Winograd's algorithm needs stride 1 and dilation 1")
+    if max(case.alphas) > MOST_POINTS + 1:
+        raise NotImplementedError(f"a transformed tile is limited to {MOST_POINTS + 1} a side")
+    tile, kernel = ("×".join(map(str, sizes)) for sizes in (case.winograd_tile, case.kernel))
+    call.notes.append(f"F({tile}, {kernel})")
+    return finish(untile_transformed(products(call) if case.op == "conv" else call.x, case), call)
+
+
+KERNEL = Kernel(forward)

@@ -1,0 +1,355 @@
+"""`Case`: one operator on one shape, validated, with the shapes that follow from it."""
+
+import dataclasses
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+from convlab import geometry
+from convlab.errors import ConvlabError, ImpossibleError, hint, shown
+from convlab.geometry import Axis
+from convlab.values import choice, flag, frozen, per_axis, rational, spelled, whole
+
+Shape = tuple[int, ...]
+
+_ALL = ("op", "batch", "channels", "size")
+_WINDOWED = (*_ALL, "kernel", "stride", "padding", "dilation")
+_CONV = (*_WINDOWED, "out_channels", "groups", "bias")
+OPERATORS: dict[str, tuple[str, ...]] = {
+    "conv": (*_CONV, "pad_mode", "activation", "tile", "points"),
+    "conv_transpose": (*_CONV, "output_padding"),
+    "max_pool": (*_WINDOWED, "ceil", "indices"),
+    "avg_pool": (*_WINDOWED, "ceil", "count_pad"),
+    "adaptive_avg_pool": (*_ALL, "out_size"),
+    "adaptive_max_pool": (*_ALL, "out_size"),
+    "winograd_output": (*_WINDOWED, "bias", "activation", "tile", "points"),
+}
+"""Each operator's fields."""
+
+DEFAULTS: dict[str, Any] = {
+    "kernel": None,
+    "batch": 1,
+    "channels": 1,
+    "out_channels": None,
+    "groups": 1,
+    "stride": 1,
+    "dilation": 1,
+    "padding": 0,
+    "pad_mode": "zeros",
+    "bias": False,
+    "output_padding": 0,
+    "ceil": False,
+    "count_pad": True,
+    "indices": False,
+    "out_size": None,
+    "activation": "none",
+    "tile": None,
+    "points": None,
+}
+FIELDS = ("op", "size", *DEFAULTS)
+FLAGS = ("bias", "ceil", "count_pad", "indices")
+FIELD_CHOICES = {
+    "op": tuple(OPERATORS),
+    "pad_mode": ("zeros", "reflect", "replicate", "circular"),
+    "activation": ("none", "relu", "relu6"),
+}
+WORDS = frozenset(geometry.PADDINGS).union(*FIELD_CHOICES.values())
+MOST_POINTS = 31
+
+_SPATIAL = (
+    *("size", "kernel", "stride", "dilation", "padding", "output_padding"),
+    *("out_size", "tile", "points"),
+)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Case:
+    """An operator and its shapes. Per-axis values go outermost first; one number stands for all.
+
+    >>> Case(op="conv", channels=4, out_channels=8, size=(23, 24), kernel=3).output_shape
+    (1, 8, 21, 22)
+    """
+
+    op: str
+    size: Shape
+    kernel: Shape
+    batch: int
+    channels: int
+    out_channels: int
+    groups: int
+    stride: Shape
+    dilation: Shape
+    padding: tuple[tuple[int, int], ...]
+    pad_mode: str
+    bias: bool
+    output_padding: Shape
+    ceil: bool
+    count_pad: bool
+    indices: bool
+    out_size: Shape | None
+    activation: str
+    tile: Shape | None
+    points: tuple[Fraction, ...] | None
+    axes: tuple[Axis, ...] = dataclasses.field(init=False, compare=False)
+
+    def __init__(self, op: Any = None, **given: Any) -> None:
+        if op is None or given.get("size") is None:
+            raise ConvlabError(f"a case needs {'an op' if op is None else 'a size'}")
+        op = choice("op", op, OPERATORS)
+        own = OPERATORS[op]
+        held = {**DEFAULTS, "op": op}
+        for name, value in given.items():
+            if name not in FIELDS:
+                raise ConvlabError(f"a case has no field {shown(name)}.{hint(name, FIELDS)}")
+            if value is None:
+                continue
+            value = value if type(value) is int else frozen(value)
+            if name in FLAGS:
+                value = flag(name, value)
+            elif name in FIELD_CHOICES:
+                value = choice(name, value, FIELD_CHOICES[name])
+            if name in own:
+                held[name] = value
+            elif not _is_default(name, value, given.get("channels", 1)):
+                raise ConvlabError(f"{op} has no {name}, but it is set to {spelled(value)}")
+        if held["out_channels"] is None:
+            held["out_channels"] = held["channels"]
+        for name in ("batch", "channels", "out_channels", "groups"):
+            held[name] = whole(name, held[name])
+        spatial = [held[name] for name in _SPATIAL]
+        # The key tells 1 from True, which compare equal.
+        held |= _spatial(op, held["ceil"], held["pad_mode"], _Key(spatial))
+        for name in ("channels", "out_channels"):
+            if held[name] % held["groups"]:
+                raise ImpossibleError(
+                    f"{name} {held[name]} cannot be parted into {held['groups']} groups"
+                )
+        self.__dict__.update(held)
+
+    def fields(self) -> dict[str, Any]:
+        """The operator's own fields, those left unset aside."""
+        held = self.__dict__
+        return {name: held[name] for name in OPERATORS[self.op] if held[name] is not None}
+
+    def brief(self) -> dict[str, Any]:
+        """The fewest and shortest fields that give this case."""
+        short = {
+            name: value if name == "points" else _shortest(name, value)
+            for name, value in self.fields().items()
+        }
+        return {
+            name: value
+            for name, value in short.items()
+            if name in ("op", "size") or not _is_default(name, value, self.channels)
+        }
+
+    def replace(self, **changes: Any) -> "Case":
+        return Case(**self.fields() | changes)
+
+    def __repr__(self) -> str:
+        return f"Case({', '.join(f'{name}={value!r}' for name, value in self.brief().items())})"
+
+    @property
+    def rank(self) -> int:
+        return len(self.size)
+
+    @property
+    def is_conv(self) -> bool:
+        return self.op in ("conv", "conv_transpose")
+
+    @property
+    def is_max(self) -> bool:
+        return self.op in ("max_pool", "adaptive_max_pool")
+
+    @property
+    def is_average(self) -> bool:
+        return self.op in ("avg_pool", "adaptive_avg_pool")
+
+    @property
+    def output_size(self) -> Shape:
+        transposed = self.op == "conv_transpose"
+        return tuple([axis.size if transposed else axis.out for axis in self.axes])
+
+    @property
+    def winograd_tile(self) -> Shape:
+        return self.tile or _default_tile(self.kernel)
+
+    @property
+    def tile_counts(self) -> Shape:
+        """How many Winograd tiles cover each axis of the output."""
+        return tuple(-(-o // m) for o, m in zip(self.output_size, self.winograd_tile, strict=True))
+
+    @property
+    def alphas(self) -> Shape:
+        """The size of a transformed Winograd tile."""
+        return tuple(m + r - 1 for m, r in zip(self.winograd_tile, self.kernel, strict=True))
+
+    @property
+    def input_shape(self) -> Shape:
+        if self.op == "winograd_output":
+            return (self.batch, prod(self.alphas), prod(self.tile_counts), self.channels)
+        return (self.batch, self.channels, *self.size)
+
+    @property
+    def weight_shape(self) -> Shape | None:
+        if self.op == "conv":
+            return (self.out_channels, self.channels // self.groups, *self.kernel)
+        if self.op == "conv_transpose":
+            return (self.channels, self.out_channels // self.groups, *self.kernel)
+        return None
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.batch, self.out_channels, *self.output_size)
+
+    def tensor_shapes(self, direction: str = "forward") -> dict[str, Shape]:
+        """The tensors that a kernel is handed, by name."""
+        shapes = {
+            "x": self.input_shape,
+            "weight": self.weight_shape,
+            "bias": (self.out_channels,) if self.bias else None,
+            "dy": None if direction == "forward" else self.output_shape,
+        }
+        return {name: shape for name, shape in shapes.items() if shape}
+
+    def result_shape(self, direction: str = "forward") -> Shape:
+        """The shape of what a kernel returns: the output, or a gradient."""
+        if direction == "forward":
+            return self.output_shape
+        shape = self.input_shape if direction == "backward_data" else self.weight_shape
+        if shape is None:
+            raise ImpossibleError(f"{self.op} has no weight, so no backward_weight")
+        return shape
+
+    @property
+    def terms(self) -> int:
+        """How many terms the whole forward pass sums or compares."""
+        if self.op == "winograd_output":
+            return prod(self.output_shape) * prod(self.alphas)
+        taps = prod([axis.out * axis.kernel for axis in self.axes])
+        return (
+            self.batch
+            * self.channels
+            * taps
+            * (self.out_channels // self.groups if self.is_conv else 1)
+        )
+
+    @property
+    def flops(self) -> int:
+        return self.terms * (2 if self.is_conv or self.op == "winograd_output" else 1)
+
+
+def _is_default(name: str, value: Any, channels: Any) -> bool:
+    if name == "out_channels":
+        return bool(value == channels)
+    if isinstance(value, tuple):
+        return all(_is_default(name, item, channels) for item in value)
+    return bool(value == DEFAULTS[name] or (name, value) == ("padding", "valid"))
+
+
+def _shortest(name: str, value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    if name == "padding" and all(before == after for before, after in value):
+        value = tuple(before for before, _ in value)
+    uniform = len(set(value)) == 1 and not isinstance(value[0], tuple)
+    return value[0] if uniform and (name != "size" or len(value) == 1) else value
+
+
+def _default_tile(kernel: Shape) -> Shape:
+    return tuple(2 if taps > 1 else 1 for taps in kernel)
+
+
+class _Key(str):
+    """Raw values as a cache key."""
+
+    values: list[Any]
+
+    def __new__(cls, values: list[Any]) -> "_Key":
+        key = super().__new__(cls, repr(values))
+        key.values = values
+        return key
+
+
+@lru_cache(maxsize=4096)
+def _spatial(op: str, ceil: bool, pad_mode: str, key: _Key) -> dict[str, Any]:
+    """The per-axis fields in stored form, and the axes. Rows of a sweep mostly share them."""
+    raw = dict(zip(_SPATIAL, key.values, strict=True))
+    rank = len(raw["size"]) if isinstance(raw["size"], tuple) else 1
+    if not 1 <= rank <= 3:
+        raise ConvlabError(f"size {shown(spelled(raw['size']))} has {rank} axes; give 1 to 3")
+
+    def numbers(name: str, least: int = 1) -> Shape:
+        if raw[name] is None:
+            raise ConvlabError(f"{op} needs {'an' if name == 'out_size' else 'a'} {name}")
+        return tuple([whole(name, item, least) for item in per_axis(name, raw[name], rank)])
+
+    names = geometry.axis_names(rank)
+    size, stride, dilation = numbers("size"), numbers("stride"), numbers("dilation")
+    extra = numbers("output_padding", least=0)
+    held: dict[str, Any] = {
+        "size": size,
+        "stride": stride,
+        "dilation": dilation,
+        "output_padding": extra,
+    }
+    if op.startswith("adaptive"):
+        out_size = numbers("out_size")
+        axes = tuple(map(geometry.adaptive_axis, size, out_size))
+        return held | {
+            "kernel": (),
+            "padding": ((0, 0),) * rank,
+            "out_size": out_size,
+            "axes": axes,
+        }
+
+    kernel = numbers("kernel")
+    window = (names, size, kernel, stride, dilation, per_axis("padding", raw["padding"], rank))
+    if op == "conv_transpose":
+        axes = tuple(map(geometry.transposed_axis, *window, extra))
+    else:
+        axes = tuple(map(geometry.sliding_axis, *window, (ceil,) * rank))
+    if pad_mode != "zeros":
+        for name, axis in zip(names, axes, strict=True):
+            geometry.check_pad_mode(name, axis, pad_mode)
+    padding = tuple([(a.before, a.after + more) for a, more in zip(axes, extra, strict=True)])
+    tile = None if raw["tile"] is None else numbers("tile")
+    if op == "winograd_output":
+        if max(stride + dilation) > 1:
+            raise ImpossibleError(
+                f"winograd_output needs stride and dilation 1, not {stride} and {dilation}"
+            )
+        tile = tile or _default_tile(kernel)
+    points = None
+    if op == "winograd_output" or raw["points"] is not None:
+        pairs = zip(tile or _default_tile(kernel), kernel, strict=True)
+        points = checked_points(raw["points"], *max(pairs, key=sum))
+    return held | {
+        "kernel": kernel,
+        "padding": padding,
+        "tile": tile,
+        "points": points,
+        "axes": axes,
+    }
+
+
+def checked_points(given: Any, tile: int, kernel: int) -> tuple[Fraction, ...] | None:
+    """The finite interpolation points of F(tile, kernel); None stands for the default ones."""
+    need = tile + kernel - 2
+    if need > MOST_POINTS:
+        raise ImpossibleError(
+            f"F({tile}, {kernel}) needs {need} points; the limit is {MOST_POINTS}"
+        )
+    if given is None:
+        return None
+    points = tuple(rational("points", p) for p in (given if isinstance(given, tuple) else (given,)))
+    if len(points) != need:
+        raise ImpossibleError(
+            f"F({tile}, {kernel}) needs {need} finite points (∞ is implied), not {len(points)}"
+        )
+    for place, point in enumerate(points):
+        if point in points[:place]:
+            raise ImpossibleError(f"the point {point} is repeated; points must all differ")
+    return points

@@ -1,0 +1,41 @@
+"""The `convlab` command."""
+
+import os
+import sys
+
+import typer
+
+from convlab import __version__
+from convlab.cli import app, sweeps
+from convlab.errors import ConvlabError
+
+cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (app.app, sweeps.cases, sweeps.run, sweeps.link):
+    cli.command()(command)
+
+
+@cli.callback(invoke_without_command=True)
+def start(context: typer.Context, version: bool = typer.Option(False, "--version")) -> None:
+    """A lab for convolution, pooling and Winograd. With no command, opens the app.
+
+    A SWEEP is a preset's name, sweep text, a link or a file. Exit status: 0 passed, 1 failed or
+    nothing could be checked, 2 bad input.
+    """
+    if version:
+        print(f"convlab {__version__}")
+    elif context.invoked_subcommand is None:
+        app.app()
+
+
+def main() -> None:
+    try:
+        try:
+            cli(prog_name="convlab")
+        finally:
+            sys.stdout.flush()
+    except ConvlabError as error:
+        print(f"convlab: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,112 @@
+"""`convlab cases`, `run` and `link`."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convlab.cli.options import Timeout, Workers, takes_sweep
+from convlab.errors import ConvlabError, shown
+from convlab.formats.rows import json_line
+from convlab.runner.plan import Options, Plan
+from convlab.runner.result_file import as_row
+from convlab.runner.results import Summary
+from convlab.runner.run import pool_of, run_plan
+from convlab.sweeps.links import Link
+from convlab.units import time_text
+
+
+def note_left_out(plan: Plan) -> None:
+    if plan.left_out.count:
+        print(plan.left_out, file=sys.stderr)
+
+
+@takes_sweep
+def cases(plan: Plan) -> None:
+    """Print one JSON line for each row of a sweep."""
+    sys.stdout.writelines(json_line(row.record()) for row in plan.rows())
+    note_left_out(plan)
+
+
+@takes_sweep
+def link(
+    plan: Plan,
+    base: Annotated[
+        str | None, typer.Option(help="The app's address. Default: CONVLAB_URL.")
+    ] = None,
+) -> None:
+    """Print the link that opens a sweep."""
+    print(plan.sweep.link().url(base))
+
+
+@contextmanager
+def progress(total: int, summary: Summary) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and nothing in a log."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting workers", total=total)
+        yield lambda _: bar.update(task, advance=1, description=summary.verdicts())
+
+
+def report(summary: Summary, seconds: float) -> None:
+    for detail in summary.details():
+        print(detail)
+    print(f"{summary.headline()} ({time_text(seconds)})")
+    failures = (
+        rows[0]
+        for kind, rows in sorted(summary.examples.items(), reverse=True)
+        if kind in ("wrong", "imprecise")
+    )
+    if record := next(failures, summary.worst):
+        used = record["budget_used"]
+        share = "" if used is None else f" uses {used:.3g} of its budget"
+        print(
+            f"Row {record['row']}{share}: {Link('explore', {'sweep': as_row(record).text}).url()}"
+        )
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ConvlabError(f"--shard takes I/N with I from 1 to N, such as 1/4, not {shown(text)}")
+    return int(match[1]), int(match[2])
+
+
+@takes_sweep
+def run(
+    plan: Plan,
+    out: Annotated[Path | None, typer.Option(help="Write result rows to a .jsonl or .csv.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on imprecise too.")] = False,
+    workers: Workers = None,
+    timeout: Timeout = None,
+    expect_algorithm: Annotated[
+        str | None,
+        typer.Option(metavar="PATTERN", help="Fail if an algorithm does not match this regex."),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Do only the rows --out lacks.")] = False,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Do every Nth row.")] = "1/1",
+) -> None:
+    """Check every row of a sweep against the float64 reference."""
+    summary = Summary(Options(timeout, expect_algorithm, _shard(shard)))
+    note_left_out(plan)
+    start = time.perf_counter()
+    try:
+        with progress(len(plan.numbers(summary.options)), summary) as advance:
+            run_plan(plan, pool_of(workers), summary, out, resume, advance)
+    except KeyboardInterrupt:
+        rest = f". {out} holds them, and --resume does the rest" if out and summary.counts else ""
+        print(f"Interrupted after {summary.headline()}{rest}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    report(summary, time.perf_counter() - start)
+    raise typer.Exit(int(summary.failed(strict)))

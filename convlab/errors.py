@@ -1,0 +1,28 @@
+"""The one error type, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ConvlabError(ValueError):
+    """Bad input. The message names the cause and is fit to show as it is."""
+
+
+class ImpossibleError(ConvlabError):
+    """Well-formed values that clash. A sweep leaves such a combination out and goes on."""
+
+
+def shown(value: object) -> str:
+    """A user's value as a message quotes it, cut short if long."""
+    text = repr(value) if isinstance(value, str) else str(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def hint(word: object, known: Iterable[str]) -> str:
+    """A sentence that names the likely meaning of a mistyped word, or nothing."""
+    close = get_close_matches(str(word)[:80], list(known), n=1, cutoff=0.7)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

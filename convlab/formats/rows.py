@@ -1,0 +1,188 @@
+"""Files of rows, in JSON Lines and CSV, as convlab writes them and as people save them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from convlab.errors import ConvlabError, hint, shown
+from convlab.row import NAMES, RESULT_COLUMNS
+from convlab.values import frozen
+
+Record = tuple[int, dict[str, Any]]
+"""A line's number, and its flat names and values."""
+
+_ALIASES = {
+    "operator": "op",
+    "in_channels": "channels",
+    "batch_size": "batch",
+    "input_size": "size",
+    "kernel_size": "kernel",
+    "output_size": "out_size",
+    "padding_mode": "pad_mode",
+    "ceil_mode": "ceil",
+    "count_include_pad": "count_pad",
+    "return_indices": "indices",
+}
+_IGNORED = frozenset((*RESULT_COLUMNS, "input_shape", "weight_shape"))
+_TEXT = ("label", "backend", "device")
+_SEPARATORS = ",;\t|"
+# A spreadsheet runs a cell that starts like a formula. A leading apostrophe keeps it text.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = r"[-+]?[0-9]{1,20}(?:\.0*)?"
+
+
+def _name(heading: str) -> str:
+    heading = heading.strip()
+    if heading.lower().startswith("vars."):
+        return "vars." + heading[5:]
+    name = re.sub(r"[\s-]+", "_", heading.lower())
+    return _ALIASES.get(name, name)
+
+
+def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
+    values: dict[str, Any] = {}
+    for heading, cell in cells:
+        name = _name(heading)
+        if name.startswith("vars.") and name[5:] not in NAMES:
+            name = name[5:]
+        elif name in _IGNORED or not (name or cell):
+            continue
+        elif name not in NAMES:
+            raise ConvlabError(
+                f"line {line}: the column {shown(heading)} is no field or setting."
+                + (hint(name, NAMES) or f" To keep it as a helper variable, call it vars.{name}")
+            )
+        if cell is None or cell == "":
+            continue
+        if name in values:
+            raise ConvlabError(f"line {line}: two columns set {name}")
+        typed = isinstance(cell, str) and name not in _TEXT
+        values[name] = _typed(cell, name) if typed else frozen(cell)
+    return line, values
+
+
+def _typed(cell: str, name: str) -> Any:
+    """`3`, `23x24`, `(23, 24)`, `[23, 24]` and `TRUE` as values. Anything else stays text."""
+    text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+    if text in ("true", "false"):
+        return text == "true"
+    if re.fullmatch(_NUMBER, text):
+        return int(text.partition(".")[0])
+    if name not in NAMES and not text.startswith("["):
+        return cell
+    if name == "points":
+        return tuple(re.findall(r"[^\s,;()\[\]\"']+", text))
+    if re.fullmatch(rf"{_NUMBER}(\s*[x\u00d7,]\s*{_NUMBER})+", text):
+        return tuple(int(number.partition(".")[0]) for number in re.findall(_NUMBER, text))
+    try:
+        value = json.loads(re.sub(r",\s*\]", "]", cell.replace("(", "[").replace(")", "]")))
+    except (ValueError, RecursionError):
+        return cell
+    return frozen(value) if isinstance(value, list) and cell.count("[") < 50 else cell
+
+
+def is_json(text: str) -> bool:
+    return re.match(r"(\s*#.*\n)*+\s*(\[\s*)?\{", text) is not None
+
+
+def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of JSON Lines, or of one JSON array, each with its line."""
+    decoder, between = json.JSONDecoder(), re.compile(r"(?:[\s,\[\]]|#.*)*+")
+    line, counted, end = 1, 0, 0
+    while (gap := between.match(text, end)) and (start := gap.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            record, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise ConvlabError(f"line {line} is not JSON: {getattr(error, 'msg', error)}") from None
+        if not isinstance(record, dict) or text.count("[", start, end) > 200:
+            raise ConvlabError(f"line {line} is not an object of fields and settings")
+        yield line, record
+
+
+def read_json(text: str) -> Iterator[Record]:
+    for line, record in json_objects(text):
+        yield row_values(line, flat(record).items())
+
+
+def _heading(text: str) -> tuple[int, str] | None:
+    """The line that names the columns, which may follow a title, and its separator."""
+    for number, line in enumerate(text[:100_000].split("\n")[:50]):
+        for separator in _SEPARATORS:
+            names = {_name(cell.strip('" ')) for cell in line.split(separator)}
+            if len(names & set(NAMES)) > 1 and "=" not in line and not line.startswith("#"):
+                return (number, separator) if names & {"op", "size"} else None
+    return None
+
+
+def is_csv(text: str) -> bool:
+    # The names of a table in sweep text can look like a heading, but an = follows them.
+    return _heading(text) is not None
+
+
+def csv_objects(text: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+    skipped, separator = _heading(text) or (0, ",")
+    body = io.StringIO(text.split("\n", skipped)[-1])
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        headings = next(reader, [])
+        for cells in reader:
+            line = reader.line_num + skipped
+            if not "".join(cells).strip() or cells == headings:
+                continue
+            if "".join(cells[len(headings) :]).strip():
+                raise ConvlabError(
+                    f"line {line} has {len(cells)} cells under {len(headings)} headings: "
+                    f"write 23x24, or put quotes around a value that holds {shown(separator)}"
+                )
+            yield line, [(h, _unguarded(c)) for h, c in zip(headings, cells, strict=False)]
+    except csv.Error as error:
+        raise ConvlabError(f"line {reader.line_num + skipped}: {error}") from None
+
+
+def read_csv(text: str) -> Iterator[Record]:
+    for line, cells in csv_objects(text):
+        yield row_values(line, cells)
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip()
+
+
+def flat(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record with each helper variable in a column of its own."""
+    helpers = record.get("vars")
+    if not isinstance(helpers, dict):
+        return dict(record)
+    rest = {name: value for name, value in record.items() if name != "vars"}
+    return rest | {f"vars.{name}": value for name, value in helpers.items()}
+
+
+def json_line(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_cell, cells))
+    return line.getvalue()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return "'" + value if _FORMULA.match(value) else value
+    return "" if value is None else json.dumps(value)
+
+
+def csv_columns(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    present = {name: None for record in records for name in flat(record)}
+    helpers = [name for name in present if name.startswith("vars.")]
+    return ["row", *(name for name in NAMES if name in present), *helpers, *RESULT_COLUMNS[1:]]
+
+
+def csv_text(records: Sequence[Mapping[str, Any]]) -> str:
+    columns = csv_columns(records)
+    return csv_line(columns) + "".join(csv_line(map(flat(r).get, columns)) for r in records)

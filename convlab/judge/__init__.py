@@ -1,0 +1,1 @@
+"""From a kernel's output to a verdict: inputs, budget, probes."""

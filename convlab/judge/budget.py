@@ -1,0 +1,74 @@
+"""How much error honest arithmetic can explain, element by element."""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+
+from convlab import reference
+from convlab.case import Case
+from convlab.reference.block import Block
+from convlab.reference.workspace import Array, Workspace
+from convlab.settings import DTYPES, Format, Settings
+
+
+@dataclass(frozen=True)
+class Budget:
+    """per_norm · the terms' norm + per_value · |value| + floor."""
+
+    per_norm: float
+    per_value: float
+    floor: float
+    exact_up_to: float = 0.0
+    """Values up to this size need no rounding, and get nothing by `per_value`."""
+    slack: Array = None
+    """More for each element of the result."""
+
+    def of(self, block: Block, value: Array) -> Array:
+        size = abs(value) if block.magnitude is None else block.magnitude + 0
+        if self.exact_up_to:
+            size *= size > self.exact_up_to
+        size *= self.per_value
+        if self.per_norm:
+            size += block.norm * self.per_norm
+        size += self.floor if self.slack is None else self.slack[block.index] + self.floor
+        return size
+
+    def times(self, factor: float) -> "Budget":
+        return replace(self, per_norm=self.per_norm * factor, per_value=self.per_value * factor)
+
+
+def budget_for(case: Case, settings: Settings) -> Budget:
+    terms, kind = reference.terms(case, settings.direction), settings.format
+    per_norm, per_value = 6.0, 3 * sqrt(terms)
+    if kind.is_half or settings.dtype == "tf32":
+        # Tensor cores truncate, so their errors all lean one way and add up.
+        per_norm, per_value = per_norm + sqrt(terms) / 4, per_value + terms / 4
+    if settings.fill in ("ones", "integers"):
+        # So do the errors of adding the same fraction over and over.
+        per_value += terms / 2
+    # Under float64 the reference's own sum is no better than the kernel's.
+    accumulator = 2 * kind.roundoff if settings.dtype == "float64" else DTYPES["float32"].roundoff
+    budget = Budget(accumulator * per_norm, accumulator * per_value + kind.roundoff, kind.tiniest)
+    return with_operands_in(budget, 11, terms) if settings.dtype == "tf32" else budget
+
+
+def with_operands_in(budget: Budget, bits: int, terms: int) -> Budget:
+    """With room for factors that were rounded to fewer bits before they were multiplied."""
+    return replace(
+        budget,
+        per_norm=budget.per_norm + 2.0**-bits * 6 / sqrt(terms),
+        per_value=budget.per_value + 2.0**-bits * 2,
+    )
+
+
+def ulp(ws: Workspace, values: Array, kind: Format) -> Array:
+    """The step between neighbouring numbers of a format, at each value."""
+    exponent = ws.xp.floor(ws.xp.log2(abs(ws.widened(values))))
+    return (2.0 ** (exponent + 1 - kind.bits)).clip(min=kind.tiniest)
+
+
+def rounded(ws: Workspace, values: Array, kind: Format) -> Array:
+    """Finite values as a format holds them."""
+    if kind.storage == "float64":
+        return values
+    step = ulp(ws, values, kind)
+    return ws.xp.round(values / step) * step

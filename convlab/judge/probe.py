@@ -1,0 +1,99 @@
+"""The probe: on small integers a sum is exact in any order, so a misplaced term shows whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil, log2, sqrt
+
+from convlab import reference
+from convlab.case import Case
+from convlab.judge.budget import Budget, budget_for
+from convlab.judge.inputs import Recipe
+from convlab.reference.winograd import coefficients
+from convlab.settings import Settings
+
+MOST_PARTS = 16
+# Sums of about this size stay exact even in a bfloat16 accumulator, which holds integers to 256.
+_TYPICAL_SUM = 32
+
+
+@dataclass(frozen=True)
+class Probe:
+    case: Case
+    settings: Settings
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The tensors whose elements are multiplied to make a term. The first can be made sparse."""
+        pair = {
+            "forward": ("x", "weight"),
+            "backward_data": ("dy", "weight"),
+            "backward_weight": ("dy", "x"),
+        }[self.settings.direction]
+        return pair if self.case.is_conv else pair[:1]
+
+    @property
+    def whole(self) -> bool:
+        """Whether every term is a whole number of units, and not scaled by a fraction."""
+        return self.case.is_conv or self.case.is_max
+
+    def _variance(self, direction: str) -> float:
+        """Of a sum of random signs, in terms of its smallest term."""
+        if self.case.op != "winograd_output":
+            return reference.terms(self.case, direction)
+        matrix = abs(coefficients(self.case))
+        matrix = matrix if direction == "forward" else matrix.T
+        return max(float((row @ row) / row[row > 0].min() ** 2) for row in matrix if row.any())
+
+    def _largest(self) -> int:
+        variance, power = self._variance(self.settings.direction), len(self.factors)
+        fitting = (
+            largest
+            for largest in range(4 if power == 2 else 16, 1, -1)
+            if variance * _mean_square(largest) ** power <= _TYPICAL_SUM**2
+        )
+        return next(fitting, 1)
+
+    def _scale(self) -> float:
+        """Keeps sums mostly below relu6's ceiling, where they can be seen."""
+        if self.case.activation != "relu6":
+            return 1.0
+        square = _mean_square(self._largest()) ** (2 if self.case.is_conv else 1)
+        return 2.0 ** -max(ceil(log2(sqrt(self._variance("forward") * square) / 4)), 0)
+
+    @property
+    def unit(self) -> float:
+        return self._scale() if "weight" in self.factors else 1.0
+
+    @property
+    def budget(self) -> Budget:
+        kind = self.settings.format
+        if not self.whole:
+            return budget_for(self.case, self.settings).times(2)
+        # Part of a tie's gradient is a fraction, and is rounded.
+        exact = 0 if self.case.is_max else self.unit * 2**kind.bits - 4 * self.unit
+        return Budget(0, 2 * kind.roundoff, 0.45 * self.unit, exact)
+
+    def recipes(self, draws: int) -> Iterator[dict[str, Recipe]]:
+        """Where a dense sum would outgrow the dtype, a draw is several sparse ones that cover it."""
+        case, direction = self.case, self.settings.direction
+        room = 2.0**self.settings.format.bits / (4 if self.whole else 8)
+        parts = min(ceil(self._variance(direction) / room**2), MOST_PARTS)
+        largest, scale = self._largest(), self._scale()
+        scaled = ("weight" if case.is_conv else "x", "bias")
+        for draw in range(1, max(draws // parts, 1) + 1):
+            for part in range(parts):
+                recipes = {
+                    role: Recipe(
+                        "probe",
+                        draw,
+                        largest,
+                        scale if role in scaled else 1.0,
+                        *((part, parts) if role == self.factors[0] else ()),
+                    )
+                    for role in case.tensor_shapes(direction)
+                }
+                yield recipes | {"x": Recipe("uniform", draw)} if case.is_max else recipes
+
+
+def _mean_square(largest: int) -> float:
+    return (largest + 1) * (2 * largest + 1) / 6

@@ -1,0 +1,152 @@
+"""One row made ready to run: draws inputs, calls the kernel, and tallies its result."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from math import prod, sqrt
+
+import torch
+from torch import Tensor
+
+from convlab import reference
+from convlab.backends.protocol.call import Call, Kernel, ViolationError
+from convlab.backends.protocol.execute import Outcome, device_for, execute
+from convlab.backends.protocol.steps import in_layout
+from convlab.case import Case
+from convlab.judge import findings, guards
+from convlab.judge.budget import Budget, budget_for
+from convlab.judge.inputs import Recipe, drawn, recipes_for
+from convlab.judge.kinks import near_kinks
+from convlab.judge.tally import Graded, Grader, Tally
+from convlab.reference.block import Block
+from convlab.reference.workspace import workspace_for
+from convlab.settings import Settings
+
+Recipes = Mapping[str, Recipe]
+_MOST_SHARED_ELEMENTS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    tensors: dict[str, Tensor]
+    key: Hashable = None
+    """Equal for inputs of equal values, if they were drawn."""
+
+
+@dataclass
+class Shared:
+    """References that rows with the same inputs share, up to a fixed size."""
+
+    blocks: dict[Hashable, list[Block]] = field(default_factory=dict)
+    elements: int = 0
+
+
+class Trial:
+    def __init__(
+        self,
+        case: Case,
+        settings: Settings,
+        kernel: Kernel,
+        shared: Shared | None = None,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`pulse` is called between steps, so that a long check is not taken for a hang."""
+        self.pulse = pulse
+        self.case, self.settings, self.kernel, self.shared = case, settings, kernel, shared
+        self.direction = settings.direction
+        self.device = device_for(settings, kernel)
+        self.dtype: torch.dtype = getattr(torch, settings.format.storage)
+        self.ws = workspace_for(self.device)
+        self.budget = budget_for(case, settings)
+        self.terms = reference.terms(case, self.direction)
+
+    def draw(self, recipes: Recipes | str) -> Inputs:
+        """From a recipe for each tensor, or from a fill."""
+        case, seed = self.case, self.settings.seed
+        if isinstance(recipes, str):
+            recipes = recipes_for(case, self.direction, recipes)
+        tensors = {
+            role: drawn(recipes[role], seed, role, shape, self.dtype, self.device)
+            for role, shape in case.tensor_shapes(self.direction).items()
+        }
+        key = (case, self.direction, self.dtype, seed, self.ws, tuple(recipes.items()))
+        return Inputs(self.placed(tensors).tensors, key)
+
+    def placed(self, tensors: Mapping[str, Tensor]) -> Inputs:
+        """In the row's layout, and with no gradient where rounding could close an activation."""
+        tensors = dict(tensors)
+        if "dy" in tensors and self.case.activation != "none":
+            margin = Budget(2**-4 / sqrt(reference.terms(self.case, "forward")), 2**-7, 2**-20)
+            dy = tensors["dy"] = tensors["dy"].clone()
+            for where, near in near_kinks(self.case, tensors, self.ws, margin):
+                dy[where].masked_fill_(torch.as_tensor(near, device=self.device), 0)
+        if self.settings.layout != "channels_first":
+            tiles = "x" if self.case.op == "winograd_output" else None
+            for role in tensors.keys() - {tiles}:
+                tensors[role] = in_layout(tensors[role], self.settings.layout)
+        return Inputs(tensors)
+
+    def run(
+        self, inputs: Inputs, warm: bool = False, name_kernels: bool = False, poisoned: bool = True
+    ) -> Outcome:
+        def call(tensors: Mapping[str, Tensor]) -> Outcome:
+            given = Call(self.case, self.settings, **tensors)  # type: ignore[arg-type]
+            self.pulse()
+            return execute(self.kernel, given, warm, name_kernels)
+
+        if self.kernel.guarded:
+            poison = guards.poison_for(self.case) if poisoned else 0.0
+            outcome = guards.fenced_call(call, inputs.tensors, poison)
+        else:
+            outcome = call(inputs.tensors)
+        self._check_form(outcome)
+        return outcome
+
+    def _check_form(self, outcome: Outcome) -> None:
+        amiss = findings.wrong_form(self.case, self.direction, outcome.values, outcome.indices)
+        if not amiss and outcome.values.dtype != self.dtype:
+            amiss = f"another dtype: the result is {outcome.values.dtype}, not {self.dtype}"
+        if (
+            not amiss
+            and self.case.indices
+            and self.direction == "forward"
+            and outcome.indices is None
+        ):
+            amiss = "the indices are missing: return (values, indices)"
+        if amiss:
+            raise ViolationError(amiss.replace("torch.", ""))
+
+    def blocks(self, inputs: Inputs) -> Iterable[Block]:
+        fresh = reference.blocks(self.case, self.direction, inputs.tensors, self.ws)
+        shared = self.shared
+        if shared is None or inputs.key is None:
+            return fresh
+        if inputs.key not in shared.blocks:
+            size = prod(self.case.result_shape(self.direction))
+            if shared.elements + size > _MOST_SHARED_ELEMENTS:
+                return fresh
+            with reference.quiet():
+                shared.blocks[inputs.key] = list(fresh)
+            shared.elements += size
+        return shared.blocks[inputs.key]
+
+    def grader(self, budget: Budget) -> Grader:
+        return Grader(self.case, self.settings, self.ws, budget)
+
+    def tally(
+        self,
+        inputs: Inputs,
+        outcome: Outcome,
+        budget: Budget | None = None,
+        watch: Callable[[Graded], None] | None = None,
+    ) -> Tally:
+        grader, x = self.grader(budget or self.budget), inputs.tensors["x"]
+
+        def seen(graded: Graded) -> None:
+            self.pulse()
+            if watch:
+                watch(graded)
+
+        return grader.tally(self.blocks(inputs), outcome.values, outcome.indices, x, seen)
+
+    def measure(self, inputs: Inputs, budget: Budget | None = None) -> Tally:
+        return self.tally(inputs, self.run(inputs), budget)

@@ -1,0 +1,215 @@
+"""Max and average pooling and their gradients, axis by axis."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial, reduce
+from math import prod
+
+import numpy as np
+
+from convlab.case import Case
+from convlab.geometry import Axis
+from convlab.reference import windows
+from convlab.reference.block import Block, finite
+from convlab.reference.windows import Box, Stretch, boxes, index
+from convlab.reference.workspace import Array, Index, Workspace
+
+
+@lru_cache(maxsize=256)
+def divisors(axis: Axis, count_pad: bool) -> Array:
+    """How many taps of each window an average counts. The overhang of `ceil` never counts."""
+    outs = np.arange(axis.out)
+    if axis.adaptive:
+        return -(-(outs + 1) * axis.size // axis.out) - outs * axis.size // axis.out
+    low, high = (
+        (-axis.before, axis.size + axis.after) if count_pad else (axis.kept.start, axis.kept.stop)
+    )
+    starts = outs * axis.stride - axis.before
+    below = [np.clip(-((starts - bound) // axis.dilation), 0, axis.kernel) for bound in (low, high)]
+    return np.maximum(below[1] - below[0], 1)
+
+
+def _divisor(ws: Workspace, case: Case, outs: Sequence[range]) -> Array:
+    counts = [divisors(a, case.count_pad)[index(o)] for a, o in zip(case.axes, outs, strict=True)]
+    if all(count.size and count.min() == count.max() for count in counts):
+        return prod(float(count[0]) for count in counts)
+    return ws.constant(reduce(np.multiply.outer, counts).astype(np.float64))
+
+
+def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
+    """Boxes of `shape` for which both the input's and the output's part fit the cache."""
+    largest = max(prod(case.size), prod(case.output_size))
+    most = ws.chunk * prod(shape[2:]) // largest
+    # Rows are cut no thinner than a few windows, or most of the work would be done many times.
+    rows = -(-4 * case.axes[0].span * shape[2] // case.size[0])
+    return boxes(shape, max(most, prod(shape[3:]) * min(rows, shape[2])))
+
+
+def pool(ws: Workspace, case: Case, x: Array, norms: bool) -> Iterator[Block]:
+    for batch, channels, *outs in _boxes(ws, case, case.output_shape):
+        parts = list(map(windows.reading, case.axes, outs))
+        block = ws.planes(x, index(batch, channels, *(part.ins for part in parts)))
+        where = index(batch, channels, *outs)
+        if case.is_max:
+            yield Block(where, windows.gather(ws, block, parts, largest=True))
+            continue
+        divisor = _divisor(ws, case, outs)
+        found = Block(where, windows.gather(ws, ws.widened(block), parts))
+        found.value /= divisor
+        if norms:
+            found.norm = windows.gather(ws, finite(ws, abs(block)), parts)
+            found.norm /= divisor
+        yield found
+
+
+def average_gradient(ws: Workspace, case: Case, dy: Array, norms: bool) -> Iterator[Block]:
+    for batch, channels, *ins in _boxes(ws, case, case.input_shape):
+        parts = list(map(windows.read_by, case.axes, ins))
+        outs = [part.outs for part in parts]
+        shares = ws.widened(ws.planes(dy, index(batch, channels, *outs))) / _divisor(ws, case, outs)
+        norm = windows.scatter(ws, finite(ws, abs(shares)), parts) if norms else None
+        yield Block(index(batch, channels, *ins), windows.scatter(ws, shares, parts), norm)
+
+
+class _Routes:
+    """Which elements of a block hold each window's maximum, one axis at a time."""
+
+    def __init__(self, ws: Workspace, x: Array, parts: list[Stretch]) -> None:
+        self.ws, self.parts = ws, parts
+        self.every: dict[int, list[Array]] = {}
+        self.first: dict[int, list[Array]] = {}
+        self.tied = False
+        xp = ws.xp
+        # The innermost axis goes first, so that "first" means what it does for a flat index.
+        for dim in reversed(range(2, x.ndim)):
+            part = parts[dim - 2]
+            pooled = windows.gather_axis(ws, x, dim, part, largest=True)
+            free = xp.ones_like(pooled, dtype=xp.bool)
+            has_nan = bool(xp.isnan(pooled).any())
+            self.every[dim], self.first[dim] = [], []
+            for (taps, top), (_, unclaimed) in zip(
+                windows.link_views(x, pooled, dim, part),
+                windows.link_views(x, free, dim, part),
+                strict=True,
+            ):
+                hit = (taps == top) | xp.isnan(taps) if has_nan else taps == top
+                if part.by_window:
+                    first = hit & (xp.cumulative_sum(xp.astype(hit, xp.int32), axis=dim) == 1)
+                else:
+                    first = hit & unclaimed
+                    unclaimed ^= first
+                self.tied = self.tied or bool((hit ^ first).any())
+                self.every[dim].append(hit)
+                self.first[dim].append(first)
+            x = pooled
+
+    def send(self, values: Array, masks: dict[int, list[Array]]) -> Array:
+        """Each window's value, added to the elements that the masks pick."""
+        xp = self.ws.xp
+        plain = bool(xp.isfinite(values.sum()))
+
+        def share(picks: list[Array], link: int, given: Array) -> Array:
+            return given * picks[link] if plain else xp.where(picks[link], given, 0.0)
+
+        for dim, part in enumerate(self.parts, 2):
+            values = windows.scatter_axis(self.ws, values, dim, part, partial(share, masks[dim]))
+        return values
+
+    def tie_counts(self, like: Array) -> Array:
+        """For each window, how many elements hold its maximum."""
+        counts = self.ws.xp.ones_like(like)
+        for dim, hits in self.every.items():
+            part = self.parts[dim - 2]
+            shape = (*counts.shape[:dim], len(part.outs), *counts.shape[dim + 1 :])
+            total = self.ws.full(shape, 0, like=counts)
+            views = windows.link_views(counts, total, dim, part)
+            for (taps, target), hit in zip(views, hits, strict=True):
+                target += (taps * hit).sum(dim, keepdims=True) if part.by_window else taps * hit
+            counts = total
+        return counts
+
+
+def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array, norms: bool) -> Iterator[Block]:
+    """The gradient goes to the first maximum; `nearest` admits any other way to share a tie."""
+    for batch, channels, *ins in _boxes(ws, case, case.input_shape):
+        parts = [
+            windows.reading(axis, windows.read_by(axis, part).outs, part)
+            for axis, part in zip(case.axes, ins, strict=True)
+        ]
+        block = ws.planes(x, index(batch, channels, *(part.ins for part in parts)))
+        routes = _Routes(ws, block, parts)
+        given = ws.read(dy, index(batch, channels, *(part.outs for part in parts)), like=block)
+        wanted = [
+            slice(i.start - p.ins.start, i.stop - p.ins.start)
+            for i, p in zip(ins, parts, strict=True)
+        ]
+        crop: Index = (slice(None), slice(None), *wanted)
+        value = routes.send(ws.widened(given), routes.first)[crop]
+        found = Block(index(batch, channels, *ins), value)
+        if norms:
+            found.norm = routes.send(finite(ws, abs(given)), routes.every)[crop]
+            if routes.tied:
+                tied = routes.tie_counts(block) > 1
+                given = ws.widened(given)
+                sure = routes.send(ws.xp.where(tied, 0.0, given), routes.every)[crop]
+                loose = [
+                    routes.send(ws.xp.where(tied & ~keeps, given, 0.0), routes.every)[crop]
+                    for keeps in (given > 0, given < 0)
+                ]
+                found.nearest = partial(_within, ws, sure, *loose)
+        yield found
+
+
+def _within(ws: Workspace, sure: Array, less: Array, more: Array, got: Array) -> Array:
+    """The answer nearest to `got` when tied windows may give an element none or all of theirs."""
+    xp = ws.xp
+    nearest = xp.minimum(xp.maximum(got, sure + less), sure + more)
+    unknown = ~(xp.isfinite(less) & xp.isfinite(more))
+    return xp.where(unknown, got, nearest)
+
+
+def misplaced(ws: Workspace, case: Case, x: Array, block: Block, indices: Array) -> Array:
+    """Which of a kernel's flat indices do not point at a maximum of their window."""
+    xp = ws.xp
+    batch, channels, *outs = (range(part.start, part.stop) for part in block.index)
+    parts = list(map(windows.reading, case.axes, outs))
+    planes = ws.peek(x, index(batch, channels, *(part.ins for part in parts)))
+    flat = ws.peek(indices, block.index)
+    bad = (flat < 0) | (flat >= prod(case.size))
+    if not prod(planes.shape):
+        return xp.zeros_like(bad)
+    kind = xp.int32 if max(prod(case.size), prod(planes.shape)) < 2**31 else xp.int64
+    flat = xp.astype(flat, kind)
+    count = len(batch) * len(channels)
+    local = xp.arange(count, dtype=kind, device=ws.device) * prod(planes.shape[2:])
+    local = local.reshape(len(batch), len(channels), *(1,) * case.rank)
+    filled: Array = True
+    for dim in reversed(range(case.rank)):
+        axis, part = case.axes[dim], parts[dim]
+        position = flat
+        if dim:
+            flat = position // axis.size
+            position = position - flat * axis.size
+        first, last = (
+            xp.astype(ws.constant(bound), kind).reshape(-1, *(1,) * (case.rank - 1 - dim))
+            for bound in _real_taps(axis, part.outs)
+        )
+        bad |= (position < first) | (position > last)
+        if axis.dilation > 1:
+            bad |= (position - first) % axis.dilation != 0
+        filled = filled & (first <= last)
+        local = local + (position - part.ins.start) * prod(planes.shape[dim + 3 :])
+    if bad.any():
+        local = xp.where(bad, 0, local)
+    picked = planes.reshape(-1)[local if xp is not np else local.astype(np.intp)]
+    differs = picked != block.value
+    if differs.any():
+        bad |= differs & ~(xp.isnan(picked) & xp.isnan(block.value))
+    return bad & filled
+
+
+@lru_cache(maxsize=256)
+def _real_taps(axis: Axis, outs: range) -> tuple[Array, Array]:
+    """For each window, bounds on its taps that are not padding. The first is a tap itself."""
+    starts = np.arange(outs.start, outs.stop) * axis.stride - axis.before
+    skipped = np.maximum(-((starts - axis.kept.start) // axis.dilation), 0)
+    return starts + skipped * axis.dilation, np.minimum(starts + axis.span, axis.kept.stop) - 1

@@ -1,0 +1,111 @@
+"""Winograd's output transform, Aᵀ M A, and its transpose. M is (batch, value, tile, channel)."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache, partial, reduce
+from math import prod
+
+import numpy as np
+
+from convlab.case import Case, Shape
+from convlab.reference.block import Block, finite
+from convlab.reference.windows import Box, boxes, index
+from convlab.reference.workspace import Array, Index, Workspace
+from convlab.tiles.winograd import floats
+
+
+def coefficients(case: Case) -> Array:
+    """The transform over all axes at once, as (output of a tile, value)."""
+    return _kronecker(case.winograd_tile, case.kernel, case.points)
+
+
+@lru_cache(maxsize=16)
+def _kronecker(tile: Shape, kernel: Shape, points: tuple[Fraction, ...] | None) -> Array:
+    each = [np.array(floats(m, r, points, "AT")) for m, r in zip(tile, kernel, strict=True)]
+    return reduce(np.kron, each)
+
+
+def _tile_boxes(ws: Workspace, case: Case) -> Iterator[tuple[Index, Index, Box]]:
+    """Runs of tiles: where they lie in M and in the output, and their box."""
+    counts = case.tile_counts
+    for batch, *tiles in boxes(
+        (case.batch, *counts), ws.chunk // (prod(case.alphas) * case.channels)
+    ):
+        first = int(np.ravel_multi_index([part.start for part in tiles], counts))
+        run = range(first, first + prod(map(len, tiles)))
+        outs = [
+            range(part.start * m, min(part.stop * m, size))
+            for part, m, size in zip(tiles, case.winograd_tile, case.output_size, strict=True)
+        ]
+        channels = range(case.channels)
+        in_m = index(batch, range(prod(case.alphas)), run, channels)
+        yield in_m, index(batch, channels, *outs), (batch, *tiles)
+
+
+def _untiled(ws: Workspace, case: Case, values: Array, box: Box, where: Index) -> Array:
+    """(batch, output of a tile, tile * channel) as part of the output, channels running fastest."""
+    rank, (batch, *counts) = case.rank, map(len, box)
+    values = values.reshape(batch, *case.winograd_tile, *counts, case.channels)
+    order = [dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)]
+    sizes = [count * m for count, m in zip(counts, case.winograd_tile, strict=True)]
+    values = ws.xp.permute_dims(values, (0, *order, 2 * rank + 1)).reshape(batch, *sizes, -1)
+    values = ws.xp.permute_dims(values, (0, rank + 1, *range(1, rank + 1)))
+    return values[(..., *(slice(part.stop - part.start) for part in where[2:]))]
+
+
+def _tiled(ws: Workspace, case: Case, values: Array, box: Box) -> Array:
+    """The transpose of `_untiled`."""
+    rank, (batch, *counts) = case.rank, map(len, box)
+    pairs = list(zip(counts, case.winograd_tile, strict=True))
+    shape = (batch, case.channels, *(count * m for count, m in pairs))
+    whole = ws.xp.zeros(shape, dtype=ws.xp.float64, device=ws.device)
+    whole[tuple(map(slice, values.shape))] = values
+    whole = whole.reshape(batch, case.channels, *(size for pair in pairs for size in pair))
+    order = (0, *range(3, 2 * rank + 2, 2), *range(2, 2 * rank + 2, 2), 1)
+    return ws.xp.permute_dims(whole, order).reshape(batch, prod(case.winograd_tile), -1)
+
+
+def _applied(
+    ws: Workspace, matrix: Array, values: Array, norms: bool
+) -> tuple[Array, Array, Array]:
+    """The product; its norm; and, where NaN or infinity meets a zero entry, the product without it."""
+    xp = ws.xp
+    dense, clean = matrix @ values, finite(ws, values)
+    sparse = None
+    if clean is not values:
+        sparse = matrix @ clean
+        for special in (xp.isnan(values), values == np.inf, values == -np.inf):
+            marks = ws.widened(special)
+            worth = float(values[special][0]) if special.any() else 0.0
+            for sign, entries in ((1, matrix > 0), (-1, matrix < 0)):
+                sparse = xp.where(ws.widened(entries) @ marks > 0, sparse + sign * worth, sparse)
+    return dense, abs(matrix) @ abs(clean) if norms else None, sparse
+
+
+def _either(ws: Workspace, dense: Array, sparse: Array, got: Array) -> Array:
+    """A matmul makes NaN of 0 * NaN; a transform written out term by term skips the zeros."""
+    return ws.xp.where(ws.xp.isnan(got) & ws.xp.isnan(dense), dense, sparse)
+
+
+def _block(ws: Workspace, where: Index, dense: Array, norm: Array, sparse: Array) -> Block:
+    return Block(
+        where, dense, norm, nearest=None if sparse is None else partial(_either, ws, dense, sparse)
+    )
+
+
+def output_transform(ws: Workspace, case: Case, m: Array, norms: bool) -> Iterator[Block]:
+    matrix = ws.constant(coefficients(case))
+    for in_m, where, box in _tile_boxes(ws, case):
+        values = ws.read(m, in_m).reshape(len(box[0]), matrix.shape[1], -1)
+        found = _applied(ws, matrix, values, norms)
+        yield _block(
+            ws, where, *(a if a is None else _untiled(ws, case, a, box, where) for a in found)
+        )
+
+
+def output_gradient(ws: Workspace, case: Case, dy: Array, norms: bool) -> Iterator[Block]:
+    matrix = ws.constant(coefficients(case).T)
+    for in_m, where, box in _tile_boxes(ws, case):
+        found = _applied(ws, matrix, _tiled(ws, case, ws.peek(dy, where), box), norms)
+        shape = tuple(part.stop - part.start for part in in_m)
+        yield _block(ws, in_m, *(a if a is None else a.reshape(shape) for a in found))

@@ -1,0 +1,106 @@
+"""Where the reference computes, and the few array operations that the array API lacks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or a torch tensor."""
+Index = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """NumPy on the host. Tensors of any type and device are read into it a block at a time."""
+
+    chunk: int = 1 << 16
+    """Elements in a block: a few such arrays stay in the processor's cache."""
+    xp: Any = np
+    device: Any = "cpu"
+
+    def read(self, tensor: Array, index: Index = (), like: Array = None) -> Array:
+        """Part of a tensor in float64, or in the type and memory order of `like`."""
+        part = self.peek(tensor, index)
+        if like is None:
+            return part.astype(np.float64, order="C")
+        copy = np.empty_like(like, shape=part.shape)
+        copy[...] = part
+        return copy
+
+    def peek(self, tensor: Array, index: Index = ()) -> Array:
+        """Part of a tensor, not to be written to, in float32 where that holds it exactly."""
+        part = tensor[index]
+        if not isinstance(part, np.ndarray):
+            half = part.is_floating_point() and part.element_size() < 4
+            return (part.float() if half else part).numpy(force=True)
+        return part.astype(np.float32) if part.dtype == np.float16 else part
+
+    def planes(self, tensor: Array, index: Index) -> Array:
+        """As `peek`, for pooling. NumPy is slow on short rows, so there the planes run fastest."""
+        part = self.peek(tensor, index)
+        if part.shape[-1] >= min(64, part.shape[0] * part.shape[1]):
+            return np.ascontiguousarray(part)
+        spatial = range(2, part.ndim)
+        moved = np.ascontiguousarray(part.transpose(*spatial, 0, 1))
+        return moved.transpose(-2, -1, *range(len(spatial)))
+
+    def full(self, shape: Sequence[int], value: float, like: Array) -> Array:
+        return np.full_like(like, value, shape=shape)
+
+    def widened(self, array: Array) -> Array:
+        return self.xp.astype(array, self.xp.float64, copy=False)
+
+    def constant(self, values: Any) -> Array:
+        return self.xp.asarray(np.asarray(values), device=self.device)
+
+    def strided(
+        self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]
+    ) -> Array:
+        """A view whose axes each move a number of places along an axis of `array`."""
+        strides = [array.strides[axis] * places for axis, places in steps]
+        return np.ndarray(shape, array.dtype, array, 0, strides)
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+
+class TorchWorkspace(Workspace):
+    """Torch's slices and matmul on the tensors' own device: never a vendor's convolution."""
+
+    def read(self, tensor: Array, index: Index = (), like: Array = None) -> Array:
+        part = self.peek(tensor, index)
+        return part.to(self.xp.float64 if like is None else like.dtype, copy=True).contiguous()
+
+    def peek(self, tensor: Array, index: Index = ()) -> Array:
+        part = tensor[index].detach().to(self.device)
+        return part.float() if part.is_floating_point() and part.element_size() < 4 else part
+
+    def planes(self, tensor: Array, index: Index) -> Array:
+        return self.peek(tensor, index)
+
+    def full(self, shape: Sequence[int], value: float, like: Array) -> Array:
+        return like.new_full(tuple(shape), value)
+
+    def strided(
+        self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]
+    ) -> Array:
+        return array.as_strided(shape, [array.stride(axis) * places for axis, places in steps])
+
+    def to_host(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+
+HOST = Workspace()
+
+
+def on_torch(device: Any, chunk: int = 1 << 25) -> Workspace:
+    import array_api_compat.torch
+
+    return TorchWorkspace(chunk, array_api_compat.torch, device)
+
+
+def workspace_for(device: Any) -> Workspace:
+    """The reference follows the data to a CUDA device. MPS has no float64."""
+    return on_torch(device) if device.type == "cuda" else HOST

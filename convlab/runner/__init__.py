@@ -1,0 +1,1 @@
+"""Calls a function on rows in worker processes: progress, cancel, result files."""

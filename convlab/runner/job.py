@@ -1,0 +1,117 @@
+"""A job: tasks for one function, handed out in batches, with each answer delivered as it comes."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+_BATCH_SECONDS = 0.02
+_GRACE_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Task:
+    argument: Any
+    timeout: float
+    seconds: float = 0.0
+    """An estimate, for batching."""
+    bytes: int = 0
+    device: str = "auto"
+    tag: Any = None
+    """Stays in the parent."""
+
+
+@dataclass(frozen=True)
+class Crash:
+    """Delivered in the place of an answer."""
+
+    message: str
+    second_answer: Any = None
+    """After a death that did not repeat, what a fresh worker gave."""
+
+
+class Job:
+    def __init__(
+        self,
+        function: str,
+        groups: Iterable[list[Task]],
+        total: int,
+        deliver: Callable[[Task, Any], None],
+        stamps: Mapping[str, str] | None = None,
+    ) -> None:
+        """`function` is MODULE:NAME. A group's tasks go to one worker, one after the other.
+
+        A worker that has run code under another stamp of the same name is replaced.
+        """
+        self.function, self.total, self.stamps = function, total, stamps or {}
+        self.error: BaseException | None = None
+        self.finished = threading.Event()
+        self._deliver = deliver
+        self._groups = iter(groups)
+        self._head = next(self._groups, None)
+        self._handed_out = self._running = 0
+        self._cancelled_at: float | None = None
+        self._lock = threading.RLock()
+        self._finish_if_done()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled_at is not None
+
+    def abandoned(self) -> bool:
+        """A cancelled batch gets a moment to end by itself, which keeps its worker warm."""
+        return (
+            self._cancelled_at is not None
+            and time.monotonic() > self._cancelled_at + _GRACE_SECONDS
+        )
+
+    def cancel(self, error: BaseException | None = None) -> None:
+        with self._lock:
+            if not self.finished.is_set() and not self.cancelled:
+                self.error, self._cancelled_at, self._head = error, time.monotonic(), None
+                self._finish_if_done()
+
+    def wait(self) -> None:
+        """Raises what stopped the job. An interrupt cancels it."""
+        try:
+            while not self.finished.wait(0.2):
+                pass
+        except BaseException:
+            self.cancel()
+            raise
+        if self.error:
+            raise self.error
+
+    def peek(self) -> Task | None:
+        head = self._head
+        return head[0] if head else None
+
+    def take(self, workers: int) -> list[Task]:
+        """The next batch. Batches shrink towards the end, so that workers finish together."""
+        with self._lock:
+            batch: list[Task] = []
+            most, seconds = (self.total - self._handed_out) // (4 * workers), 0.0
+            while self._head and (not batch or self._head[0].device == batch[0].device):
+                seconds += sum(task.seconds for task in self._head)
+                if batch and (len(batch) >= most or seconds > _BATCH_SECONDS):
+                    break
+                batch += self._head
+                self._head = next(self._groups, None)
+            self._handed_out += len(batch)
+            self._running += bool(batch)
+            return batch
+
+    def deliver(self, task: Task, answer: Any) -> None:
+        with self._lock:
+            if not self.cancelled:
+                self._deliver(task, answer)
+
+    def end_batch(self) -> None:
+        with self._lock:
+            self._running -= 1
+            self._finish_if_done()
+
+    def _finish_if_done(self) -> None:
+        if not self._running and not self._head:
+            self.finished.set()

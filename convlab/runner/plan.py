@@ -1,0 +1,189 @@
+"""A sweep, checked and counted before anything runs, and then run."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from convlab import __version__
+from convlab.backends import check_backend
+from convlab.backends.source import Source
+from convlab.errors import ConvlabError, shown
+from convlab.judge.verdict import Judgement
+from convlab.row import Row
+from convlab.runner.job import Crash, Job, Task
+from convlab.runner.request import Request, seconds, task_for
+from convlab.settings import names_code
+from convlab.sweeps.sweep import LeftOut, Sweep, SweepLike, resolve
+
+Record = dict[str, Any]
+Kernels = Mapping[str, Source]
+
+_MOST_KEPT_ROWS = 10_000
+_LOOKAHEAD = 4096
+# Naming CUDA's kernels takes a few milliseconds a row, so a large sweep names only its first rows.
+_MOST_NAMED_ROWS = 500
+
+
+def checked_rows(
+    sweep: Sweep, kernels: Collection[str], left_out: LeftOut | None = None
+) -> Iterator[Row]:
+    seen = set()
+    for row in sweep.rows(left_out):
+        if row.settings.backend not in seen:
+            check_backend(row.settings.backend, kernels)
+            seen.add(row.settings.backend)
+        yield row
+
+
+def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, dict[str, Source]]:
+    """A SWEEP under the settings of a flag or a call: the one place where code may be named."""
+    kernels: dict[str, Source] = {}
+    settings, given = dict(settings), settings.get("backend")
+    if given is not None:
+        backends = given.split(",") if isinstance(given, str) else given
+        names = []
+        for backend in backends if isinstance(backends, list | tuple) else [backends]:
+            name = str(backend).strip()
+            if callable(backend) or names_code(name):
+                source = Source.of(backend) if callable(backend) else Source.named(name)
+                name = source.name
+                while kernels.get(name, source) != source:
+                    name += "'"
+                kernels[name] = source
+            names.append(name)
+        settings["backend"] = names
+    return resolve(sweep).with_settings(settings), kernels
+
+
+@dataclass(frozen=True)
+class Options:
+    timeout: float | None = None
+    expect_algorithm: str | None = None
+    shard: tuple[int, int] = (1, 1)
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout > 0:
+            raise ConvlabError(f"timeout must be more than 0 seconds, not {self.timeout}")
+        try:
+            re.compile(self.expect_algorithm or "")
+        except re.error as error:
+            pattern = shown(self.expect_algorithm)
+            raise ConvlabError(f"{pattern} is not a regular expression: {error}") from None
+
+    def expects(self, record: Record) -> bool:
+        """Whether what ran, if anything did, is what was asked for."""
+        if not self.expect_algorithm or record["verdict"] in ("unsupported", "crashed"):
+            return True
+        return (
+            re.search(self.expect_algorithm, record["algorithm"] or "", re.IGNORECASE) is not None
+        )
+
+
+@dataclass
+class Plan:
+    sweep: Sweep
+    kernels: Kernels = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.left_out = LeftOut()
+        self.count, self.seconds = 0, 0.0
+        self.samples: dict[object, Row] = {}
+        """One row for each set of columns."""
+        self._kept: list[Row] = []
+        for row in checked_rows(self.sweep, self.kernels, self.left_out):
+            self.count += 1
+            if self.count <= _MOST_KEPT_ROWS:
+                self._kept.append(row)
+            case = row.case
+            unset = (case.tile is None, case.points is None, row.label is None, row.count is None)
+            self.samples.setdefault((case.op, unset, *row.vars), row)
+            self.seconds += seconds(row)
+
+    def rows(self) -> Iterable[Row]:
+        """A large sweep is expanded again, so that memory does not grow with it."""
+        return self._kept if self.count <= _MOST_KEPT_ROWS else self.sweep.rows()
+
+    @property
+    def stamps(self) -> dict[str, str]:
+        return {name: source.stamp() for name, source in self.kernels.items()}
+
+    def request(self, row: Row, **more: Any) -> Request:
+        return Request(row.case, row.settings, self.kernels.get(row.settings.backend), **more)
+
+    def numbers(self, options: Options) -> range:
+        """The rows of this shard."""
+        return range(options.shard[0] - 1, self.count, options.shard[1])
+
+    def job(
+        self, deliver: Callable[[Record], None], options: Options, done: Collection[int] = ()
+    ) -> Job:
+        """Checks each row whose number is not in `done`."""
+        numbers = self.numbers(options)
+        wanted = ((n, row) for n, row in enumerate(self.rows()) if n in numbers and n not in done)
+
+        def groups() -> Iterator[list[Task]]:
+            for group in _sharing_inputs(wanted):
+                tasks = []
+                for number, row in group:
+                    named = number < _MOST_NAMED_ROWS or bool(options.expect_algorithm)
+                    request = self.request(row, compared=len(group) > 1, name_kernels=named)
+                    tasks.append(task_for(row, request, options.timeout, (number, row)))
+                yield tasks
+
+        def answered(task: Task, answer: Any) -> None:
+            record = result_record(*task.tag, answer)
+            if not options.expects(record):
+                unexpected = f"the algorithm does not match {options.expect_algorithm}"
+                record["message"] = "; ".join(filter(None, [unexpected, record["message"]]))
+            deliver(record)
+
+        total = len(numbers) - sum(number in numbers for number in done)
+        return Job("convlab.runner.tasks:check", groups(), total, answered, self.stamps)
+
+
+def _sharing_inputs(rows: Iterator[tuple[int, Row]]) -> Iterator[list[tuple[int, Row]]]:
+    while window := list(islice(rows, _LOOKAHEAD)):
+        groups: dict[object, list[tuple[int, Row]]] = {}
+        for number, row in window:
+            run = row.settings
+            key = (row.case, run.direction, run.fill, run.seed)
+            groups.setdefault(key, []).append((number, row))
+        for group in groups.values():
+            # Only one dtype's reference is held at a time.
+            yield sorted(group, key=lambda item: item[1].settings.format.storage)
+
+
+def crashed(crash: Crash) -> Judgement:
+    message = crash.message
+    if isinstance(crash.second_answer, tuple):
+        message += f", where the verdict was {crash.second_answer[0].verdict}"
+    return Judgement("crashed", message)
+
+
+@cache
+def _own_versions() -> dict[str, str]:
+    """For a row whose worker did not live to say them."""
+    from importlib.metadata import version
+
+    return {"convlab": __version__, "torch": version("torch"), "numpy": version("numpy")}
+
+
+def result_record(number: int, row: Row, answer: Any) -> Record:
+    judgement, versions = (
+        (crashed(answer), _own_versions()) if isinstance(answer, Crash) else answer
+    )
+    time_ms = judgement.time_ms
+    return {
+        "row": number,
+        **row.record(every_setting=True),
+        "verdict": judgement.verdict,
+        "budget_used": judgement.budget_used,
+        "max_abs_error": judgement.max_abs_error,
+        "algorithm": judgement.algorithm,
+        "time_ms": None if time_ms is None else round(time_ms, 4),
+        "message": judgement.message,
+        "versions": versions,
+    }

@@ -1,0 +1,38 @@
+"""What a worker is asked: a run, and a guess at what it costs."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from convlab.backends.source import Source
+from convlab.case import Case
+from convlab.row import Row
+from convlab.runner.job import Task
+from convlab.settings import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    case: Case
+    settings: Settings
+    source: Source | None = None
+    compared: bool = False
+    """Other runs have the same inputs: they share a reference, and their times are warm."""
+    name_kernels: bool = True
+    detail: Any = None
+    """What else the function that is called needs."""
+
+
+def seconds(row: Row) -> float:
+    """Roughly how long a check takes on one core."""
+    case = row.case
+    elements = prod(case.input_shape) + prod(case.output_shape)
+    per_term = 1e-10 if case.is_conv or case.op == "winograd_output" else 6e-10
+    once = 4e-4 + 3e-9 * elements + per_term * case.terms
+    return once * (2 if row.settings.format.is_half else 1)
+
+
+def task_for(row: Row, request: Request, timeout: float | None = None, tag: Any = None) -> Task:
+    estimate = seconds(row)
+    timeout = timeout or min(round(60 + 100 * estimate), 86_400)
+    return Task(request, timeout, estimate, row.bytes, row.settings.device, tag)

@@ -1,0 +1,108 @@
+"""What a run gives back: a summary that stays small, or that and every row."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any, overload
+
+from convlab.errors import plural
+from convlab.formats.rows import flat
+from convlab.judge.verdict import PASSING, VERDICTS
+from convlab.runner.plan import Options, Record
+from convlab.runner.result_file import as_row
+from convlab.values import frozen
+
+_EXAMPLES = 3
+
+
+@dataclass
+class Summary:
+    options: Options = field(default_factory=Options)
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[Record]] = field(default_factory=dict)
+    """The first few rows of each kind that did not pass."""
+    worst: Record | None = None
+    unexpected: int = 0
+    """Rows that ran another algorithm than the expected one."""
+
+    def add(self, record: Record) -> None:
+        kind = record["verdict"]
+        self.counts[kind] += 1
+        if not self.options.expects(record):
+            self.unexpected += 1
+            kind = "unexpected" if kind in PASSING else kind
+        if kind not in PASSING:
+            rows = [*self.examples.get(kind, []), record]
+            self.examples[kind] = sorted(rows, key=lambda row: row["row"])[:_EXAMPLES]
+        if (record["budget_used"] or 0) > (self.worst["budget_used"] if self.worst else 0):
+            self.worst = record
+
+    def failed(self, strict: bool = False) -> bool:
+        """A run in which nothing could be checked has not passed."""
+        bad = ("wrong", "crashed", "imprecise") if strict else ("wrong", "crashed")
+        checked = self.counts.total() - self.counts["unsupported"]
+        return not checked or self.unexpected > 0 or any(self.counts[kind] for kind in bad)
+
+    def verdicts(self) -> str:
+        return ", ".join(f"{self.counts[v]:,} {v}" for v in VERDICTS if self.counts[v])
+
+    def headline(self) -> str:
+        line = f"{plural(self.counts.total(), 'row')}: {self.verdicts() or 'none has finished'}"
+        if self.unexpected:
+            line += f"; {self.unexpected:,} did not run {self.options.expect_algorithm}"
+        return line + ("; nothing could be checked" if set(self.counts) == {"unsupported"} else "")
+
+    def details(self) -> Iterator[str]:
+        """Each example, with the sweep text that runs it again."""
+        for kind in ("wrong", "crashed", "unexpected", "imprecise", "unsupported"):
+            for record in self.examples.get(kind, []):
+                message = record["message"].replace("\n", "\n  ")
+                if kind == "unexpected":
+                    message += f": it ran {record['algorithm']}"
+                yield f"row {record['row']}, {record['verdict']}: {message}\n  {as_row(record).text}"
+
+
+class Results(Sequence[Record]):
+    """The result rows of a run, as dicts, in the sweep's order."""
+
+    def __init__(self, rows: list[Record], summary: Summary, left_out: str = "") -> None:
+        self.rows = sorted(rows, key=lambda row: row["row"])
+        self.summary, self.left_out = summary, left_out
+
+    @overload
+    def __getitem__(self, place: int) -> Record: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Record]: ...
+    def __getitem__(self, place: int | slice) -> Record | list[Record]:
+        return self.rows[place]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(self.summary.counts)
+
+    @property
+    def passed(self) -> bool:
+        """As the command line's exit status, without --strict."""
+        return not self.summary.failed()
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame, with each helper variable in a column `vars.NAME`."""
+        import pandas
+
+        def hashable(row: Record) -> Record:
+            return {k: frozen(v) if isinstance(v, list) else v for k, v in flat(row).items()}
+
+        return pandas.DataFrame(map(hashable, self.rows))
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            filter(None, [self.summary.headline(), self.left_out, *self.summary.details()])
+        )
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().drop(columns="versions").to_html(index=False, max_rows=12)
+        return f"<pre>{escape(repr(self))}</pre>{table}"

@@ -1,0 +1,105 @@
+"""What runs inside a worker. Only workers import this module, and with it torch."""
+
+import platform
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+import psutil
+import torch
+
+from convlab import __version__
+from convlab.backends.protocol.execute import gpu
+from convlab.backends.protocol.load import load, own_traceback
+from convlab.judge.decide import decide
+from convlab.judge.trial import Shared, Trial
+from convlab.judge.verdict import Judgement
+from convlab.row import Row
+from convlab.runner.request import Request
+from convlab.runner.serve import pulse
+from convlab.units import size_text
+
+__all__ = ["gpu", "own_traceback"]
+
+T = TypeVar("T")
+
+_SMALL_BYTES = 1 << 26
+_shared: dict[object, Shared] = {}
+
+
+def trial_for(request: Request) -> Trial:
+    """Raises NotImplementedError for a run that cannot be made here."""
+    case, settings, shared = request.case, request.settings, None
+    if request.compared:
+        key = (case, settings.direction, settings.format, settings.fill, settings.seed)
+        if key not in _shared:
+            _shared.clear()
+        shared = _shared.setdefault(key, Shared())
+    trial = Trial(case, settings, load(request.source or settings.backend), shared, pulse)
+    # A guarded kernel works on copies of its inputs, and runs more than once.
+    need = Row(case, settings).bytes * (3 if trial.kernel.guarded else 1)
+    if need > _SMALL_BYTES and need > (free := _free_bytes(trial.device)):
+        raise NotImplementedError(
+            f"out of memory: it needs {size_text(need)}, and {size_text(free)} is free"
+        )
+    return trial
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
+
+
+def attempt(request: Request, work: Callable[[Trial], T]) -> T | Judgement:
+    """The work's answer, or `unsupported` if the backend or the machine declines."""
+    try:
+        return work(trial_for(request))
+    except NotImplementedError as error:
+        return Judgement("unsupported", str(error).strip()[:1000] or "the kernel declined")
+    except (MemoryError, RuntimeError) as error:
+        words = ("out of memory", "can't allocate memory", "not enough memory")
+        if isinstance(error, RuntimeError) and not any(word in str(error) for word in words):
+            raise
+        return Judgement("unsupported", f"out of memory: {str(error).strip()[:300]}")
+
+
+def check(request: Request) -> tuple[Judgement, dict[str, str]]:
+    """The verdict, and the versions that gave it."""
+    devices = []
+
+    def work(trial: Trial) -> Judgement:
+        devices.append(_device_name(trial.device))
+        return decide(trial, request.compared, request.name_kernels)
+
+    judgement = attempt(request, work)
+    versions = {"convlab": __version__, "torch": str(torch.__version__), "numpy": np.__version__}
+    if request.settings.backend.startswith("onnxruntime") and "onnxruntime" in sys.modules:
+        versions["onnxruntime"] = sys.modules["onnxruntime"].__version__
+    return judgement, versions | {"device": name for name in devices}
+
+
+@cache
+def _device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "cpu":
+        return f"CPU ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
+    return "MPS"
+
+
+def device_is_sound() -> bool:
+    """A CUDA fault poisons its process: every later call fails too."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
+def end_batch() -> None:
+    _shared.clear()

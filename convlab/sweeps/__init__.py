@@ -1,0 +1,1 @@
+"""The sweep language, presets, links, and which reader a SWEEP needs."""

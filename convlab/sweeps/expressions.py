@@ -1,0 +1,268 @@
+"""The sweep language's expressions: a small part of Python's, turned into closures, never run."""
+
+import ast
+import operator
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from fractions import Fraction
+from itertools import product
+from math import prod
+from typing import Any
+
+from convlab.errors import ConvlabError, ImpossibleError, hint, shown
+from convlab.row import NAMES
+from convlab.values import rational, spelled
+
+MOST_ROWS = 1_000_000
+MOST_DEPTH = 32
+MOST_BITS = 128
+MOST_ITEMS = 256
+
+Scope = dict[str, Any]
+Value = Callable[[Scope], Any]
+Values = Callable[[Scope], Sequence[Any]]
+
+_CONSTANTS = {"true": True, "false": False}
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: Fraction,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_ORDER: dict[type, Callable[[Any, Any], bool]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_FUNCTIONS: dict[str, Callable[[list[Any]], Any]] = {"min": min, "max": max, "sum": sum}
+
+
+def too_many() -> ConvlabError:
+    return ConvlabError(f"the sweep has more than {MOST_ROWS:,} combinations, which is the limit")
+
+
+class Expression:
+    """One parsed expression. `known` holds the names that earlier statements set."""
+
+    def __init__(self, source: str, known: Collection[str]) -> None:
+        self.known = known
+        self.uses: set[str] = set()
+        self.words: set[str] = set()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(f"({source}\n)", mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise ConvlabError(
+                f"cannot read {shown(source)}. Write a size as (23, 24), an axis as [1, 2], "
+                'and quote text that is not one plain word, as in "cuda:1"'
+            ) from None
+        self.bare_tuple = isinstance(tree, ast.Tuple) and tree.col_offset == 0 and tree.lineno == 1
+        self.values = self._axis(tree, 0)
+
+    def _axis(self, node: ast.expr, depth: int) -> Values:
+        """Every value that the node stands for."""
+        _check_depth(depth)
+        match node:
+            case ast.List(elts=items):
+                parts = [self._axis(item, depth + 1) for item in items]
+                return lambda scope: _joined([part(scope) for part in parts])
+            case ast.Call(func=ast.Name(id="range"), args=args, keywords=[]) if 0 < len(args) < 4:
+                bounds = [self._value(arg, depth + 1) for arg in args]
+                return lambda scope: _range([bound(scope) for bound in bounds])
+            case ast.IfExp(test=test, body=body, orelse=other):
+                holds = self._value(test, depth + 1)
+                yes, no = self._axis(body, depth + 1), self._axis(other, depth + 1)
+                return lambda scope: yes(scope) if holds(scope) else no(scope)
+            case ast.Tuple(elts=items) if any(map(_is_axis, ast.walk(node))):
+                parts = [self._axis(item, depth + 1) for item in items]
+                return lambda scope: _crossed([part(scope) for part in parts])
+        value = self._value(node, depth)
+        return lambda scope: (value(scope),)
+
+    def _value(self, node: ast.expr, depth: int) -> Value:
+        _check_depth(depth)
+
+        def inner(child: ast.expr) -> Value:
+            return self._value(child, depth + 1)
+
+        match node:
+            case ast.Name(id=name) if name in self.known or canonical(name) in self.known:
+                name = name if name in self.known else canonical(name)
+                self.uses.add(name)
+                return operator.itemgetter(name)
+            case ast.Name(id=name) if name in NAMES:
+                raise ConvlabError(f"{name} is used before it is set")
+            case ast.Name(id=constant) | ast.Constant(value=constant):
+                fixed = self._constant(constant, bare=isinstance(node, ast.Name))
+                return lambda _: fixed
+            case ast.Tuple(elts=items):
+                parts = [inner(item) for item in items]
+                return lambda scope: _small(tuple([part(scope) for part in parts]))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                value = inner(operand)
+                return lambda scope: not value(scope)
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
+                value, sign = inner(operand), -1 if isinstance(op, ast.USub) else 1
+                return lambda scope: sign * self._number(value(scope))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in (*_ARITHMETIC, ast.Pow):
+                a, b, apply = inner(left), inner(right), _ARITHMETIC.get(type(op), _power)
+                return lambda scope: _exact(apply, self._number(a(scope)), self._number(b(scope)))
+            case ast.BoolOp(op=op, values=items):
+                parts, join = [inner(item) for item in items], all if type(op) is ast.And else any
+                return lambda scope: join(part(scope) for part in parts)
+            case ast.Compare(left=left, ops=ops, comparators=rest):
+                sides = zip([left, *rest], ops, rest, strict=False)
+                tests = [self._comparison(*side, depth + 1) for side in sides]
+                return lambda scope: all(test(scope) for test in tests)
+            case ast.IfExp(test=test, body=body, orelse=other):
+                holds, yes, no = inner(test), inner(body), inner(other)
+                return lambda scope: yes(scope) if holds(scope) else no(scope)
+            case ast.Subscript(value=whole, slice=place):
+                a, b = inner(whole), inner(place)
+                return lambda scope: _item(a(scope), b(scope))
+            case ast.Call(func=ast.Name(id="abs"), args=[arg], keywords=[]):
+                value = inner(arg)
+                return lambda scope: abs(self._number(value(scope)))
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in _FUNCTIONS:
+                parts, function = [inner(arg) for arg in args], _FUNCTIONS[name]
+                return lambda scope: function(self._numbers([part(scope) for part in parts]))
+        if _is_axis(node):
+            raise ConvlabError(
+                f"{shown(ast.unparse(node))} is an axis: give it a name of its own, "
+                "then compute with that name"
+            )
+        raise ConvlabError(f"{shown(ast.unparse(node))} is not part of the sweep language")
+
+    def _constant(self, constant: Any, bare: bool) -> Any:
+        if isinstance(constant, str):
+            if bare and constant.lower() in _CONSTANTS:
+                return _CONSTANTS[constant.lower()]
+            self.words.add(constant)
+            return constant
+        if constant is None:
+            return "none"
+        if isinstance(constant, int):
+            return constant if isinstance(constant, bool) else _exact(operator.add, constant, 0)
+        return _exact(operator.add, rational("values", constant), 0)
+
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, depth: int) -> Value:
+        a = self._value(left, depth)
+        if isinstance(op, ast.In | ast.NotIn):
+            wanted = isinstance(op, ast.In)
+            among = self._axis(right, depth) if _is_axis(right) else self._value(right, depth)
+            return lambda scope: _holds(among(scope), a(scope)) == wanted
+        b = self._value(right, depth)
+        if isinstance(op, ast.Eq | ast.NotEq):
+            wanted = isinstance(op, ast.Eq)
+            return lambda scope: self._equal(a(scope), b(scope)) == wanted
+        if type(op) not in _ORDER:
+            raise ConvlabError("compare with ==, not with is")
+        order = _ORDER[type(op)]
+        return lambda scope: order(self._number(a(scope)), self._number(b(scope)))
+
+    def _equal(self, a: Any, b: Any) -> bool:
+        """As in a case, one number stands for every axis."""
+        if isinstance(a, tuple) == isinstance(b, tuple):
+            return bool(a == b)
+        many, one = (a, b) if isinstance(a, tuple) else (b, a)
+        return all(self._equal(item, one) for item in many)
+
+    def _number(self, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ConvlabError(
+                f"{shown(value)} is not a number, nor a name set above.{hint(value, self.known)}"
+            )
+        if isinstance(value, tuple):
+            raise ConvlabError(f"{spelled(value)} has a value per axis: pick one, as in size[0]")
+        return value
+
+    def _numbers(self, values: list[Any]) -> list[Any]:
+        flat = values[0] if len(values) == 1 and isinstance(values[0], tuple) else values
+        if not flat:
+            raise ConvlabError("min, max and sum need at least one number")
+        return [self._number(value) for value in flat]
+
+
+def canonical(name: str) -> str:
+    """Fields and settings may be written in any letter case."""
+    return name.lower() if name.lower() in NAMES else name
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MOST_DEPTH:
+        raise ConvlabError(f"an expression nests more than {MOST_DEPTH} deep, which is the limit")
+
+
+def _is_axis(node: ast.AST) -> bool:
+    match node:
+        case ast.List() | ast.Call(func=ast.Name(id="range")):
+            return True
+    return False
+
+
+def _holds(among: Any, value: Any) -> bool:
+    if not isinstance(among, tuple | list | range):
+        raise ConvlabError(f"in needs a list, a tuple or a range, not {shown(among)}")
+    return value in among
+
+
+def _range(bounds: list[Any]) -> range:
+    if any(type(bound) is not int for bound in bounds) or bounds[2:] == [0]:
+        raise ConvlabError(f"range{spelled(bounds)} needs whole numbers and a step other than 0")
+    values = range(*bounds)
+    if values[MOST_ROWS:]:
+        raise too_many()
+    return values
+
+
+def _joined(parts: list[Sequence[Any]]) -> list[Any]:
+    if sum(map(len, parts)) > MOST_ROWS:
+        raise too_many()
+    return [value for part in parts for value in part]
+
+
+def _crossed(parts: list[Sequence[Any]]) -> list[Any]:
+    if prod(map(len, parts)) > MOST_ROWS:
+        raise too_many()
+    return [_small(values) for values in product(*parts)]
+
+
+def _small(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Refuses tuples of tuples that double with each statement."""
+    pending, count = list(values), 0
+    while pending:
+        count += 1
+        if count > MOST_ITEMS:
+            raise ConvlabError(f"a tuple holds more than {MOST_ITEMS} values, which is the limit")
+        if isinstance(item := pending.pop(), tuple):
+            pending.extend(item)
+    return values
+
+
+def _item(values: Any, place: Any) -> Any:
+    if type(place) is not int:
+        raise ConvlabError(f"an index must be a whole number, not {shown(place)}")
+    if not isinstance(values, tuple):
+        return values
+    if not -len(values) <= place < len(values):
+        raise ImpossibleError(f"{spelled(values)} has no item {place}")
+    return values[place]
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, int) or abs(exponent) > MOST_BITS:
+        raise ConvlabError(f"a power must be a whole number up to {MOST_BITS}, not {exponent}")
+    return Fraction(base) ** exponent
+
+
+def _exact(apply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    try:
+        result = apply(a, b)
+    except ZeroDivisionError:
+        raise ImpossibleError(f"{a} is divided by zero") from None
+    if max(result.numerator.bit_length(), result.denominator.bit_length()) > MOST_BITS:
+        raise ConvlabError(f"a number is longer than {MOST_BITS} bits, which is the limit")
+    return result.numerator if result.denominator == 1 else result

@@ -1,0 +1,139 @@
+"""Sweep text to the combinations of values that it describes."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from convlab.case import OPERATORS
+from convlab.errors import ConvlabError, ImpossibleError, hint, shown
+from convlab.row import NAMES, PLAIN_WORDS
+from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
+from convlab.sweeps.statements import Statement, split
+
+MOST_STATEMENTS = 200
+
+LeaveOut = Callable[[ImpossibleError], None]
+
+
+class Block:
+    """The statements between two `---` lines, parsed."""
+
+    def __init__(self, statements: list[Statement]) -> None:
+        if len(statements) > MOST_STATEMENTS:
+            raise ConvlabError(f"a block is limited to {MOST_STATEMENTS} statements")
+        self.steps: list[tuple[Statement, Expression]] = []
+        known: dict[str, int] = {}
+        for statement in statements:
+            try:
+                self.steps.append((statement, _parsed(statement, known)))
+            except ConvlabError as error:
+                raise ConvlabError(f"line {statement.line}: {error}") from None
+        used = set().union(*(expression.uses for _, expression in self.steps))
+        words = set().union(*(expression.words for _, expression in self.steps))
+        for name, line in known.items():
+            if name not in NAMES and name not in used:
+                raise ConvlabError(
+                    f"line {line}: {shown(name)} is no field or setting, and no later line uses it."
+                    + hint(name, NAMES)
+                )
+        self.operators = {word.lower() for word in words} & set(OPERATORS)
+
+    def _choices(self, step: int, scope: Scope) -> Sequence[Any]:
+        statement, expression = self.steps[step]
+        try:
+            values = expression.values(scope)
+            if statement.names:
+                return values
+            if len(values) != 1 or isinstance(values[0], str | tuple):
+                raise ConvlabError(f"where needs a condition, not {shown(statement.source)}")
+            return values if values[0] else ()
+        except ConvlabError as error:
+            raise type(error)(f"line {statement.line}: {error}") from None
+
+    def _bind(self, step: int, scope: Scope, value: Any) -> None:
+        statement = self.steps[step][0]
+        names = statement.names
+        if len(names) == 1:
+            scope[names[0]] = value
+        elif names:
+            if not isinstance(value, tuple) or len(value) != len(names):
+                raise ConvlabError(
+                    f"line {statement.line}: {len(names)} names need {len(names)} values, "
+                    f"not {shown(value)}"
+                )
+            scope.update(zip(names, value, strict=True))
+
+    def combinations(self, leave_out: LeaveOut) -> Iterator[Scope]:
+        """Every combination, the last statement varying fastest."""
+        scope: Scope = {}
+        pending: list[Iterator[Any]] = []
+        tried = [0] * len(self.steps)
+        while True:
+            if len(pending) == len(self.steps):
+                yield dict(scope)
+            else:
+                try:
+                    choices = self._choices(len(pending), scope)
+                except ImpossibleError as error:
+                    leave_out(error)
+                    choices = ()
+                tried[len(pending)] += len(choices)
+                if tried[len(pending)] > MOST_ROWS:
+                    raise too_many()
+                pending.append(iter(choices))
+            while pending and (value := next(pending[-1], None)) is None:
+                pending.pop()
+            if not pending:
+                return
+            self._bind(len(pending) - 1, scope, value)
+
+    def estimate(self, paths: int) -> float:
+        """About how many combinations the widest step has, from random paths (Knuth's method)."""
+        chance = random.Random(0)
+        widths = [0.0] * len(self.steps)
+        for _ in range(paths):
+            scope: Scope = {}
+            weight = 1.0
+            for step in range(len(self.steps)):
+                try:
+                    choices = self._choices(step, scope)
+                except ImpossibleError:
+                    break
+                if not choices:
+                    break
+                weight *= len(choices)
+                widths[step] += weight
+                self._bind(step, scope, chance.choice(choices))
+        return max(widths) / paths
+
+
+def _parsed(statement: Statement, known: dict[str, int]) -> Expression:
+    expression = Expression(statement.source, frozenset(known))
+    if expression.bare_tuple and len(statement.names) == 1:
+        raise ConvlabError(
+            f"{shown(statement.source)} could be an axis or one value per spatial axis: "
+            "put it in [ ] or in ( )"
+        )
+    if not statement.names:
+        # A mistyped name would read as a word, and the filter would silently never match.
+        labelled = {"label", "backend"} & expression.uses or expression.uses - set(NAMES)
+        for word in () if labelled else expression.words - PLAIN_WORDS:
+            if word.isidentifier():
+                advice = hint(word, [*known, *PLAIN_WORDS])
+                raise ConvlabError(f"{shown(word)} is not a name set above.{advice}")
+    for name in statement.names:
+        if name in known:
+            raise ConvlabError(f"{name} is already set on line {known[name]}")
+        known[name] = statement.line
+    return expression
+
+
+def parse(text: str, copies: int = 1) -> list[Block]:
+    """The blocks of a sweep. Refuses at once one that, run `copies` times, is past the limit."""
+    blocks = [Block(statements) for statements in split(text)]
+    if not blocks:
+        raise ConvlabError("the sweep is empty")
+    paths = 16 if len(blocks) < 100 else 1
+    if sum(block.estimate(paths) for block in blocks) * copies > MOST_ROWS:
+        raise too_many()
+    return blocks

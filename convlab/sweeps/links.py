@@ -1,0 +1,88 @@
+"""Links: `BASE/PAGE?v=1&NAME=VALUE`, readable, and packed only when long."""
+
+import base64
+import os
+import re
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, quote, quote_plus
+
+from convlab.errors import ConvlabError, shown
+
+VERSION = "1"
+DEFAULT_BASE = "http://localhost:8501"
+LONGEST_READABLE = 2_000
+LONGEST = 60_000
+"""Web servers commonly refuse a request whose head is past 64 KiB."""
+MOST_UNPACKED = 4_000_000
+
+
+@dataclass(frozen=True)
+class Link:
+    page: str
+    params: Mapping[str, str] = field(default_factory=dict)
+
+    def query(self) -> str:
+        query = "&".join(
+            f"{quote(name)}={quote_plus(value, safe='=(),;:/*[]')}"
+            for name, value in self.params.items()
+        )
+        if len(query) > LONGEST_READABLE:
+            query = "z=" + base64.urlsafe_b64encode(zlib.compress(query.encode(), 9)).decode()
+            query = query.rstrip("=")
+        if len(query) > LONGEST:
+            raise ConvlabError(
+                f"the link would have {len(query):,} characters, and the limit is {LONGEST:,}: "
+                "send a file instead"
+            )
+        # Chat programs take punctuation at the end of a link for part of the sentence.
+        query = re.sub(r"[)\],;:.*_-]$", lambda last: f"%{ord(last[0]):02X}", query)
+        return f"v={VERSION}&{query}".removesuffix("&")
+
+    def url(self, base: str | None = None) -> str:
+        base = (base or os.environ.get("CONVLAB_URL") or DEFAULT_BASE).rstrip("/")
+        return f"{base if '://' in base else 'http://' + base}/{self.page}?{self.query()}"
+
+
+def is_link(text: str) -> bool:
+    return re.match(r"\s*<?(https?://|[\w.:/\[\]-]*\?v=)", text, re.IGNORECASE) is not None
+
+
+def read_link(url: str) -> Link:
+    """The page and parameters of a link, whatever its base."""
+    if len(url) > 3 * LONGEST:
+        raise ConvlabError(f"a link is limited to {LONGEST:,} characters")
+    # Mail programs break long lines; a link's own line ends are all escaped.
+    path, _, query = re.sub(r"\s*\n\s*", "", url.strip().strip("<>")).partition("?")
+    page = path.partition("://")[2].partition("/")[2] if "://" in path else path
+    return Link(page.rstrip("/").rpartition("/")[2], read_params(_pairs(query.partition("#")[0])))
+
+
+def read_params(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """A query's parameters, unpacked and without the version."""
+    params = dict(pairs)
+    version = params.pop("v", VERSION)
+    if version != VERSION:
+        raise ConvlabError(
+            f"the link has version {shown(version)}, and this convlab reads version {VERSION}"
+        )
+    packed = params.pop("z", None)
+    return params if packed is None else dict(_pairs(_unpacked(packed))) | params
+
+
+def _pairs(query: str) -> list[tuple[str, str]]:
+    return parse_qsl(query, keep_blank_values=True)
+
+
+def _unpacked(packed: str) -> str:
+    stream = zlib.decompressobj()
+    try:
+        query = stream.decompress(base64.urlsafe_b64decode(packed + "=="), MOST_UNPACKED).decode()
+    except (ValueError, zlib.error):
+        raise ConvlabError("the link is damaged: its packed part (z=) cannot be read") from None
+    if len(query) >= MOST_UNPACKED:
+        raise ConvlabError(f"the link unpacks to more than {MOST_UNPACKED:,} bytes, the limit")
+    if not stream.eof:
+        raise ConvlabError("the link is damaged: its packed part (z=) is cut short")
+    return query

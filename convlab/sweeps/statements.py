@@ -1,0 +1,106 @@
+"""Sweep text cut into blocks and statements, with their places, and edits that keep the rest."""
+
+import re
+from dataclasses import dataclass
+
+from convlab.errors import ConvlabError, shown
+from convlab.row import NAMES
+from convlab.sweeps.expressions import canonical
+
+MOST_CHARACTERS = 1_000_000
+
+_PIECE = re.compile(
+    r"""(?P<rule>^[ \t]*-{3,}[ \t]*(?:\#[^\n]*)?$) | (?P<comment>\#[^\n]*) | (?P<end>[;\n])
+      | (?P<open>[(\[]) | (?P<close>[)\]]) | (?P<space>[^\S\n]+)
+      | "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+' | [^\s;\#"'()\[\]]+ | (?P<stray>.)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_NAME = r"[^\W\d]\w*+"
+_STATEMENT = re.compile(
+    rf"(?i:where)\b\s*|(?P<names>{_NAME}(?:\s*,\s*{_NAME})*+)\s*=(?!=)\s*", re.DOTALL
+)
+# What word processors and chat programs put in the place of typed characters.
+_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u2212\u00a0", "\"\"''- ")
+
+
+@dataclass(frozen=True)
+class Statement:
+    names: tuple[str, ...]
+    """None for a `where`, several for a table."""
+    source: str
+    line: int
+    start: int
+    end: int
+
+
+def tidy(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split(text: str) -> list[list[Statement]]:
+    """The blocks of tidy sweep text."""
+    if len(text) > MOST_CHARACTERS:
+        raise ConvlabError(f"sweep text is limited to {MOST_CHARACTERS:,} characters")
+    if '"' not in text:
+        text = text.translate(_TYPOGRAPHY)
+    blocks: list[list[Statement]] = [[]]
+    depth, line, first_line, start, end = 0, 1, 1, -1, 0
+    for piece in _PIECE.finditer(text + "\n"):
+        kind = piece.lastgroup
+        if kind == "stray":
+            raise ConvlabError(f"line {line}: a quote is never closed")
+        if kind == "rule" and not depth:
+            blocks.append([])
+        elif kind == "end" and not depth:
+            if start >= 0:
+                blocks[-1].append(_statement(text, start, end, first_line))
+            start = -1
+        elif kind not in ("comment", "space", "end"):
+            if start < 0:
+                start, first_line = piece.start(), line
+            end = piece.end()
+            depth += (kind == "open") - (kind == "close")
+            if depth < 0:
+                raise ConvlabError(f"line {line}: {piece[0]} closes nothing")
+        line += piece[0] == "\n"
+    if depth:
+        raise ConvlabError(f"line {first_line}: a bracket is never closed")
+    return [block for block in blocks if block]
+
+
+def _statement(text: str, start: int, end: int, line: int) -> Statement:
+    head = _STATEMENT.match(text, start, end)
+    if not head or head.end() == end:
+        raise ConvlabError(
+            f"line {line}: expected NAME = VALUE or where CONDITION, not {shown(text[start:end])}"
+        )
+    names = head["names"].split(",") if head["names"] else []
+    source = text[head.end() : end]
+    return Statement(tuple(canonical(name.strip()) for name in names), source, line, start, end)
+
+
+def assign(text: str, block: int, name: str, source: str) -> str:
+    """The text with one statement of one block set to `source`, or removed if that is empty."""
+    statements = split(text)[block]
+    new = f"{name} = {source.strip()}" if source.strip() else ""
+    old = next((statement for statement in statements if statement.names == (name,)), None)
+    if old is None:
+        line_end = (text + "\n").index("\n", statements[-1].end)
+        return f"{text[:line_end]}\n{new}{text[line_end:]}" if new else text
+    before, after = text[: old.start], text[old.end :]
+    if new:
+        return before + new + after
+    if after.lstrip(" ").startswith(";"):
+        return before + after.lstrip("; ")
+    before = before.rstrip("; ")
+    return before + (after.removeprefix("\n") if before[-1:] in ("", "\n") else after)
+
+
+def drop_unused_helpers(text: str, block: int) -> str:
+    """The text without helper variables that an edit has left with no user."""
+    for place in reversed(range(len(split(text)[block]))):
+        statement, *later = split(text)[block][place:]
+        if len(statement.names) == 1 and (name := statement.names[0]) not in NAMES:
+            used = any(re.search(rf"\b{name}\b", other.source) for other in later)
+            text = text if used else assign(text, block, name, "")
+    return text

@@ -1,0 +1,143 @@
+"""Two answers that share nothing with the reference: nested loops, and torch in float64."""
+
+from itertools import product
+from math import ceil, floor, prod
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from convlab.tiles.winograd import transforms
+
+
+def _source(case, axis, position):
+    """The input element at a position counted from the unpadded input, or None for padding."""
+    (before, after), size = case.padding[axis], case.size[axis]
+    kept = list(range(size))[max(-before, 0) : max(size + min(after, 0), 0)]
+    if position in kept:
+        return position
+    if case.pad_mode == "zeros":
+        return None
+    mode = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[case.pad_mode]
+    return np.pad(kept, (max(before, 0), max(after, 0)), mode)[position + before]
+
+
+def _window(case, out):
+    """For each axis, the (tap, position) pairs of one window."""
+    if case.out_size:
+        return [
+            list(enumerate(range(floor(o * i / n), ceil((o + 1) * i / n))))
+            for o, i, n in zip(out, case.size, case.out_size, strict=True)
+        ]
+    return [
+        [(t, o * case.stride[a] + t * case.dilation[a] - case.padding[a][0]) for t in range(k)]
+        for a, (o, k) in enumerate(zip(out, case.kernel, strict=True))
+    ]
+
+
+def loops(case, x, weight=None, bias=None):
+    """The forward result, one element at a time."""
+    y = np.zeros(case.output_shape)
+    inputs, outputs = case.channels // case.groups, case.out_channels // case.groups
+    if case.op == "conv_transpose":
+        for n, c, *at in np.ndindex(x.shape):
+            for taps in product(*_window(case, at)):
+                tap, to = zip(*taps, strict=True)
+                if all(0 <= p < size for p, size in zip(to, y.shape[2:], strict=True)):
+                    for k in range(outputs):
+                        y[n, c // inputs * outputs + k, *to] += x[n, c, *at] * weight[c, k, *tap]
+    elif case.op == "winograd_output":
+        matrices = [t.AT for t in transforms(case)]
+        counts = [ceil(o / m) for o, m in zip(y.shape[2:], case.tile, strict=True)]
+        for n, c, *out in np.ndindex(y.shape):
+            tile, within = zip(*map(divmod, out, case.tile), strict=True)
+            for z, value in enumerate(np.ndindex(*(len(m[0]) for m in matrices))):
+                factor = prod(m[i][j] for m, i, j in zip(matrices, within, value, strict=True))
+                y[n, c, *out] += float(factor) * x[n, z, np.ravel_multi_index(tile, counts), c]
+    else:
+        for n, k, *out in np.ndindex(y.shape):
+            found, counted = [], 0
+            for taps in product(*_window(case, out)):
+                tap, positions = zip(*taps, strict=True)
+                at = [_source(case, axis, p) for axis, p in enumerate(positions)]
+                ends = zip(positions, case.size, case.padding, strict=True)
+                counted += all(p < size + after for p, size, (_, after) in ends)
+                if None in at:
+                    continue
+                if case.op == "conv":
+                    first = k // outputs * inputs
+                    found += [x[n, first + c, *at] * weight[k, c, *tap] for c in range(inputs)]
+                else:
+                    found.append(x[n, k, *at])
+            if "max" in case.op:
+                y[n, k, *out] = np.max(found, initial=-np.inf)
+            elif "avg" in case.op:
+                y[n, k, *out] = sum(found) / max(counted if case.count_pad else len(found), 1)
+            else:
+                y[n, k, *out] = sum(found)
+    if case.bias:
+        y += bias.reshape(-1, *(1,) * case.rank)
+    return {"none": y, "relu": np.maximum(y, 0), "relu6": np.clip(y, 0, 6)}[case.activation]
+
+
+def _padded(x, pairs, mode="constant", value=0.0):
+    """Negative padding crops, before anything is padded."""
+    flat = [side for pair in reversed(pairs) for side in pair]
+    grown = [max(side, 0) for side in flat]
+    cut = [min(side, 0) for side in flat]
+    if mode == "constant":
+        return F.pad(F.pad(x, grown, value=value), cut)
+    return F.pad(F.pad(x, cut), grown, mode)
+
+
+def _torch_forward(case, x, weight, bias):
+    def function(name):
+        return getattr(F, f"{name}{case.rank}d")
+
+    if case.op == "conv":
+        x = _padded(x, case.padding, case.pad_mode.replace("zeros", "constant"))
+        y = function("conv")(x, weight, None, case.stride, 0, case.dilation, case.groups)
+    elif case.op == "conv_transpose":
+        y = function("conv_transpose")(
+            x, weight, None, case.stride, 0, 0, case.groups, case.dilation
+        )
+        crops = zip(case.padding, case.output_padding, strict=True)
+        y = _padded(y, [(-before, extra - after) for (before, after), extra in crops])
+    elif case.out_size:
+        y = function(case.op)(x, case.out_size)
+    elif case.op == "winograd_output":
+        y = x.reshape(case.batch, *case.alphas, *case.tile_counts, -1).movedim(-1, 1)
+        for axis, t in enumerate(transforms(case)):
+            matrix = torch.tensor([[float(e) for e in row] for row in t.AT], dtype=x.dtype)
+            y = torch.tensordot(y.movedim(2 + case.rank - axis, -1), matrix, ([2], [1])).flatten(-2)
+        y = y[(..., *map(slice, case.output_size))]
+    else:
+        window = {"stride": case.stride, "dilation": case.dilation}
+        crop = (..., *map(slice, case.output_size))
+        overhang = [(0, s) for s in case.stride]
+        if case.op == "max_pool":
+            x = _padded(_padded(x, case.padding, value=-np.inf), overhang, value=-np.inf)
+            y = function("max_pool")(x, case.kernel, **window)[crop]
+        else:
+            ones = x.new_ones(case.channels, 1, *case.kernel)
+            counted = _padded(torch.ones_like(x), case.padding, value=float(case.count_pad))
+            total, count = (
+                function("conv")(_padded(t, overhang), ones, groups=case.channels, **window)[crop]
+                for t in (_padded(x, case.padding), counted)
+            )
+            y = total / count.clamp(min=1)
+    if case.bias:
+        y = y + bias.reshape(-1, *(1,) * case.rank)
+    return {"none": lambda t: t, "relu": F.relu, "relu6": F.relu6}[case.activation](y)
+
+
+def torch_float64(case, direction, x, weight=None, bias=None, dy=None):
+    x, weight, bias = (
+        None if t is None else torch.tensor(t, requires_grad=True) for t in (x, weight, bias)
+    )
+    y = _torch_forward(case, x, weight, bias)
+    if direction != "forward":
+        (y,) = torch.autograd.grad(
+            y, x if direction == "backward_data" else weight, torch.tensor(dy)
+        )
+    return y.detach().numpy()
