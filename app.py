@@ -1,0 +1,18 @@
+"""The app's entry: navigation only. Start it with `convlab`, or with `streamlit run app.py`."""
+
+import streamlit as st
+
+from convlab.ui.frame import frame
+
+
+def main() -> None:
+    frame()
+    pages = [
+        st.Page("pages/home.py", title="convlab", default=True),
+        st.Page("pages/sweep.py", title="Sweep"),
+        st.Page("pages/explore.py", title="Explore"),
+    ]
+    st.navigation(pages, position="top").run()
+
+
+app = st.App(main)

@@ -136,7 +136,7 @@ class Case:
     def brief(self) -> dict[str, Any]:
         """The fewest and shortest fields that give this case."""
         short = {
-            name: value if name == "points" else _shortest(name, value)
+            name: value if name == "points" else shortest(name, value)
             for name, value in self.fields().items()
         }
         return {
@@ -249,7 +249,7 @@ def _is_default(name: str, value: Any, channels: Any) -> bool:
     return bool(value == DEFAULTS[name] or (name, value) == ("padding", "valid"))
 
 
-def _shortest(name: str, value: Any) -> Any:
+def shortest(name: str, value: Any) -> Any:
     if not isinstance(value, tuple):
         return value
     if name == "padding" and all(before == after for before, after in value):

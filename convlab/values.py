@@ -1,6 +1,7 @@
 """The kinds of value that fields and settings hold: checked on the way in, spelled on the way out."""
 
 import json
+import re
 from collections.abc import Collection
 from fractions import Fraction
 from numbers import Real
@@ -9,6 +10,7 @@ from typing import Any
 from convlab.errors import ConvlabError, ImpossibleError, hint, shown
 
 LARGEST = 2**40
+_NUMBER = r"[-+]?[0-9]{1,20}(?:\.0*)?"
 
 
 def whole(name: str, value: Any, least: int = 1, most: int = LARGEST) -> int:
@@ -70,6 +72,30 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
             "give one value, or one for each axis"
         )
     return value
+
+
+def typed(given: str) -> Any:
+    """`3`, `23x24`, `(23, 24)`, `[23, 24]` and `TRUE` as values. Anything else stays text."""
+    text = given.strip().lower().replace("\N{MINUS SIGN}", "-")
+    if text in ("true", "false"):
+        return text == "true"
+    if re.fullmatch(_NUMBER, text):
+        return int(text.partition(".")[0])
+    if re.fullmatch(rf"{_NUMBER}(\s*[x×,]\s*{_NUMBER})+", text):
+        return tuple(int(number.partition(".")[0]) for number in re.findall(_NUMBER, text))
+    if text[:1] not in ("(", "[") or len(text) > 400:
+        return given
+    try:
+        nested = re.sub(r",\s*\]", "]", given.replace("(", "[").replace(")", "]"))
+        value = json.loads(f"[{nested}]")
+    except ValueError:
+        return given
+    return frozen(value[0] if len(value) == 1 else value)
+
+
+def listed(text: str) -> tuple[str, ...]:
+    """The items of a list as people type it, with or without brackets."""
+    return tuple(re.findall(r"[^\s,;()\[\]\"']+", text))
 
 
 def plain(value: Any) -> Any:

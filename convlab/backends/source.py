@@ -9,6 +9,9 @@ from typing import Any
 
 from convlab.errors import ConvlabError, shown
 
+KERNELS_VARIABLE = "CONVLAB_KERNELS"
+"""How `convlab app --kernel` tells the app, as a JSON list."""
+
 
 @dataclass(frozen=True)
 class Source:

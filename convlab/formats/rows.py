@@ -9,7 +9,7 @@ from typing import Any
 
 from convlab.errors import ConvlabError, hint, shown
 from convlab.row import NAMES, RESULT_COLUMNS
-from convlab.values import frozen
+from convlab.values import frozen, listed, typed
 
 Record = tuple[int, dict[str, Any]]
 """A line's number, and its flat names and values."""
@@ -31,7 +31,6 @@ _TEXT = ("label", "backend", "device")
 _SEPARATORS = ",;\t|"
 # A spreadsheet runs a cell that starts like a formula. A leading apostrophe keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = r"[-+]?[0-9]{1,20}(?:\.0*)?"
 
 
 def _name(heading: str) -> str:
@@ -59,29 +58,17 @@ def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
             continue
         if name in values:
             raise ConvlabError(f"line {line}: two columns set {name}")
-        typed = isinstance(cell, str) and name not in _TEXT
-        values[name] = _typed(cell, name) if typed else frozen(cell)
+        textual = isinstance(cell, str) and name not in _TEXT
+        values[name] = _typed(cell, name) if textual else frozen(cell)
     return line, values
 
 
 def _typed(cell: str, name: str) -> Any:
-    """`3`, `23x24`, `(23, 24)`, `[23, 24]` and `TRUE` as values. Anything else stays text."""
-    text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
-    if text in ("true", "false"):
-        return text == "true"
-    if re.fullmatch(_NUMBER, text):
-        return int(text.partition(".")[0])
-    if name not in NAMES and not text.startswith("["):
-        return cell
     if name == "points":
-        return tuple(re.findall(r"[^\s,;()\[\]\"']+", text))
-    if re.fullmatch(rf"{_NUMBER}(\s*[x\u00d7,]\s*{_NUMBER})+", text):
-        return tuple(int(number.partition(".")[0]) for number in re.findall(_NUMBER, text))
-    try:
-        value = json.loads(re.sub(r",\s*\]", "]", cell.replace("(", "[").replace(")", "]")))
-    except (ValueError, RecursionError):
-        return cell
-    return frozen(value) if isinstance(value, list) and cell.count("[") < 50 else cell
+        return listed(cell)
+    value = typed(cell)
+    # A helper variable holds text such as 3x3 as text.
+    return cell if name not in NAMES and isinstance(value, tuple) and cell[:1] != "[" else value
 
 
 def is_json(text: str) -> bool:

@@ -1,6 +1,6 @@
 """The verdict: the budget first, then the probes that part a bug from lost bits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
@@ -27,8 +27,6 @@ _MOST_VISIBLE_TERMS = 4096
 # Halving costs some fifty runs. On a case this large, it is kept for errors that may be rounding.
 _COSTLY_TERMS = 50_000_000
 
-Watch = Callable[[Graded], None]
-
 
 class WrongError(ViolationError):
     """A finding, with the inputs that showed it."""
@@ -38,25 +36,20 @@ class WrongError(ViolationError):
         self.inputs = inputs
 
 
-def decide(
-    trial: Trial, warm: bool = False, name_kernels: bool = False, watch: Watch | None = None
-) -> Judgement:
-    """`watch` sees each block of the run on the row's own fill."""
-    return examine(trial, warm, name_kernels, watch)[0]
+def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judgement:
+    return examine(trial, warm, name_kernels)[0]
 
 
 def examine(
-    trial: Trial, warm: bool = False, name_kernels: bool = False, watch: Watch | None = None
+    trial: Trial, warm: bool = False, name_kernels: bool = False
 ) -> tuple[Judgement, Inputs]:
     """The verdict, and the inputs on which the kernel fails, if it does."""
     inputs = trial.draw(trial.settings.fill)
     try:
         outcome = trial.run(inputs, warm or trial.device.type != "cpu", name_kernels)
     except ViolationError as error:
-        if watch and (values := getattr(error, "values", None)) is not None:
-            trial.tally(inputs, Outcome(values), watch=watch)
         return Judgement("wrong", str(error)), inputs
-    tally = trial.tally(inputs, outcome, watch=watch)
+    tally = trial.tally(inputs, outcome)
     ran = {"algorithm": outcome.algorithm, "time_ms": outcome.time_ms}
     try:
         if trial.kernel.guarded:

@@ -68,8 +68,13 @@ class Trial:
             role: drawn(recipes[role], seed, role, shape, self.dtype, self.device)
             for role, shape in case.tensor_shapes(self.direction).items()
         }
-        key = (case, self.direction, self.dtype, seed, self.ws, tuple(recipes.items()))
-        return Inputs(self.placed(tensors).tensors, key)
+        return Inputs(self.placed(tensors).tensors, self.key(recipes))
+
+    def key(self, recipes: Recipes | str) -> Hashable:
+        if isinstance(recipes, str):
+            recipes = recipes_for(self.case, self.direction, recipes)
+        run = (self.case, self.direction, self.dtype, self.settings.seed, self.ws)
+        return (*run, *recipes.items())
 
     def placed(self, tensors: Mapping[str, Tensor]) -> Inputs:
         """In the row's layout, and with no gradient where rounding could close an activation."""

@@ -86,6 +86,8 @@ class Options:
 class Plan:
     sweep: Sweep
     kernels: Kernels = field(default_factory=dict)
+    see: Callable[[Row], None] | None = None
+    """Is shown each row while they are counted."""
 
     def __post_init__(self) -> None:
         self.left_out = LeftOut()
@@ -101,6 +103,12 @@ class Plan:
             unset = (case.tile is None, case.points is None, row.label is None, row.count is None)
             self.samples.setdefault((case.op, unset, *row.vars), row)
             self.seconds += seconds(row)
+            if self.see:
+                self.see(row)
+
+    @property
+    def first(self) -> Row:
+        return self._kept[0]
 
     def rows(self) -> Iterable[Row]:
         """A large sweep is expanded again, so that memory does not grow with it."""

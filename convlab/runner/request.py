@@ -28,7 +28,7 @@ def seconds(row: Row) -> float:
     case = row.case
     elements = prod(case.input_shape) + prod(case.output_shape)
     per_term = 1e-10 if case.is_conv or case.op == "winograd_output" else 6e-10
-    once = 4e-4 + 3e-9 * elements + per_term * case.terms
+    once = (1.5e-3 if case.is_conv else 3e-4) + 4e-9 * elements + per_term * case.terms
     return once * (2 if row.settings.format.is_half else 1)
 
 

@@ -112,6 +112,12 @@ class Sweep:
             why = f". {left_out}" if reasons else ": it has no rows, or where removes them all"
             raise ConvlabError(f"the sweep has no possible case{why}")
 
+    def first(self) -> dict[str, Any]:
+        """The names and values of the first combination, possible or not."""
+        for _, values in self._combinations(LeftOut(), 1):
+            return values | {name: given[0] for name, given in self.overrides.items()}
+        raise ConvlabError("the sweep has no rows")
+
     def _flag_values(self) -> Iterator[tuple[Any, ...]]:
         if prod(map(len, self.overrides.values())) > MOST_ROWS:
             raise too_many()

@@ -1,0 +1,1 @@
+"""Streamlit widgets and URL state. Only this package and the pages import Streamlit."""

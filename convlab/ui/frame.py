@@ -1,0 +1,30 @@
+"""What every page starts with."""
+
+import gc
+from functools import cache
+
+import streamlit as st
+
+_STYLE = """<style>
+[data-testid="stMainBlockContainer"] { padding: 4.2rem clamp(.8rem, 3vw, 2.2rem) 2rem; }
+[data-testid="stSidebarHeader"] { height: 2.2rem; margin-bottom: 0; }
+[data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: .45rem; }
+[data-testid="stMain"] [data-testid="stVerticalBlock"] { gap: .6rem; }
+[data-testid="stWidgetLabel"] { min-height: 0; margin-bottom: .1rem; }
+textarea, .st-key-explore-sweep input { font: .86rem/1.45 "Source Code Pro", monospace !important; }
+.st-key-sweep-sweep textarea { white-space: pre; overflow-x: auto; font-size: .8rem !important; }
+.st-key-verdict { min-height: 1.9rem; }
+[data-stale="true"] { opacity: 1 !important; }
+</style>"""
+
+
+def frame() -> None:
+    st.set_page_config("convlab", layout="wide", initial_sidebar_state=370)
+    st.html(_STYLE)
+    _settle()
+
+
+@cache
+def _settle() -> None:
+    """What was imported lives for good, so the collector need not look at it on each rerun."""
+    gc.freeze()

@@ -1,0 +1,103 @@
+"""Puts a registered view, or a page's link, on the page."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import streamlit as st
+
+from convlab.backends.source import KERNELS_VARIABLE, Source
+from convlab.ui.state import State, explained
+from convlab.views import markup
+from convlab.views.lab import CostlyError, Lab, Shop
+from convlab.views.markup import Html, page, tag
+from convlab.views.registry import find
+
+_MOUNT = """
+export default ({ parentElement, data, setTriggerValue }) => {
+  const root = parentElement.querySelector(".convlab");
+  if (root.shown !== data) mount(root, JSON.parse(data), (params) => setTriggerValue("params", params));
+  root.shown = data;
+};
+"""
+
+
+@st.cache_resource(show_spinner=False)
+def shop() -> Shop:
+    names = json.loads(os.environ.get(KERNELS_VARIABLE, "[]"))
+    return Shop({name: Source.named(name) for name in names})
+
+
+@st.cache_resource(show_spinner=False)
+def _component() -> Callable[..., Any]:
+    body, script = '<div class="convlab"></div>', markup.scripts() + _MOUNT
+    return st.components.v2.component("convlab", html=body, css=markup.styles(), js=script)
+
+
+def visitor() -> str:
+    return str(st.session_state.setdefault("visitor", uuid.uuid4().hex))
+
+
+def lab(waits: bool = True) -> Lab:
+    return Lab(shop(), patient=False, waits=waits)
+
+
+def html(picture: Html, key: str, state: State | None = None) -> None:
+    """With `state`, a click in the picture can change the page's parameters."""
+
+    def sent() -> None:
+        params = st.session_state[key].get("params")
+        if state is not None and isinstance(params, dict):
+            state.set(**params)
+
+    # Wrapped in text, the data is not searched for tables, and is cheap to compare.
+    _component()(key=key, data=json.dumps(picture.payload()), on_params_change=sent)
+
+
+def show(
+    name: str,
+    params: Mapping[str, str],
+    key: str = "",
+    waits: bool = True,
+    clicked: Callable[[int], None] | None = None,
+) -> None:
+    """A costly view waits for a click. `clicked` gets the row behind a point of a plot."""
+    key = f"view.{key or name}"
+    with explained():
+        view = find(name)
+        try:
+            picture = view.draw(params, lab(waits))
+        except CostlyError as error:
+            if not st.button(f"Compute {view.title.lower()}", key=f"{key}.go", help=str(error)):
+                st.caption(str(error))
+                return
+            with st.spinner(str(error), show_time=True):
+                picture = view.draw(params, Lab(shop(), waits=waits))
+        if isinstance(picture, Html):
+            html(picture, key, params if isinstance(params, State) else None)
+            return
+        config = {"displayModeBar": False}
+        if clicked is None:
+            st.plotly_chart(picture, key=key, config=config)
+            return
+        event = st.plotly_chart(
+            picture, key=key, config=config, on_select="rerun", selection_mode="points"
+        )
+        for point in event["selection"]["points"]:
+            if (number := point.get("customdata")) is not None:
+                clicked(int(number[0] if isinstance(number, list) else number))
+
+
+def share(state: State) -> None:
+    """Writes the state into the address bar, and shows it with a button that copies it."""
+    with explained():
+        base = os.environ.get("CONVLAB_URL", "").rstrip("/")
+        bar = tag(
+            "div.bar",
+            tag("button", "Copy link"),
+            tag("input", type="text", readonly="", aria_label="Link"),
+        )
+        data = {"query": state.link().query(), "base": base, "page": state.page}
+        html(page(bar, script="share", data=data), "share")

@@ -1,0 +1,124 @@
+"""Three ways to edit a sweep, kept in step: a preset, a form for its axes, and its text."""
+
+from functools import partial
+
+import streamlit as st
+
+from convlab.case import DEFAULTS, FIELDS, OPERATORS
+from convlab.errors import ConvlabError
+from convlab.settings import SETTINGS
+from convlab.sweeps import statements
+from convlab.sweeps.presets import presets
+from convlab.sweeps.sweep import Sweep, decoded, from_text
+from convlab.ui.case_form import setting_options
+from convlab.ui.state import State
+from convlab.values import spelled
+
+_OWN = "(your own)"
+_NEEDED = {"size": "(16, 16)", "kernel": "3", "out_size": "[1, 2]"}
+
+
+def adopt(state: State, text: str) -> None:
+    """Takes up typed text, a pasted link or an uploaded file."""
+    state.set(x=None, y=None, sweep=text or " ")
+    sweep = from_text(text)
+    same = [name for name, preset in presets().items() if preset.strip() == sweep.source.strip()]
+    flags = {name: ",".join(map(str, values)) for name, values in sweep.overrides.items()}
+    state.set(sweep=same[0] if same else sweep.source or " ", **flags)
+
+
+def sweep_form(state: State, source: str) -> None:
+    text = Sweep(source).text
+    chosen = source if source in presets() else _OWN
+    options = [*presets(), *([_OWN] if chosen == _OWN else [])]
+    state.widget(st.selectbox, "preset", chosen, partial(adopt, state), "Preset", options)
+    editor = state.tabs("edit", {"text": "Text", "form": "Form", "file": "File"})
+    if editor == "text":
+        state.widget(
+            st.text_area,
+            "sweep",
+            text,
+            partial(adopt, state),
+            "Sweep text",
+            height=250,
+            label_visibility="collapsed",
+        )
+        st.caption(
+            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. You can also paste a link or rows."
+        )
+    elif editor == "form":
+        _form(state, text)
+    else:
+        _upload(state)
+    with st.expander("Run with", expanded=any(name in state for name in SETTINGS)):
+        for name, values in setting_options().items():
+            state.several(name, name, values, placeholder="as the sweep says")
+        state.text("seed", "seed", placeholder="as the sweep says")
+
+
+def _upload(state: State) -> None:
+    def uploaded() -> None:
+        if file := st.session_state["sweep.upload"]:
+            try:
+                adopt(state, decoded(file.getvalue(), file.name))
+            except ConvlabError as error:
+                st.session_state["complaint"] = error
+
+    st.file_uploader("Sweep text, CSV or JSON Lines", key="sweep.upload", on_change=uploaded)
+
+
+def _form(state: State, text: str) -> None:
+    try:
+        blocks = [] if Sweep(text).is_rows else statements.split(text)
+    except ConvlabError:
+        blocks = []
+    if not blocks:
+        st.caption("The form edits sweep text. Mend the text, or start from an operator.")
+        for op in ("conv", "max_pool"):
+            st.button(
+                f"Start a {op} sweep",
+                on_click=adopt,
+                args=(state, f"op = {op}\nsize = (16, 16)\nkernel = [2, 3]"),
+            )
+        return
+    place = state.number("Block", "block", 1, 1, len(blocks)) - 1 if len(blocks) > 1 else 0
+    held = {s.names[0]: s.source for s in blocks[place] if len(s.names) == 1}
+    tabled = {name for s in blocks[place] if len(s.names) > 1 for name in s.names}
+
+    def edit(name: str, source: str) -> None:
+        edited = statements.assign(text, place, name, source)
+        if name == "op" and source in OPERATORS:
+            for other in held.keys() & set(FIELDS) - set(OPERATORS[source]):
+                edited = statements.assign(edited, place, other, "")
+            for other in set(_NEEDED) & set(OPERATORS[source]) - held.keys() - tabled:
+                edited = statements.assign(edited, place, other, _NEEDED[other])
+        try:
+            edited = statements.drop_unused_helpers(edited, place)
+        finally:
+            adopt(state, edited)
+
+    op = held.get("op", "in the table")
+    options = list(dict.fromkeys([*OPERATORS, op]))
+    state.widget(
+        st.selectbox, "form.op", op, partial(edit, "op"), "op", options, disabled="op" in tabled
+    )
+    names = dict.fromkeys([*held, *OPERATORS.get(op, FIELDS)])
+    del names["op"]
+    columns = st.columns(2, gap="xsmall", wrap=False)
+    for count, name in enumerate(names):
+        default = (
+            "in the table"
+            if name in tabled
+            else ""
+            if DEFAULTS.get(name) is None
+            else spelled(DEFAULTS[name]).strip('"')
+        )
+        state.widget(
+            columns[count % 2].text_input,
+            f"form.{name}",
+            held.get(name, ""),
+            partial(edit, name),
+            f"`{name}`",
+            placeholder=default,
+            disabled=name in tabled,
+        )

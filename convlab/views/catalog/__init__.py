@@ -1,0 +1,1 @@
+"""The registered views, a file for each family."""

@@ -1,0 +1,218 @@
+"""A case's verdict, its error heatmaps, and those of several runs on a common scale."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from convlab.backends import check_backend
+from convlab.errors import ConvlabError
+from convlab.judge.tally import RESULT_NAMES
+from convlab.judge.verdict import Judgement
+from convlab.row import Row
+from convlab.settings import DEVICES, SETTING_CHOICES
+from convlab.tiles.coverage import tile_of
+from convlab.values import listed, typed, whole
+from convlab.views.lab import CaseParams, Lab
+from convlab.views.markup import Html, Markup, badge, packed, page, tag
+from convlab.views.registry import view
+from convlab.views.sheets import Planes, Sheet
+
+Measure = Literal["budget", "absolute", "relative", "ulps"]
+MEASURES = {
+    "budget": "share of budget",
+    "absolute": "absolute error",
+    "relative": "relative error",
+    "ulps": "error in ulps",
+}
+MOST_RIVALS = 11
+
+
+@dataclass(frozen=True)
+class ErrorParams(CaseParams):
+    measure: Measure = "budget"
+    slice: str = ""
+    """The indices before the last two. Empty for the slice with the worst element."""
+    tile: str = ""
+
+    @property
+    def at(self) -> tuple[int, ...] | None:
+        return tuple(whole("slice", typed(index), 0) for index in listed(self.slice)) or None
+
+
+@dataclass(frozen=True)
+class CompareParams(ErrorParams):
+    against: str = "float16,bfloat16"
+    """Other runs, parted by commas. Each is the values that differ, as in `winograd/float16`."""
+
+
+def planes_of(lab: Lab, row: Row, measure: str = "budget", at: Any = None) -> Planes | Judgement:
+    found: Planes | Judgement = lab.ask("convlab.views.planes:planes", row, (measure, at))
+    return found
+
+
+def judgement_of(found: Planes | Judgement) -> Judgement:
+    return found if isinstance(found, Judgement) else found.judgement
+
+
+def verdict_line(judgement: Judgement) -> Markup:
+    used, time = judgement.budget_used, judgement.time_ms
+    facts = [
+        None if used is None else f"{used:.3g} of the budget",
+        None if judgement.max_abs_error is None else f"largest error {judgement.max_abs_error:.3g}",
+        judgement.algorithm,
+        None if time is None else f"{time:.3g} ms",
+    ]
+    message = tag("pre" if "\n" in judgement.message else "p", judgement.message)
+    return tag(
+        "div",
+        badge(judgement.verdict),
+        " · ".join(filter(None, facts)),
+        message if judgement.message else None,
+    )
+
+
+@view("verdict", "Verdict", "explore")
+def verdict(params: CaseParams, lab: Lab) -> Html:
+    return page(verdict_line(judgement_of(planes_of(lab, lab.row(params.sweep)))))
+
+
+def _top(*arrays: np.ndarray) -> float:
+    return max(float(abs(array[np.isfinite(array)]).max(initial=0)) for array in arrays)
+
+
+def _map(
+    sheet: Sheet, layer: int, name: str, group: str, scale: dict[str, Any], **more: Any
+) -> dict[str, Any]:
+    values = sheet.layers[layer]
+    shape = {"shape": values.shape, "step": sheet.step, "columns": sheet.shape[1]}
+    return {"values": packed(values), "name": name, "group": group, "scale": scale, **shape, **more}
+
+
+def _panel(*caption: Any) -> Markup:
+    return tag(
+        "div", tag("div.caption", *caption), tag("canvas"), tag("div.ramp"), tag("div.scale")
+    )
+
+
+def _grid(sheet: Sheet, panels: Any) -> Markup:
+    rows, columns = sheet.shape
+    return tag("div.grid.wide" if columns > max(3 * rows, 60) else "div.grid", panels)
+
+
+def _tile(row: Row, given: str, sheet: Sheet) -> list[float] | None:
+    if row.settings.direction != "forward" and not given:
+        return None
+    tile = (sheet.shape[0], *tile_of(row.case, given))[-2:]
+    return [side / step for side, step in zip(tile, sheet.step, strict=True)]
+
+
+@view("errors", "Errors", "explore")
+def errors(params: ErrorParams, lab: Lab) -> Html:
+    row = lab.row(params.sweep)
+    return draw_errors(row, params, planes_of(lab, row, params.measure, params.at))
+
+
+def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Html:
+    if isinstance(found, Judgement):
+        return page(tag("p.note", f"There is no result to draw: the run is {found.verdict}."))
+    plane, name = found.plane, MEASURES[params.measure]
+    values = {"signed": True, "top": _top(plane.layers[1]) or _top(plane.layers[2])}
+    scale = {"budget": params.measure == "budget", "top": _top(found.projection.layers[0])}
+    tile = _tile(row, params.tile, plane)
+    maps = [
+        _map(plane, 1, "reference", "plane", values, ranked_by=2, tile=tile),
+        _map(plane, 2, "result", "plane", values, ranked_by=2, tile=tile),
+        _map(plane, 0, name, "plane", scale, tile=tile),
+        _map(found.projection, 0, "worst of all slices", "plane", scale, tile=tile),
+        _map(found.slices, 0, name, "slices", scale),
+    ]
+    direction = row.settings.direction
+    where = f"{RESULT_NAMES[direction]}[{', '.join(map(str, found.at))}]"
+    notes = [
+        f"{where}{'' if params.at else ', the slice with the worst element'}. The worst is ringed.",
+        "Magenta is an error that no budget covers." * bool(np.isinf(found.slices.layers).any()),
+        "The row's own inputs show no fault, so these are the ones that do." * found.on_probe,
+    ]
+    panels = [
+        _panel("reference", tag("small", "float64")),
+        _panel("result", tag("small", row.settings.dtype)),
+        _panel(name),
+        _panel("worst over all slices"),
+    ]
+    return page(
+        _grid(plane, panels),
+        tag("div.readout", " ".join(notes)),
+        _panel("worst of each slice", tag("small", "click one to open it")),
+        script="heatmaps",
+        data={"maps": maps, "slices": row.case.result_shape(direction)[:-2]},
+    )
+
+
+def rival(row: Row, words: str, lab: Lab) -> Row:
+    """The same case under other settings, named by their values alone."""
+    changes = {}
+    for word in [words] if words in lab.shop.kernels else words.split("/", 3):
+        names = [name for name in ("dtype", "layout") if word in SETTING_CHOICES[name]]
+        changes[
+            names[0] if names else "device" if word.partition(":")[0] in DEVICES else "backend"
+        ] = word
+    other = Row.of(row.values() | changes)
+    check_backend(other.settings.backend, lab.shop.kernels)
+    return other
+
+
+@view("compare", "Compare", "explore")
+def compare(params: CompareParams, lab: Lab) -> Html:
+    row, against = (
+        lab.row(params.sweep),
+        list(filter(None, map(str.strip, params.against.split(",")))),
+    )
+    if len(against) > MOST_RIVALS:
+        raise ConvlabError(f"at most {MOST_RIVALS} other runs can be set side by side")
+    runs = {f"{row.settings.backend}/{row.settings.dtype}": row}
+    runs |= {
+        words: other
+        for words in against
+        if (other := rival(row, words, lab)).settings != row.settings
+    }
+    at, found = params.at, {}
+    for words, run in runs.items():
+        found[words] = answer = planes_of(lab, run, params.measure, at)
+        at = at or (answer.at if isinstance(answer, Planes) else None)
+    drawn = {words: answer for words, answer in found.items() if isinstance(answer, Planes)}
+    declined = [
+        tag("p", tag("b", w), " ", badge(a.verdict), a.message)
+        for w, a in found.items()
+        if isinstance(a, Judgement)
+    ]
+    if not drawn:
+        return page(declined)
+    first = next(iter(drawn.values())).plane
+    scale = {
+        "budget": params.measure == "budget",
+        "top": _top(*(a.plane.layers[0] for a in drawn.values())),
+    }
+    tile = _tile(row, params.tile, first)
+    maps = [
+        _map(answer.plane, 0, words, "plane", scale, tile=tile) for words, answer in drawn.items()
+    ]
+    panels = [
+        _panel(
+            words,
+            tag(
+                "div",
+                badge(a.judgement.verdict),
+                tag("small", f"{a.judgement.time_ms or 0:.3g} ms"),
+            ),
+        )
+        for words, a in drawn.items()
+    ]
+    note = f"The {MEASURES[params.measure]} in slice {list(at or ())}, on one scale."
+    return page(
+        _grid(first, panels),
+        tag("div.readout", note),
+        declined,
+        script="heatmaps",
+        data={"maps": maps},
+    )

@@ -1,0 +1,99 @@
+"""The result cut into tiles. Hovering lights what an element and its tile read."""
+
+from dataclasses import asdict, dataclass
+
+from convlab.errors import ConvlabError, plural
+from convlab.geometry import Axis
+from convlab.judge.tally import RESULT_NAMES
+from convlab.tiles.coverage import copies, count_tiles, drawable, tile_of
+from convlab.units import shape_text
+from convlab.views.lab import CaseParams, Lab
+from convlab.views.markup import Html, key, page, tag
+from convlab.views.registry import bounded, view
+
+
+@dataclass(frozen=True)
+class TileParams(CaseParams):
+    tile: str = ""
+    depth: int = bounded(0, 0, 2**40)
+
+
+@view("tiles", "Tiles", "explore")
+def tiles(params: TileParams, lab: Lab) -> Html:
+    row = lab.row(params.sweep)
+    case, direction = row.case, row.settings.direction
+    axes, transposed = case.axes, case.op == "conv_transpose"
+    if not all(map(drawable, axes)):
+        raise ConvlabError("this case has too many taps along an axis to draw them")
+    source = "input" if direction == "forward" else "dy"
+    scatter = (direction == "backward_data") != transposed
+    if direction == "backward_weight":
+        # One tap meets a grid of elements: a window with stride and dilation exchanged.
+        axes = tuple(
+            Axis(a.size, a.kernel, a.out, a.dilation, a.stride, a.before, a.after) for a in axes
+        )
+        source, scatter = "dy" if transposed else "input", False
+    sizes = [tuple(axis.size for axis in axes), tuple(axis.out for axis in axes)]
+    source_size, result_size = reversed(sizes) if scatter else sizes
+    tile, result = tile_of(case, params.tile), RESULT_NAMES[direction]
+    count, partial, used = count_tiles(result_size, tile)
+    depth = min(params.depth, result_size[0] - 1) if case.rank == 3 else 0
+    data = {
+        "axes": [
+            asdict(axis)
+            | {
+                "first": axis.kept.start,
+                "last": axis.kept.stop - 1,
+                "copies": copies(axis, case.pad_mode),
+            }
+            for axis in axes
+        ],
+        "scatter": scatter,
+        "tile": tile,
+        "depth": depth,
+        "source": source,
+        "result": result,
+        "height": 330,
+    }
+    summary = f"{plural(count, 'tile')} of {shape_text(tile)}, {partial:,} partial: {used:.0%} of their cells are used."
+    if case.op == "winograd_output":
+        summary += f" Each comes from {shape_text(case.alphas)} transformed values, which stand for the window shown."
+    shading = (
+        "Darker, or a higher number, means more terms."
+        if scatter
+        else "Darker input is read by more windows."
+    )
+    slice_note = f"slice {depth} of {result_size[0]}" if case.rank == 3 else None
+    return page(
+        tag("p", summary, " ", tag("span.note", f"Hover either side. {shading}")),
+        tag(
+            "div.grid.wide"
+            if case.rank == 1 or result_size[-1] > 4 * result_size[-2]
+            else "div.grid",
+            tag(
+                "div",
+                tag("div.caption", source, tag("small", shape_text(source_size))),
+                tag("canvas"),
+            ),
+            tag(
+                "div",
+                tag(
+                    "div.caption",
+                    result,
+                    tag("small", shape_text(result_size)),
+                    tag("small", slice_note),
+                ),
+                tag("canvas"),
+            ),
+        ),
+        tag("div.readout"),
+        key(
+            ("lit", "taps"),
+            ("halo", "halo"),
+            ("padding", "padding"),
+            ("unread", "never read"),
+            ("partial", "partial tile"),
+        ),
+        script="tiles",
+        data=data,
+    )

@@ -1,0 +1,161 @@
+"""What views compute with: workers, the kernels that were given, and bounded caches."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from convlab.errors import ConvlabError
+from convlab.row import Row
+from convlab.runner.job import Crash
+from convlab.runner.plan import Kernels, checked_rows, crashed
+from convlab.runner.pool import Pool, cores, default_workers, shared_pool
+from convlab.runner.request import Request, seconds, task_for
+from convlab.sweeps.sweep import Sweep, from_text
+from convlab.units import time_text
+from convlab.views.board import Board
+
+T = TypeVar("T")
+
+CHEAP_SECONDS = 2.0
+"""What costs more than this, on one core, waits for a click."""
+
+
+class CostlyError(ConvlabError):
+    """A view would start a long computation that nobody has asked for yet."""
+
+
+class Memo(Generic[T]):
+    """The latest answers. Equal requests at the same time are computed once."""
+
+    def __init__(
+        self, most: int, weight: Callable[[T], int], dropped: Callable[[T], None] = lambda _: None
+    ) -> None:
+        self._most, self._weight, self._dropped = most, weight, dropped
+        self._held: OrderedDict[Hashable, Future[T]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._held
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with self._lock:
+            mine = key not in self._held
+            future = self._held.setdefault(key, Future())
+            self._held.move_to_end(key)
+        if mine:
+            try:
+                future.set_result(compute())
+            except BaseException as error:
+                with self._lock:
+                    del self._held[key]
+                future.set_exception(error)
+            self._trim()
+        return future.result()
+
+    def _trim(self) -> None:
+        with self._lock:
+            weights = {k: self._weight(f.result()) for k, f in self._held.items() if f.done()}
+            total = sum(weights.values())
+            for key in list(weights)[:-1]:
+                if total > self._most:
+                    total -= weights[key]
+                    self._dropped(self._held.pop(key).result())
+
+
+@dataclass
+class Shop:
+    """What all visitors of one server share."""
+
+    kernels: Kernels = field(default_factory=dict)
+    answers: Memo[Any] = field(default_factory=lambda: Memo(200_000_000, _answer_bytes))
+    boards: Memo[Board] = field(
+        default_factory=lambda: Memo(1_000_000, lambda board: board.plan.count + 2000, _stop)
+    )
+
+    @cached_property
+    def sweeps(self) -> Pool:
+        return shared_pool(default_workers())
+
+    @cached_property
+    def quick(self) -> Pool:
+        """Single cases have workers of their own, so that no sweep can keep them waiting."""
+        return Pool(max(cores() // 8, 1), self.sweeps.threads)
+
+    def stamps(self) -> dict[str, str]:
+        return {name: source.stamp() for name, source in self.kernels.items()}
+
+
+def _answer_bytes(answer: Any) -> int:
+    sheets = [getattr(answer, name, None) for name in ("plane", "projection", "slices")]
+    return 20_000 + sum(sheet.layers.nbytes for sheet in sheets if sheet)
+
+
+def _stop(board: Board) -> None:
+    board.leave("")
+
+
+@dataclass(frozen=True)
+class Lab:
+    shop: Shop = field(default_factory=Shop)
+    patient: bool = True
+    """Whether costly work may start."""
+    waits: bool = True
+    """Whether a view of a sweep runs it to the end. A page shows it as it goes instead."""
+
+    def row(self, sweep: str) -> Row:
+        """The first row of a sweep."""
+        return next(islice(checked_rows(from_text(sweep), self.shop.kernels), 1))
+
+    def afford(self, estimate: float) -> None:
+        if estimate > CHEAP_SECONDS and not self.patient:
+            raise CostlyError(f"This takes about {time_text(estimate)}.")
+
+    def ask(self, function: str, row: Row, detail: Hashable = None, runs: float = 3) -> Any:
+        """A worker function's answer, or a `crashed` judgement. It costs about `runs` checks."""
+        shop, stamps = self.shop, self.shop.stamps()
+        request = Request(
+            row.case, row.settings, shop.kernels.get(row.settings.backend), detail=detail
+        )
+        key, estimate = (function, request, *stamps.values()), seconds(row) * runs
+        if key not in shop.answers:
+            self.afford(estimate)
+        pool = shop.quick if estimate <= CHEAP_SECONDS else shop.sweeps
+        answer = shop.answers.get(key, lambda: pool.call(function, task_for(row, request), stamps))
+        return crashed(answer) if isinstance(answer, Crash) else answer
+
+    def board(self, sweep: Sweep) -> Board:
+        """A sweep's columns, with whatever has been run of it."""
+        key = (sweep.source, *sweep.overrides.items(), *self.shop.stamps().values())
+        return self.shop.boards.get(key, lambda: Board(sweep, self.shop.kernels))
+
+    def results(self, params: "SweepParams") -> Board:
+        board = self.board(params.read())
+        if self.waits and board.done < board.plan.count:
+            self.afford(board.plan.seconds)
+            board.start(self.shop.sweeps)
+            if board.job:
+                board.job.wait()
+        return board
+
+
+@dataclass(frozen=True)
+class SweepParams:
+    sweep: str = "megengine-group-conv"
+    flags: tuple[tuple[str, str], ...] = ()
+    """The settings that the link names, which override the sweep's."""
+
+    def read(self) -> Sweep:
+        return from_text(self.sweep).with_settings(dict(self.flags))
+
+
+@dataclass(frozen=True)
+class CaseParams:
+    sweep: str = (
+        "op = conv; batch = 2; channels = 4; size = (11, 14); kernel = 3; padding = 1; "
+        "out_channels = 8; groups = 2"
+    )

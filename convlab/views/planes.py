@@ -1,0 +1,37 @@
+"""Runs in a worker: boils one run down to the few planes that a heatmap shows."""
+
+from dataclasses import replace
+
+
+from convlab.backends.protocol.call import ViolationError
+from convlab.backends.protocol.execute import Outcome
+from convlab.judge.decide import examine
+from convlab.judge.trial import Trial
+from convlab.judge.verdict import Judgement
+from convlab.runner.request import Request
+from convlab.runner.tasks import attempt
+from convlab.views.sheets import Planes, survey
+
+
+def planes(request: Request) -> Planes | Judgement:
+    """`detail` is the measure, and the slice or None for the worst."""
+    return attempt(request, lambda trial: _planes(trial, *request.detail))
+
+
+def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | Judgement:
+    judgement, inputs = examine(trial, warm=True, name_kernels=True)
+    try:
+        outcome = trial.run(inputs)
+    except ViolationError as error:
+        if (values := getattr(error, "values", None)) is None:
+            return judgement
+        outcome = Outcome(values)
+    found = survey(
+        lambda watch: trial.tally(inputs, outcome, watch=watch),
+        trial.grader(trial.budget),
+        judgement,
+        measure,
+        at,
+    )
+    own = inputs.key == trial.key(trial.settings.fill)
+    return replace(found, on_probe=not own)

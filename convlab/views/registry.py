@@ -1,0 +1,95 @@
+"""The registry of views. A module in `catalog` adds to it with `@view`."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+
+from convlab.errors import ConvlabError, hint, shown
+from convlab.settings import SETTINGS
+from convlab.sweeps.links import Link
+from convlab.values import choice, typed, whole
+from convlab.views.markup import Html
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+    from convlab.views.lab import Lab
+
+Draw = TypeVar("Draw", bound=Callable[..., "Html | Figure"])
+
+
+def bounded(default: int, least: int, most: int) -> Any:
+    """A whole-number parameter."""
+    return field(default=default, metadata={"least": least, "most": most})
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    title: str
+    page: str
+    params: type
+    function: Callable[[Any, "Lab"], "Html | Figure"]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {item.name: item.default for item in fields(self.params)}
+
+    def read(self, given: Mapping[str, str]) -> Any:
+        """The view's frozen parameters, from those of a link. Others are for other views."""
+        values: dict[str, Any] = {}
+        for item in fields(self.params):
+            if item.name == "flags":
+                values["flags"] = tuple((name, given[name]) for name in SETTINGS if given.get(name))
+            elif (text := given.get(item.name)) is None:
+                continue
+            elif item.type is int:
+                values[item.name] = whole(item.name, typed(text), **item.metadata)
+            elif get_origin(item.type) is Literal:
+                values[item.name] = choice(item.name, text, get_args(item.type))
+            else:
+                values[item.name] = text
+        return self.params(**values)
+
+    def own(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Those of a link's parameters that this view reads."""
+        names = set(self.defaults) | (set(SETTINGS) if "flags" in self.defaults else set())
+        return {name: text for name, text in given.items() if name in names}
+
+    def draw(self, given: Mapping[str, str], lab: "Lab") -> "Html | Figure":
+        return self.function(self.read(given), lab)
+
+    def link(self, given: Mapping[str, str]) -> Link:
+        """To the page where the view has its controls."""
+        return Link(self.page, {"view": self.name, **self.own(given)})
+
+
+_views: dict[str, View] = {}
+
+
+def view(name: str, title: str, page: str) -> Callable[[Draw], Draw]:
+    """Registers a function of (params, lab), where params is a frozen dataclass with defaults."""
+
+    def register(function: Draw) -> Draw:
+        params = function.__annotations__["params"]
+        _views[name] = View(name, title, page, params, function)
+        return function
+
+    return register
+
+
+@cache
+def views() -> Mapping[str, View]:
+    catalog = importlib.import_module("convlab.views.catalog")
+    for module in pkgutil.iter_modules(catalog.__path__):
+        importlib.import_module(f"{catalog.__name__}.{module.name}")
+    return _views
+
+
+def find(name: str) -> View:
+    if name not in views():
+        raise ConvlabError(f"there is no view {shown(name)}.{hint(name, views())}")
+    return views()[name]

@@ -1,0 +1,171 @@
+// What every view's script shares. A script is a function of (root, data, send) that may return a
+// clean-up function; `send` hands new link parameters to the page, where there is one.
+const scripts = {};
+const COLOURS = {
+  input: [47, 143, 206], weight: [176, 111, 176], output: [0, 158, 115],
+  lit: [230, 159, 0], bad: [213, 94, 0], grey: [128, 134, 145],
+};
+const rgba = (name, alpha = 1) => `rgba(${COLOURS[name]},${alpha})`;
+const range = (count, start = 0) => Array.from({ length: Math.max(count, 0) }, (_, i) => start + i);
+const largest = (values) => values.reduce((a, b) => (b > a ? b : a), 0);
+const unpack = (text) => {
+  const raw = atob(text), bytes = new Uint8Array(raw.length);
+  for (let i = 0; i < raw.length; i++) bytes[i] = raw.charCodeAt(i);
+  return new Float32Array(bytes.buffer);
+};
+const number = (value, digits = 3) => {
+  if (!Number.isFinite(value)) return Number.isNaN(value) ? "NaN" : value > 0 ? "∞" : "−∞";
+  const size = Math.abs(value);
+  const text = size && (size < 1e-3 || size >= 1e6) ? value.toExponential(digits - 1) : `${+value.toPrecision(digits)}`;
+  return text.replaceAll("-", "−");
+};
+
+function mount(root, view, send = () => {}) {
+  root.unmount?.();
+  root.innerHTML = view.body;
+  let stop, width = root.clientWidth;
+  const start = () => { if (view.script && width) stop = scripts[view.script](root, view.data, send); };
+  const watcher = new ResizeObserver(() => {
+    if (!view.script || Math.abs(root.clientWidth - width) < 2) return;
+    width = root.clientWidth;
+    stop?.();
+    root.innerHTML = view.body;
+    start();
+  });
+  start();
+  watcher.observe(root);
+  return (root.unmount = () => { watcher.disconnect(); stop?.(); });
+}
+
+// A canvas of rows × columns cells, drawn in cell units.
+class Board {
+  constructor(canvas, rows, columns, { height = 380, cell = 44, width } = {}) {
+    const room = width ?? canvas.parentElement.clientWidth;
+    const square = Math.min(room / columns, height / rows, cell);
+    // A long thin plane is stretched, so that its short side can still be seen.
+    this.dx = Math.max(square, Math.min(room, 60) / columns * (square < 12));
+    this.dy = Math.max(square, 28 / rows * (square < 12));
+    Object.assign(this, { canvas, rows, columns, width: this.dx * columns, height: this.dy * rows });
+    const ratio = window.devicePixelRatio || 1;
+    canvas.width = Math.ceil(this.width * ratio);
+    canvas.height = Math.ceil(this.height * ratio);
+    canvas.style.width = `${canvas.width / ratio}px`;
+    canvas.style.height = `${canvas.height / ratio}px`;
+    this.pen = canvas.getContext("2d");
+    this.pen.scale(ratio, ratio);
+    this.ink = getComputedStyle(canvas).color;
+  }
+
+  fill(style, row, column, rows = 1, columns = 1) {
+    if (rows <= 0 || columns <= 0) return;
+    this.pen.fillStyle = style;
+    this.pen.fillRect(column * this.dx, row * this.dy, Math.max(columns * this.dx, 1.5), Math.max(rows * this.dy, 1.5));
+  }
+
+  // Fills the cells of every listed row and column.
+  product(style, rows, columns) {
+    const runs = (places, step) => [...new Set(places)].sort((a, b) => a - b).reduce((found, place) => {
+      const last = found.at(-1);
+      if (last && (place - last[0] - last[1]) * step < 1) last[1] = place + 1 - last[0];
+      else found.push([place, 1]);
+      return found;
+    }, []);
+    const across = runs(columns, this.dx);
+    for (const [row, tall] of runs(rows, this.dy)) for (const [column, wide] of across) this.fill(style, row, column, tall, wide);
+  }
+
+  outline(style, row, column, rows = 1, columns = 1, thickness = 2) {
+    Object.assign(this.pen, { strokeStyle: style, lineWidth: thickness });
+    this.pen.strokeRect(column * this.dx, row * this.dy, columns * this.dx, rows * this.dy);
+  }
+
+  grid(style, tall = 1, wide = 1, thickness = 1) {
+    const pen = this.pen;
+    Object.assign(pen, { strokeStyle: style, lineWidth: thickness });
+    pen.beginPath();
+    if (tall * this.dy >= 5) for (let row = tall; row < this.rows; row += tall) { pen.moveTo(0, row * this.dy); pen.lineTo(this.width, row * this.dy); }
+    if (wide * this.dx >= 5) for (let column = wide; column < this.columns; column += wide) { pen.moveTo(column * this.dx, 0); pen.lineTo(column * this.dx, this.height); }
+    pen.stroke();
+    this.outline(style, 0, 0, this.rows, this.columns, 1);
+  }
+
+  // Paints `colour(row, column)`, an [r, g, b, alpha], for blocks of tall × wide cells.
+  paint(colour, tall = 1, wide = 1) {
+    const rows = Math.ceil(this.rows / tall), columns = Math.ceil(this.columns / wide);
+    const image = new ImageData(columns, rows);
+    for (let row = 0; row < rows; row++) for (let column = 0; column < columns; column++) {
+      const [r, g, b, alpha] = colour(row, column), at = 4 * (row * columns + column);
+      image.data[at] = r; image.data[at + 1] = g; image.data[at + 2] = b; image.data[at + 3] = 255 * alpha;
+    }
+    const small = new OffscreenCanvas(columns, rows);
+    small.getContext("2d").putImageData(image, 0, 0);
+    this.pen.imageSmoothingEnabled = false;
+    this.pen.drawImage(small, 0, 0, columns * wide * this.dx, rows * tall * this.dy);
+  }
+
+  label(text, row, column) {
+    const size = Math.min(14, this.dy * 0.5, (this.dx * 1.5) / Math.max(`${text}`.length, 2));
+    if (size < 7) return;
+    Object.assign(this.pen, { fillStyle: this.ink, font: `${size}px system-ui`, textAlign: "center", textBaseline: "middle" });
+    this.pen.fillText(text, (column + 0.5) * this.dx, (row + 0.5) * this.dy + 1);
+  }
+
+  pattern(kind) {
+    const tile = new OffscreenCanvas(6, 6), pen = tile.getContext("2d");
+    pen.strokeStyle = pen.fillStyle = kind === "padding" ? rgba("grey", 0.7) : rgba("bad", 0.9);
+    if (kind === "unread") pen.fillRect(2, 2, 2, 2);
+    else { pen.moveTo(0, kind === "padding" ? 6 : 0); pen.lineTo(6, kind === "padding" ? 0 : 6); pen.stroke(); }
+    return this.pen.createPattern(tile, "repeat");
+  }
+
+  // Remembers what is drawn, for `restore` to go back to.
+  keep() {
+    this.kept = new OffscreenCanvas(this.canvas.width, this.canvas.height);
+    this.kept.getContext("2d").drawImage(this.canvas, 0, 0);
+  }
+
+  restore() {
+    this.pen.save();
+    this.pen.resetTransform();
+    this.pen.clearRect(0, 0, this.canvas.width, this.canvas.height);
+    this.pen.drawImage(this.kept, 0, 0);
+    this.pen.restore();
+  }
+
+  on(events, handler) {
+    for (const name of events.split(" ")) this.canvas.addEventListener(name, (event) => {
+      const cell = (offset, step, count) => Math.max(0, Math.min(count - 1, Math.floor(offset / step)));
+      handler(cell(event.offsetY, this.dy, this.rows), cell(event.offsetX, this.dx, this.columns));
+    });
+  }
+
+  hover(handler) { this.on("pointermove pointerdown", handler); }
+}
+
+// The positions of a window's taps, as geometry.Axis gives them.
+function windowOf(axis, index) {
+  if (!axis.adaptive) return range(axis.kernel).map((tap) => index * axis.stride - axis.before + tap * axis.dilation);
+  const start = Math.floor((index * axis.size) / axis.out);
+  return range(Math.ceil(((index + 1) * axis.size) / axis.out) - start, start);
+}
+
+// Positive values are green and negative ones purple.
+function valueColour(value, top) {
+  if (!Number.isFinite(value)) return [204, 121, 167, 1];
+  return [...COLOURS[value < 0 ? "weight" : "output"], Math.min(Math.abs(value) / (top || 1), 1)];
+}
+
+scripts.share = (root, { query, base, page }) => {
+  const address = `${location.origin}${location.pathname}`;
+  if (location.pathname.endsWith(`/${page}`) && !new URLSearchParams(location.search).has("embed")) {
+    history.replaceState(history.state, "", `${address}?${query}`);
+  }
+  const box = root.querySelector("input"), button = root.querySelector("button");
+  box.value = `${base ? `${base}/${page}` : address}?${query}`;
+  button.onclick = async () => {
+    box.select();
+    // The clipboard API is there only on https and localhost.
+    await (navigator.clipboard?.writeText(box.value) ?? document.execCommand("copy"));
+    button.textContent = "Copied";
+  };
+};

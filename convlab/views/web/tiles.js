@@ -1,0 +1,108 @@
+// The result cut into tiles, beside what it reads. Whatever is lit is a product of per-axis sets.
+scripts.tiles = (root, data) => {
+  const sides = data.axes.map((axis, dim) => {
+    const real = (position) => position >= axis.first && position <= axis.last;
+    const element = (position) => (real(position) ? position : axis.copies[position]);
+    const count = data.scatter ? axis.size : axis.out, sources = data.scatter ? axis.out : axis.size;
+    // For each element of the result, the positions that it reads.
+    const reads = range(count).map(() => []);
+    for (const out of range(axis.out)) for (const position of windowOf(axis, out)) {
+      if (!data.scatter) reads[out].push(position);
+      else if (element(position) !== undefined) reads[element(position)].push(out);
+    }
+    const low = data.scatter ? 0 : Math.min(0, -axis.before);
+    const high = data.scatter ? sources : Math.max(sources + Math.max(axis.after, 0), reads.at(-1).at(-1) + 1);
+    const readers = range(high - low).map(() => []);
+    const held = (position) => (data.scatter ? position : element(position));
+    reads.forEach((positions, index) => positions.forEach((position) => {
+      readers[position - low].push(index);
+      if (held(position) !== undefined && held(position) !== position) readers[held(position) - low].push(index);
+    }));
+    const terms = reads.map((positions) => positions.filter((position) => held(position) !== undefined).length);
+    return { count, sources, reads, readers, terms, low, high, held, tile: Math.min(data.tile[dim], 2 ** 30) };
+  });
+  const depth = sides.length === 3 ? sides[0] : null;
+  const flat = { count: 1, sources: 1, reads: [[0]], readers: [[0]], terms: [1], low: 0, high: 1, held: (p) => p, tile: 1 };
+  const [down, across] = [flat, ...sides].slice(-2);
+  const [left, right] = root.querySelectorAll("canvas"), readout = root.querySelector(".readout");
+  const source = new Board(left, down.high - down.low, across.high - across.low, { height: data.height });
+  const result = new Board(right, down.count, across.count, { height: data.height, cell: Math.max(source.dx, 14) });
+
+  // Shade by how many terms meet in an element, or how many windows read it.
+  const shade = (board, name, rows, columns) => {
+    const tall = Math.ceil(1 / board.dy), wide = Math.ceil(1 / board.dx), top = largest(rows) * largest(columns) || 1;
+    board.paint((r, c) => [...COLOURS[name], (0.5 * rows[r * tall] * columns[c * wide]) / top], tall, wide);
+  };
+  const uses = (side) => side.readers.map((found, at) => (at + side.low >= 0 && at + side.low < side.sources ? found.length : 0));
+  shade(source, "input", uses(down), uses(across));
+  shade(result, "output", down.terms, across.terms);
+  const inside = (side) => range(side.sources, -side.low);
+  const outside = (side) => range(side.high - side.low).filter((at) => at + side.low < 0 || at + side.low >= side.sources);
+  source.product(source.pattern("padding"), outside(down), range(source.columns));
+  source.product(source.pattern("padding"), inside(down), outside(across));
+  const unread = (side) => inside(side).filter((at) => !side.readers[at].length || side.held(at + side.low) !== at + side.low);
+  source.product(source.pattern("unread"), unread(down), inside(across));
+  source.product(source.pattern("unread"), inside(down), unread(across));
+  source.grid(rgba("grey", 0.25));
+  source.outline(rgba("input"), -down.low, -across.low, down.sources, across.sources, 1.5);
+  const rest = (side) => range(side.count % side.tile, side.count - (side.count % side.tile));
+  result.product(result.pattern("partial"), rest(down), range(across.count));
+  result.product(result.pattern("partial"), range(down.count), rest(across));
+  result.grid(rgba("grey", 0.25));
+  result.grid(result.ink, down.tile, across.tile, 1.2);
+  const slices = depth ? depth.terms[data.depth] : 1;
+  if (data.scatter && result.dx >= 14) {
+    for (const r of range(down.count)) for (const c of range(across.count)) result.label(slices * down.terms[r] * across.terms[c], r, c);
+  }
+  source.keep();
+  result.keep();
+
+  const shown = (...values) => values.slice(-sides.length).join(", ");
+  const sizes = (...values) => values.slice(-sides.length).join("×");
+  const list = (places) => (places.length > 5 ? `${places[0]}, ${places[1]} … ${places.at(-1)}` : places.join(", ")) || "none";
+  const tileOf = (side, index) => {
+    const start = index - (index % side.tile), cells = range(Math.min(side.tile, side.count - start), start);
+    const reads = [...new Set(cells.flatMap((cell) => side.reads[cell]))];
+    const own = (position) => side.readers[position - side.low].every((cell) => cell >= start && cell < start + side.tile);
+    return { start, cells, reads, alone: reads.filter(own) };
+  };
+  const light = (style, rows, columns) => source.product(style, rows.map((p) => p - down.low), columns.map((p) => p - across.low));
+
+  const showResult = (row, column) => {
+    source.restore();
+    result.restore();
+    const [v, h, d] = [tileOf(down, row), tileOf(across, column), tileOf(depth ?? flat, depth ? data.depth : 0)];
+    const halo = (tile) => tile.reads.filter((position) => !tile.alone.includes(position));
+    light(rgba("lit", 0.3), v.alone, h.alone);
+    light(rgba("weight", 0.6), halo(v), h.reads);
+    light(rgba("weight", 0.6), v.alone, halo(h));
+    const [rows, columns] = [down.reads[row], across.reads[column]];
+    light(rgba("lit"), rows, columns);
+    const copied = (side, positions) => positions.map(side.held).filter((position) => position !== undefined);
+    light(rgba("lit", 0.6), copied(down, rows), copied(across, columns));
+    source.grid(rgba("grey", 0.3));
+    result.product(rgba("lit", 0.3), v.cells, h.cells);
+    result.fill(rgba("lit"), row, column);
+    const terms = slices * down.terms[row] * across.terms[column];
+    const padding = (depth?.reads[data.depth].length ?? 1) * rows.length * columns.length - terms;
+    const where = [depth && `slices ${list(depth.reads[data.depth])}`, sides.length > 1 && `rows ${list(rows)}`, `columns ${list(columns)}`];
+    const all = d.reads.length * v.reads.length * h.reads.length, alone = d.alone.length * v.alone.length * h.alone.length;
+    const partial = [[d, depth ?? flat], [v, down], [h, across]].some(([tile, side]) => tile.cells.length < side.tile);
+    readout.innerText =
+      `${data.result}[${shown(data.depth, row, column)}] reads ${data.source} at ${where.filter(Boolean).join("; ")}: ` +
+      `${terms} tap${terms === 1 ? "" : "s"}${padding ? `, and ${padding} on padding` : ""}.\n` +
+      `Its ${partial ? "partial " : ""}tile of ${sizes(d.cells.length, v.cells.length, h.cells.length)} reads ` +
+      `${sizes(d.reads.length, v.reads.length, h.reads.length)}, of which ${all - alone} are halo that other tiles read too.`;
+  };
+  result.hover(showResult);
+  source.hover((row, column) => {
+    source.restore();
+    result.restore();
+    const [rows, columns] = [down.readers[row], across.readers[column]];
+    source.fill(rgba("lit"), row, column);
+    result.product(rgba("lit", 0.85), rows, columns);
+    const at = [row + down.low, column + across.low].slice(-sides.length).join(", ");
+    readout.innerText = `${data.source}[${depth ? ":, " : ""}${at}] is read ${rows.length * columns.length} times in a plane of ${data.result}.`;
+  });
+  showResult(Math.min(down.tile, down.count - 1), Math.min(across.tile, across.count - 1));
+};

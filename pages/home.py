@@ -1,0 +1,36 @@
+"""Home: what convlab does, and a way in for each kind of user."""
+
+import streamlit as st
+
+from convlab.sweeps.links import Link
+from convlab.ui.show import shop, show
+from convlab.ui.state import State, go
+
+WAYS = {
+    "Is my kernel right?": (
+        "Hold every element of a sweep of shapes against float64, and see which shapes fail.",
+        "Find a planted fault",
+        Link("sweep", {"sweep": "megengine-group-conv", "backend": "fault_partial_tile"}),
+    ),
+    "Bug or rounding?": (
+        "No tolerance to tune: each element has a budget for what honest arithmetic explains.",
+        "Compare number formats",
+        Link("explore", {"view": "compare"}),
+    ),
+    "How does it work?": (
+        "Output sizes, windows, tiles and halos, with your own numbers. Every view is a link.",
+        "Explore a convolution",
+        Link("explore", {}),
+    ),
+}
+
+State.of("home")
+st.subheader("A lab for convolution, pooling and Winograd", anchor=False)
+for column, (question, (answer, action, link)) in zip(
+    st.columns(3, border=True), WAYS.items(), strict=True
+):
+    column.markdown(f"**{question}**  \n{answer}")
+    if column.button(action):
+        go(link)
+show("tiles", {"sweep": "op = conv; size = (7, 18); kernel = 3; padding = 1"})
+shop().quick.start()

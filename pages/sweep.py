@@ -1,0 +1,23 @@
+"""Sweep: describe many cases, run them, and see which fail."""
+
+import streamlit as st
+
+from convlab.ui.show import lab, share
+from convlab.ui.state import State, explained
+from convlab.ui.sweep_form import sweep_form
+from convlab.ui.sweep_results import results
+from convlab.views.lab import SweepParams
+from convlab.views.registry import find
+
+state = State.of("sweep")
+state.setdefault("sweep", SweepParams.sweep)
+with st.sidebar:
+    sweep_form(state, state["sweep"])
+
+board = None
+with explained():
+    board = lab().board(find("counts").read(state).read())
+if board:
+    results(state, board)
+else:
+    share(state)
