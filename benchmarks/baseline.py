@@ -13,7 +13,9 @@ from convlab.row import Row
 
 def draw(row: Row, device: str = "cpu") -> dict[str, Tensor]:
     shapes = row.case.tensor_shapes(row.settings.direction)
-    return {name: torch.empty(shape, device=device).uniform_(-1, 1) for name, shape in shapes.items()}
+    return {
+        name: torch.empty(shape, device=device).uniform_(-1, 1) for name, shape in shapes.items()
+    }
 
 
 def compute(row: Row, tensors: dict[str, Tensor]) -> Tensor:

@@ -29,7 +29,7 @@ if row:
             state.text("slice", "slice", placeholder="worst", width=90)
         if name in ("tiles", "errors", "compare") and row.case.op != "winograd_output":
             state.text(
-                "tile", "tile", placeholder="×".join(map(str, row.case.tile or [4])), width=80
+                "tile size", "tile", placeholder="×".join(map(str, row.case.tile or [4])), width=80
             )
         if name == "tiles" and row.case.rank == 3:
             slices = row.case.result_shape(row.settings.direction)[2]

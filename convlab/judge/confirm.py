@@ -47,7 +47,16 @@ def confirm(trial: Trial, probe: Probe, inputs: Inputs, tally: Tally) -> str | N
         emptied = tensors | {role: torch.zeros_like(tensors[role])}
         if (found := measure(emptied)).used > 1:
             tensors, tally = emptied, found
-    return _finding(trial, probe, {role: tensors[role] for role in roles}, tally.worst)
+    finding = _finding(trial, probe, {role: tensors[role] for role in roles}, tally.worst)
+    if finding is None:
+        return None
+    # Misplaced terms are still whole. A transform that has lost its bits leaves fractions.
+    whole = not trial.case.is_conv or is_whole(trial.run(trial.placed(tensors)).values, probe)
+    return f"{'other terms' if whole else 'precision lost'}: {finding}"
+
+
+def is_whole(values: Tensor, probe: Probe) -> bool:
+    return not (values / probe.unit).frac().any()
 
 
 def _fullest(tensors: Tensors, roles: list[str]) -> str | None:
@@ -95,11 +104,7 @@ def _finding(trial: Trial, probe: Probe, operands: Tensors, worst: Element | Non
     factors = [left[role][1] if role in left else 0 for role in probe.factors]
     term = abs(prod(factors))
     if probe.whole:
-        if error < 0.45 * term:
-            return None
-        units = error / probe.unit
-        whole = not trial.case.is_conv or not term or (units == round(units) and error % term == 0)
-        return f"other terms: {evidence}" if whole else f"precision lost: {evidence}"
+        return evidence if error >= 0.45 * term else None
     if trial.case.is_average:
         smallest = 1 / prod(int(divisors(a, trial.case.count_pad).max()) for a in trial.case.axes)
         coarse = 1 / 64
@@ -108,7 +113,7 @@ def _finding(trial: Trial, probe: Probe, operands: Tensors, worst: Element | Non
         smallest, coarse = entries[entries > 0].min(), 1 / 16
     share = error / (max(abs(worst.want), term * smallest) or 1 / 4)
     if share > coarse or (trial.case.is_average and _whole_divisor(trial, term, worst, share)):
-        return f"other terms: {evidence}"
+        return evidence
     return None
 
 

@@ -118,7 +118,7 @@ def _form(state: State, text: str) -> None:
             f"form.{name}",
             held.get(name, ""),
             partial(edit, name),
-            f"`{name}`",
+            name,
             placeholder=default,
             disabled=name in tabled,
         )

@@ -1,0 +1,37 @@
+# `make run` and `make test` each do all set-up. Another torch: make run TORCH='torch>=2.11'
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: run test lint bench
+
+run: .venv/app
+	$(BIN)/convlab app $(ARGS)
+
+test: .venv/dev .venv/browser
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev .venv/browser
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/app: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)' --editable .
+	touch $@
+
+.venv/dev: .venv/app
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
+	touch $@
+
+# The browser tests use the Chromium on PATH, or else Playwright's own.
+.venv/browser: .venv/dev
+	command -v chromium || command -v chromium-browser || command -v google-chrome \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium; } \
+	  || $(BIN)/playwright install chromium
+	touch $@

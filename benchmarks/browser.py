@@ -1,0 +1,43 @@
+"""Starts the app and Chromium, for the page benchmarks and the browser tests."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from playwright.sync_api import Browser, sync_playwright
+
+
+@contextmanager
+def served(
+    *flags: str, command: Sequence[str] = (sys.executable, "-m", "convlab"), **options: Any
+) -> Iterator[str]:
+    """Yields the app's address."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    arguments = [*command, "app", "--headless", "--port", str(port), *flags]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, **options) as process:
+        try:
+            base, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 60
+            while True:
+                with suppress(OSError), urllib.request.urlopen(f"{base}/_stcore/health"):
+                    break
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError("the app did not start")
+                time.sleep(0.02)
+            yield base
+        finally:
+            process.kill()
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=next(filter(None, found), None))

@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import convlab
+from convlab.backends.protocol.call import Kernel
+from convlab.backends.protocol.load import load
+from convlab.backends.source import Source
+from convlab.judge.decide import decide
+from convlab.judge.trial import Trial
+from convlab.judge.verdict import Judgement
+
+
+def judge(case, settings, kernel=None):
+    """In this process. `kernel` is a Kernel, a user's function, or None for the row's backend."""
+    if not isinstance(kernel, Kernel):
+        kernel = load(Source.of(kernel) if kernel else settings.backend)
+    try:
+        return decide(Trial(case, settings, kernel))
+    except NotImplementedError as error:
+        return Judgement("unsupported", str(error))
+
+
+def judge_text(text, kernel=None, **settings):
+    (row,) = convlab.cases(text, **settings)
+    return judge(row.case, row.settings, kernel)
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "convlab", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)

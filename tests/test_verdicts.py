@@ -1,0 +1,253 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import judge, judge_text
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import runs, tensors_for
+from torch.nn import functional as F
+
+import convlab
+from convlab import Case, ConvlabError
+from convlab.backends.protocol.call import Kernel
+from convlab.backends.protocol.load import load
+from convlab.backends.torch import forward
+from convlab.judge.trial import Shared, Trial
+from convlab.judge.verdict import PASSING
+from convlab.settings import DTYPES, SETTING_CHOICES, Settings
+
+CONV = (
+    "op = conv; batch = 2; channels = 8; out_channels = 4; size = (9, 10); kernel = 3; padding = 1"
+)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def widened(call):
+    """A right kernel whatever the library's own faults: float64, channels first, rounded once."""
+    tensors = {n: getattr(call, n) for n in ("x", "weight", "bias") if getattr(call, n) is not None}
+    answer = forward(
+        call.changed(
+            **{
+                n: t.double().clone(memory_format=torch.contiguous_format)
+                for n, t in tensors.items()
+            }
+        )
+    )
+    return (
+        (answer[0].to(call.x.dtype), answer[1])
+        if isinstance(answer, tuple)
+        else answer.to(call.x.dtype)
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@settings(max_examples=500)
+@given(runs(), *(st.sampled_from(SETTING_CHOICES[name]) for name in ("dtype", "layout", "fill")))
+def test_a_right_kernel_passes_with_every_guard_on(device, run, dtype, layout, fill):
+    case, direction = run
+    found = judge(
+        case,
+        Settings("torch", device, dtype, layout, direction, fill),
+        Kernel(widened, guarded=True),
+    )
+    assert found.passed, found
+
+
+@pytest.mark.parametrize("backend", ["torch_native", "im2col", "winograd", "fft", "onnxruntime"])
+@settings(max_examples=150)
+@given(
+    runs(ops=["conv", "conv", "conv_transpose", "avg_pool", "winograd_output"]),
+    st.sampled_from(["float32", "float64", "float16"]),
+)
+def test_other_orders_of_summing_are_never_wrong(backend, run, dtype):
+    case, direction = run
+    if backend == "winograd" and case.op == "conv":
+        case = case.replace(stride=1, dilation=1, tile=2, size=[n + 4 for n in case.size])
+    found = judge(case, Settings(backend, "cpu", dtype, direction=direction))
+    assert found.verdict != "wrong", found
+
+
+@pytest.mark.parametrize(
+    "backend", ["im2col", "winograd", "fft", "onnxruntime", "onnxruntime_auto"]
+)
+def test_each_backend_takes_a_plain_convolution_and_names_itself(backend):
+    found = judge_text(CONV + "; groups = 2; bias = true", backend=backend, device="cpu")
+    assert found.verdict == "rounding"
+    assert "Mkldnn" not in found.algorithm and "Slow" not in found.algorithm and found.algorithm
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (CONV + "; stride = 2; backend = winograd", "needs stride 1"),
+        (CONV + "; dtype = bfloat16; backend = fft", "no FFT"),
+        (CONV + "; backend = torch_tuned; device = cpu", "needs a CUDA device"),
+        (CONV + '; device = "cuda:63"', "no cuda:63 device"),
+        (CONV + "; direction = backward_data; backend = onnxruntime", "no gradients"),
+        ("op = max_pool; size = 8; kernel = 2; backend = im2col", "not max_pool"),
+        (
+            "op = conv; size = 8; kernel = 3; padding = 2; backend = onnxruntime_auto",
+            "auto_pad can say",
+        ),
+    ],
+)
+def test_a_backend_declines_with_its_reason(text, reason):
+    found = judge_text(text)
+    assert found.verdict == "unsupported" and reason in found.message
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "words"),
+    [
+        (CONV + "; fill = integers", "exact", ""),
+        (CONV + "; backend = fault_half_sum", "imprecise", "fewer bits"),
+        (CONV + "; backend = fault_tf32_inputs", "imprecise", "fewer bits"),
+        (CONV + "; backend = fault_tf32_inputs; dtype = tf32", "rounding", ""),
+        (CONV + "; backend = fault_flipped_kernel; fill = ones", "wrong", "other terms"),
+        (CONV + "; backend = fault_flipped_kernel; fill = special", "wrong", "other terms"),
+        (CONV + "; backend = winograd; fill = special", "imprecise", "spreads NaN"),
+        (CONV + "; backend = winograd; tile = 4; dtype = float16", "imprecise", "fewer bits"),
+        (CONV + "; backend = winograd; tile = 8; dtype = bfloat16", "wrong", "precision lost"),
+        (
+            "op = conv; channels = 9000; out_channels = 2; size = 2; kernel = 1; backend = fault_half_sum",
+            "wrong",
+            "precision lost",
+        ),
+        (
+            "op = conv; channels = 2000; out_channels = 2; size = 5; kernel = 3; dtype = bfloat16; backend = fault_one_term",
+            "wrong",
+            "other terms",
+        ),
+        (
+            "op = avg_pool; size = 300; kernel = 200; padding = 1; backend = fault_other_divisor",
+            "wrong",
+            "other terms",
+        ),
+        (
+            "op = max_pool; size = (40, 40); kernel = 15; padding = 1; backend = fault_zero_padding_max",
+            "wrong",
+            "negative inputs",
+        ),
+        (
+            "op = max_pool; size = 9; kernel = 2; direction = backward_data; backend = fault_gradient_to_ties",
+            "wrong",
+            "tied maxima",
+        ),
+    ],
+)
+def test_verdicts(text, verdict, words):
+    found = judge_text(text, device="cpu")
+    assert (found.verdict, words in found.message) == (verdict, True), found
+
+
+def last_maximum(x):
+    values, indices = F.max_pool1d(x.flip(-1), 3, 1, return_indices=True)
+    return values.flip(-1), x.shape[-1] - 1 - indices.flip(-1)
+
+
+@pytest.mark.parametrize("fill", ["ones", "integers"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_any_way_to_settle_a_tie_is_right(fill, dtype):
+    text = f"op = max_pool; channels = 3; size = 30; kernel = 3; fill = {fill}; dtype = {dtype}"
+    assert judge_text(text + "; indices = true", last_maximum).verdict == "exact"
+    for kernel in (
+        lambda x: last_maximum(x.float())[0].to(x.dtype),
+        lambda x: x.float().unfold(2, 3, 1).amax(3).to(x.dtype),
+    ):
+        assert judge_text(text, kernel, direction="backward_data").passed
+
+
+def test_an_index_of_an_equal_value_outside_the_window_is_wrong():
+    found = judge_text(
+        "op = max_pool; size = 6; kernel = 3; indices = true; fill = ones",
+        lambda x: (F.max_pool1d(x, 3, 1), torch.zeros(1, 1, 4, dtype=torch.int64, device=x.device)),
+    )
+    assert found.verdict == "wrong" and "indices[0, 0, 1] is 0" in found.message
+
+
+def test_a_nan_must_be_neither_lost_nor_leaked():
+    text = "op = avg_pool; channels = 16; size = 30; kernel = 3; fill = special"
+    lost = judge_text(text, lambda x: F.avg_pool1d(x.nan_to_num(0, 0, 0), 3, 1))
+    leaked = judge_text(text, lambda x: F.avg_pool1d(x + 0 * x.sum(), 3, 1))
+    assert (lost.verdict, "is lost" in lost.message) == ("wrong", True)
+    assert (leaked.verdict, "stray NaN" in leaked.message) == ("wrong", True)
+
+
+def test_runs_with_the_same_inputs_share_a_reference():
+    (row,), shared = convlab.cases(CONV, device="cpu"), Shared()
+    trials = [Trial(row.case, row.settings, load(name), shared) for name in ("torch", "fft")]
+    first, second = (trial.blocks(trial.draw("uniform")) for trial in trials)
+    assert first is second
+
+
+@pytest.mark.cuda
+def test_cuda_has_the_same_inputs_names_its_kernel_and_keeps_tf32_off():
+    text = "op = conv; batch = 8; channels = 64; size = (32, 32); kernel = 3"
+    cpu, cuda = (
+        Trial(r.case, r.settings, load("torch")).draw("normal")
+        for r in convlab.cases(text, device="cpu,cuda")
+    )
+    assert torch.equal(cpu.tensors["x"], cuda.tensors["x"].cpu())
+    plain, tf32 = convlab.run(text, device="cuda", dtype="float32,tf32")
+    assert plain["verdict"] in PASSING and tf32["verdict"] in PASSING
+    assert plain["algorithm"].startswith("Cudnn, ")
+
+
+CASE = Case(op="conv", channels=16, out_channels=4, size=(12, 12), kernel=3)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_compare_on_own_tensors(dtype):
+    kind = getattr(torch, dtype)
+    x, weight = (torch.tensor(t).to(kind) for t in tensors_for(CASE).values())
+    got = F.conv2d(x, weight)
+    found = convlab.compare(CASE, got, x=x, weight=weight)
+    assert found.passed and "budget only" in found.message
+    assert convlab.compare(CASE, got[..., 1:], x=x, weight=weight).verdict == "wrong"
+    got[0, 1, 2, 3] += 16 if DTYPES[dtype].is_half else 0.01
+    assert "output[0, 1, 2, 3]" in convlab.compare(CASE, got, x=x, weight=weight).message
+    assert convlab.compare(CASE, got, x=x, weight=weight).verdict == "wrong"
+
+
+def test_compare_tells_coarse_arithmetic_and_allows_overflow():
+    x, weight = (torch.tensor(t).float() for t in tensors_for(CASE).values())
+    coarse = F.conv2d(x.bfloat16(), weight.bfloat16()).float()
+    assert convlab.compare(CASE, coarse, x=x, weight=weight).verdict == "imprecise"
+    x, weight = (x * 50).half(), (weight * 50).half()
+    got = F.conv2d(x.float(), weight.float()).half()
+    assert got.isinf().any() and convlab.compare(CASE, got, x=x, weight=weight).passed
+
+
+def test_compare_lets_a_gradient_pass_or_not_at_a_kink():
+    case = Case(op="conv", size=2, kernel=1, activation="relu")
+    given = {
+        "x": [[[0.0, 1.0]]],
+        "weight": [[[2.0]]],
+        "dy": [[[3.0, 3.0]]],
+        "direction": "backward_data",
+    }
+    verdicts = [
+        convlab.compare(case, np.array([[dx]]), **given).passed
+        for dx in ([0.0, 6], [6.0, 6], [0.0, 0])
+    ]
+    assert verdicts == [True, True, False]
+
+
+def test_expected_names_what_is_missing():
+    with pytest.raises(ConvlabError, match=r"needs weight, of shape \(4, 16, 3, 3\)"):
+        convlab.expected(CASE, x=np.zeros(CASE.input_shape))
+
+
+def test_the_reference_and_the_sweeps_need_no_torch():
+    code = (
+        "import sys, convlab; case = convlab.cases('op = conv; size = 3; kernel = 2')[0].case; "
+        "print(convlab.expected(case, x=[[[1, 2, 3]]], weight=[[[1, 10]]]).tolist(), "
+        "{'torch', 'streamlit'} & set(sys.modules))"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True)
+        == "[[[21.0, 32.0]]] set()\n"
+    )
