@@ -7,11 +7,21 @@ from convlab.case import Case
 from convlab.errors import ConvlabError
 
 if TYPE_CHECKING:
-    from convlab.api import assert_correct, cases, link, run
+    from convlab.api import assert_correct, cases, explain, link, run
     from convlab.judge.own import compare, expected
 
 __version__ = "0.1.0"
-__all__ = ["Case", "ConvlabError", "assert_correct", "cases", "compare", "expected", "link", "run"]
+__all__ = [
+    "Case",
+    "ConvlabError",
+    "assert_correct",
+    "cases",
+    "compare",
+    "expected",
+    "explain",
+    "link",
+    "run",
+]
 
 _HOMES = {"compare": "judge.own", "expected": "judge.own"}
 

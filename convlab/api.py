@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from convlab.row import Row
+from convlab.runner.explain import Explanation, explain_plan
 from convlab.runner.plan import Options, Plan, checked_rows, with_flags
-from convlab.runner.results import Results
+from convlab.runner.results import Results, Summary
 from convlab.runner.run import pool_of, results_of
 from convlab.sweeps.sweep import SweepLike
 
@@ -34,6 +35,14 @@ def run(
     """Checks every row. `backend` may be a function, or a list with functions in it."""
     options = Options(timeout, expect_algorithm)
     return results_of(Plan(*with_flags(sweep, settings)), pool_of(workers), options, out, resume)
+
+
+def explain(
+    sweep: SweepLike, *, workers: int | None = None, timeout: float | None = None, **settings: Any
+) -> Explanation:
+    """Runs a sweep, and says where, when and why it fails, down to the smallest case."""
+    plan = Plan(*with_flags(sweep, settings))
+    return explain_plan(plan, pool_of(workers), Summary(Options(timeout)))
 
 
 def assert_correct(kernel: Callable[..., Any] | str, sweep: SweepLike, **options: Any) -> Results:

@@ -168,6 +168,23 @@ class Case:
         return self.op in ("avg_pool", "adaptive_avg_pool")
 
     @property
+    def even_padding(self) -> Shape | None:
+        """One number of zeros for each axis, as most libraries take it, if that says it."""
+        even = self.pad_mode == "zeros" and all(a == b >= 0 for a, b in self.padding)
+        return tuple([before for before, _ in self.padding]) if even else None
+
+    @property
+    def torch_pooling(self) -> bool:
+        """Whether torch's pooling takes this case as it stands."""
+        if not self.even_padding or any(2 * a.before > a.kernel for a in self.axes):
+            return False
+        if self.is_max:
+            # A dilated window can straddle the input. Torch then points its index outside it.
+            return not any(a.dilation > a.size and a.before for a in self.axes)
+        small = self.rank == 3 and any(axis.size < axis.kernel for axis in self.axes)
+        return max(self.dilation) == 1 and not small
+
+    @property
     def output_size(self) -> Shape:
         transposed = self.op == "conv_transpose"
         return tuple([axis.size if transposed else axis.out for axis in self.axes])

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from convlab.ui.case_form import case_form, setting_options
+from convlab.ui.own_tensors import own_tensors
 from convlab.ui.show import lab, share, shop, show
 from convlab.ui.state import State, explained
 from convlab.views.catalog.errors import MEASURES, CompareParams
@@ -15,14 +16,14 @@ shop().quick.start()
 
 state.text("Case", "sweep", label_visibility="collapsed")
 verdict = st.container(key="verdict")
-row = None
+row, uploaded = None, False
 with explained():
     row = lab().row(state.get("sweep", ""))
 
 if row:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = state.tabs(
-            "view", {n: find(n).title for n in ("shapes", "tiles", "errors", "compare")}
+            "view", {n: find(n).title for n in ("shapes", "tiles", "errors", "compare", "explain")}
         )
         if name in ("errors", "compare"):
             state.choice("measure", "measure", MEASURES, width=165)
@@ -38,11 +39,13 @@ if row:
         options = setting_options()
         words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
         state.several("against", "against", words, CompareParams.against)
-    show(name, state)
+    if not (name == "errors" and (uploaded := own_tensors(state, row))):
+        show(name, state)
 
-share(state)
+if not uploaded:
+    share(state)
 with st.sidebar:
     case_form(state, state.get("sweep", ""))
-if row:
+if row and not uploaded:
     with verdict:
         show("verdict", state)

@@ -1,8 +1,11 @@
 """A user's kernel as it travels to a worker. Only a flag or a Python call makes one."""
 
+import inspect
 import os
+import re
 import sys
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +24,8 @@ class Source:
     path: Path | None = None
     module: str | None = None
     pickled: bytes | None = None
+    text: str | None = None
+    """For a reproducer: lines that define `kernel`, where no file can be trusted to."""
 
     @classmethod
     def named(cls, name: str) -> "Source":
@@ -49,7 +54,13 @@ class Source:
                 f"{function} cannot be sent to a worker process ({error}): "
                 "put it in a file and give FILE.py:FUNCTION"
             ) from None
-        return cls(f"{module}:{function}", function, module=module, pickled=pickled)
+        home = sys.modules.get(module)
+        file = getattr(home, "__file__", None)
+        # Running a script again to get at its function would repeat all else that it does.
+        importable = file and module != "__main__" and getattr(home, function, None) is kernel
+        path = Path(file) if file and importable and "." not in module else None
+        text = None if importable else _own_text(kernel, function)
+        return cls(f"{module}:{function}", function, path, module, pickled, text)
 
     def stamp(self) -> str:
         """Changes when the kernel's file, or one beside it, is edited."""
@@ -59,6 +70,36 @@ class Source:
         files = sorted(path.parent.glob("*.py")) if path else []
         stats = [(file.name, file.stat().st_mtime_ns) for file in files if file.exists()]
         return repr((path, stats))
+
+
+def _own_text(kernel: Callable[..., Any], name: str) -> str:
+    """A function's source, after the imports, constants and functions that it names."""
+    try:
+        return "\n".join([*_definitions(kernel, set()), f"kernel = {name}\n"])
+    except (OSError, TypeError):
+        return f"kernel = ...  # define {name!r} here: its source could not be found\n"
+
+
+def _definitions(function: Any, seen: set[str]) -> Iterator[str]:
+    if not inspect.isfunction(function) or not function.__name__.isidentifier():
+        raise TypeError
+    source = textwrap.dedent(inspect.getsource(function))
+    seen.add(function.__name__)
+    known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    for name in dict.fromkeys(re.findall(r"(?<![\w.])[^\W\d]\w*", source)):
+        if name in known and name not in seen:
+            seen.add(name)
+            value = known[name]
+            home = getattr(value, "__module__", None)
+            if inspect.ismodule(value):
+                yield f"import {value.__name__} as {name}"
+            elif isinstance(value, int | float | str | tuple):
+                yield f"{name} = {value!r}"
+            elif inspect.isfunction(value) and home == function.__module__:
+                yield from _definitions(value, seen)
+            elif home and hasattr(value, "__name__"):
+                yield f"from {home} import {value.__name__} as {name}"
+    yield f"\n\n{source}\n"
 
 
 def _module_file(module: str) -> Path | None:

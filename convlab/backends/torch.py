@@ -1,6 +1,6 @@
 """Torch's own operators. Where torch refuses a valid case, this pads, composes or widens, and says so."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
@@ -9,7 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from convlab.backends.protocol.call import Answer, Call, Kernel
-from convlab.backends.protocol.steps import activate, finish, in_layout, pad, padded_input, windows
+from convlab.backends.protocol.steps import (
+    activate,
+    covered,
+    finish,
+    in_layout,
+    pad,
+    padded_input,
+    windows,
+)
 from convlab.backends.winograd import untile_transformed
 from convlab.case import Case
 from convlab.geometry import Axis
@@ -24,13 +32,9 @@ def _function(name: str, case: Case) -> Callable[..., Any]:
     return function
 
 
-def _even_padding(case: Case) -> list[int] | None:
-    """The padding as torch takes it, if it can."""
-    even = all(before == after >= 0 for before, after in case.padding)
-    return [before for before, _ in case.padding] if even and case.pad_mode == "zeros" else None
-
-
-def _convolve(call: Call, x: Tensor, bias: Any, padding: list[int], extra: list[int]) -> Tensor:
+def _convolve(
+    call: Call, x: Tensor, bias: Any, padding: Sequence[int], extra: Sequence[int]
+) -> Tensor:
     case = call.case
     transposed = case.op == "conv_transpose"
     args = (
@@ -50,7 +54,7 @@ def _convolve(call: Call, x: Tensor, bias: Any, padding: list[int], extra: list[
 
 
 def _conv(call: Call) -> Tensor:
-    x, padding, none = call.x, _even_padding(call.case), [0] * call.case.rank
+    x, padding, none = call.x, call.case.even_padding, [0] * call.case.rank
     if padding is None:
         call.notes.append("padded explicitly")
         x = padded_input(call)
@@ -59,38 +63,24 @@ def _conv(call: Call) -> Tensor:
 
 def _conv_transpose(call: Call) -> Tensor:
     case, none = call.case, [0] * call.case.rank
-    if padding := _even_padding(case):
-        return _convolve(call, call.x, call.bias, padding, list(case.output_padding))
+    if padding := case.even_padding:
+        return _convolve(call, call.x, call.bias, padding, case.output_padding)
     call.notes.append("cropped explicitly")
     full = _convolve(call, call.x, None, none, none)
     return finish(pad(full, [(-axis.before, -axis.after) for axis in case.axes]), call)
 
 
-def _pool_padding(case: Case) -> list[int] | None:
-    padding = _even_padding(case)
-    fits = padding and all(2 * p <= k for p, k in zip(padding, case.kernel, strict=True))
-    return padding if fits else None
-
-
-def _covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
-    """Padded to just what the windows cover."""
-    ends = [(0, axis.window(axis.out - 1).stop - axis.size - axis.after) for axis in case.axes]
-    return pad(pad(x, case.padding, value=value), ends, value=overhang)
-
-
 def _max_pool(call: Call) -> Answer:
-    case, pool, padding = call.case, _function("max_pool", call.case), _pool_padding(call.case)
+    case, pool, padding = call.case, _function("max_pool", call.case), call.case.even_padding
     call.notes.append(f"max_pool{case.rank}d")
-    # A dilated window can straddle the input. Torch then points its index outside the plane.
-    straddles = any(axis.dilation > axis.size and axis.before for axis in case.axes)
     answer: Answer
-    if padding and not straddles:
+    if case.torch_pooling:
         answer = pool(
             call.x, case.kernel, case.stride, padding, case.dilation, case.ceil, case.indices
         )
         return answer
     call.notes.append("padded explicitly")
-    x = _covered(call.x, case, -inf, -inf)
+    x = covered(call.x, case, -inf, -inf)
     answer = pool(x, case.kernel, case.stride, 0, case.dilation, False, case.indices)
     if not isinstance(answer, tuple):
         return answer
@@ -110,10 +100,9 @@ def _unpadded(position: Tensor, axis: Axis) -> Tensor:
 
 
 def _avg_pool(call: Call) -> Tensor:
-    case, pool, padding = call.case, _function("avg_pool", call.case), _pool_padding(call.case)
+    case, pool, padding = call.case, _function("avg_pool", call.case), call.case.even_padding
     x, dilated = call.x, max(case.dilation) > 1
-    small = case.rank == 3 and any(axis.size < axis.kernel for axis in case.axes)
-    direct = padding and not dilated and not small
+    direct = case.torch_pooling
     call.notes.append("mean of unfolded windows" if dilated else f"avg_pool{case.rank}d")
     if x.element_size() == 2 and (not direct or (case.rank == 3 and x.device.type == "cpu")):
         call.notes.append("widened to float32")
@@ -129,8 +118,8 @@ def _avg_pool(call: Call) -> Tensor:
         return pool(padded, case.kernel, case.stride)
 
     call.notes.append("padded explicitly")
-    counted = means(_covered(x.new_ones(1, 1, *case.size), case, float(case.count_pad), 0))
-    y = means(_covered(x, case, 0, 0)) / counted.masked_fill(counted == 0, 1)
+    counted = means(covered(x.new_ones(1, 1, *case.size), case, float(case.count_pad), 0))
+    y = means(covered(x, case, 0, 0)) / counted.masked_fill(counted == 0, 1)
     return y.to(call.x.dtype)
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,6 +19,8 @@ Timeout = Annotated[
     float | None,
     typer.Option(help="Seconds that one call of a kernel may take. Default: 60, more if large."),
 ]
+Out = Annotated[Path | None, typer.Option(help="Write result rows to a .jsonl or .csv.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Fail on imprecise too.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _SWEEP_HELP = f"Sweep text, a link, a file, or a preset: {', '.join(presets())}."
@@ -32,20 +35,32 @@ _HELP = {
 
 def takes_sweep(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command whose first parameter is a `Plan` the SWEEP argument and a flag a setting."""
+    return _with_flags(command, lambda sweep, kernels: [Plan(sweep, kernels)], 1)
 
+
+def takes_partial_sweep(command: Callable[..., None]) -> Callable[..., None]:
+    """The same for one that starts with a `Sweep` and its kernels, and can do without a SWEEP."""
+    return _with_flags(command, lambda *both: both, 2, default="op = conv")
+
+
+def _with_flags(
+    command: Callable[..., None], prepare: Callable[..., Any], taken: int, **default: str
+) -> Callable[..., None]:
     @wraps(command)
     def with_sweep(sweep: str, **given: Any) -> None:
         flags = {name: given.pop(name) for name in SETTINGS}
         settings = {name: ",".join(values) for name, values in flags.items() if values}
-        command(Plan(*with_flags(sweep, settings)), **given)
+        command(*prepare(*with_flags(sweep, settings)), **given)
 
     def parameter(name: str, annotation: Any, **default: Any) -> inspect.Parameter:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Parameter(name, kind, annotation=annotation, **default)
 
     parameters = [
-        parameter("sweep", Annotated[str, typer.Argument(help=_SWEEP_HELP, metavar="SWEEP")]),
-        *list(inspect.signature(command).parameters.values())[1:],
+        parameter(
+            "sweep", Annotated[str, typer.Argument(help=_SWEEP_HELP, metavar="SWEEP")], **default
+        ),
+        *list(inspect.signature(command).parameters.values())[taken:],
     ]
     for name in SETTINGS:
         option = typer.Option(help=f"A comma list of: {_HELP[name]}.", metavar="LIST")

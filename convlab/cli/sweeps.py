@@ -5,12 +5,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from convlab.cli.options import Timeout, Workers, takes_sweep
+from convlab.cli.options import Out, Strict, Timeout, Workers, takes_sweep
 from convlab.errors import ConvlabError, shown
 from convlab.formats.rows import json_line
 from convlab.runner.plan import Options, Plan
@@ -59,7 +58,7 @@ def progress(total: int, summary: Summary) -> Iterator[Callable[..., None]]:
         yield lambda _: bar.update(task, advance=1, description=summary.verdicts())
 
 
-def report(summary: Summary, seconds: float) -> None:
+def report(summary: Summary, seconds: float, link: bool = True) -> None:
     for detail in summary.details():
         print(detail)
     print(f"{summary.headline()} ({time_text(seconds)})")
@@ -68,7 +67,7 @@ def report(summary: Summary, seconds: float) -> None:
         for kind, rows in sorted(summary.examples.items(), reverse=True)
         if kind in ("wrong", "imprecise")
     )
-    if record := next(failures, summary.worst):
+    if link and (record := next(failures, summary.worst)):
         used = record["budget_used"]
         share = "" if used is None else f" uses {used:.3g} of its budget"
         print(
@@ -86,8 +85,8 @@ def _shard(text: str) -> tuple[int, int]:
 @takes_sweep
 def run(
     plan: Plan,
-    out: Annotated[Path | None, typer.Option(help="Write result rows to a .jsonl or .csv.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on imprecise too.")] = False,
+    out: Out = None,
+    strict: Strict = False,
     workers: Workers = None,
     timeout: Timeout = None,
     expect_algorithm: Annotated[

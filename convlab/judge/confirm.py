@@ -1,12 +1,14 @@
 """Confirms a failed probe by halving its operands: rounding shrinks, a misplaced term does not."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from convlab.judge.budget import Budget
 from convlab.judge.probe import Probe
 from convlab.judge.tally import RESULT_NAMES, Element, Tally
 from convlab.judge.trial import Inputs, Trial
@@ -19,6 +21,8 @@ Tensors = dict[str, Tensor]
 
 def confirm(trial: Trial, probe: Probe, inputs: Inputs, tally: Tally) -> str | None:
     """What is wrong, shown on a single term, or None if the error was only rounding."""
+    if not trial.can_halve:
+        return _unconfirmed(trial, probe, inputs, tally)
     tensors = {role: tensor.contiguous() for role, tensor in inputs.tensors.items()}
     roles = [
         *probe.factors,
@@ -53,6 +57,21 @@ def confirm(trial: Trial, probe: Probe, inputs: Inputs, tally: Tally) -> str | N
     # Misplaced terms are still whole. A transform that has lost its bits leaves fractions.
     whole = not trial.case.is_conv or is_whole(trial.run(trial.placed(tensors)).values, probe)
     return f"{'other terms' if whole else 'precision lost'}: {finding}"
+
+
+def _unconfirmed(trial: Trial, probe: Probe, inputs: Inputs, tally: Tally) -> str | None:
+    """Without halving: errors that are whole units, or that no coarse format could make."""
+    outcome = trial.run(inputs)
+    if probe.whole:
+        # A half-precision accumulator also gives whole errors, once its sums pass 256.
+        exact = replace(probe.budget, per_value=1 / 32, exact_up_to=128 * probe.unit)
+        tally = trial.tally(inputs, outcome, exact)
+        proven = trial.case.is_max or is_whole(outcome.values, probe)
+    else:
+        tally, proven = trial.tally(inputs, outcome, Budget(1 / 256, 1 / 32, 2**-20)), True
+    if proven and tally.worst and tally.used > 1:
+        return f"other terms: on the probe, {tally.worst.sentence(RESULT_NAMES[trial.direction])}"
+    return None
 
 
 def is_whole(values: Tensor, probe: Probe) -> bool:

@@ -12,7 +12,7 @@ from convlab.errors import plural
 from convlab.judge import findings, guards
 from convlab.judge.budget import Budget
 from convlab.judge.confirm import confirm
-from convlab.judge.inputs import Recipe, recipes_for, special_role
+from convlab.judge.inputs import Recipe, special_role
 from convlab.judge.probe import Probe
 from convlab.judge.tally import RESULT_NAMES, Graded, Tally
 from convlab.judge.trial import Inputs, Recipes, Trial
@@ -26,6 +26,8 @@ LOST = 0.1
 _MOST_VISIBLE_TERMS = 4096
 # Halving costs some fifty runs. On a case this large, it is kept for errors that may be rounding.
 _COSTLY_TERMS = 50_000_000
+_DRAWS = 4
+_TIES = {"x": Recipe("ones"), "dy": Recipe("positive")}
 
 
 class WrongError(ViolationError):
@@ -65,6 +67,19 @@ def examine(
     return replace(judgement, **ran), inputs  # type: ignore[arg-type]
 
 
+def further_recipes(trial: Trial) -> Iterator[Recipes | str]:
+    """Every other set of inputs that a verdict may ask for, halving aside."""
+    if trial.settings.fill == "special":
+        yield "uniform"
+    if trial.case.is_max and trial.direction == "forward":
+        yield from _maximum_fills(trial)
+        return
+    yield from Probe(trial.case, trial.settings).recipes(_DRAWS)
+    yield "positive"
+    if trial.case.is_max:
+        yield _TIES
+
+
 def _repeats(trial: Trial, inputs: Inputs, first: Outcome) -> None:
     """Runs it again with zeros around its inputs. A change is a stray read, or chance."""
     values = first.values.clone()
@@ -99,7 +114,7 @@ def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tal
         _refuse_unclamped(trial, outcome)
     # Equal integers hide a misplaced term, so a suspect is probed several times.
     blind = _budget_is_blind(trial)
-    draws = 4 if not tally.passes or (blind and trial.kernel.guarded) else int(blind)
+    draws = _DRAWS if not tally.passes or (blind and trial.kernel.guarded) else int(blind)
     gross = not tally.passes and _lost(trial, inputs, outcome)
     if gross and case.terms > _COSTLY_TERMS:
         raise ViolationError(f"other terms, or precision lost: {extent}")
@@ -191,12 +206,8 @@ def _probe(trial: Trial, draws: int) -> None:
                 raise WrongError(finding, inputs)
 
 
-def tie_recipes(trial: Trial) -> Recipes:
-    return {"x": Recipe("ones"), "dy": Recipe("positive")}
-
-
 def _ties(trial: Trial) -> None:
-    inputs = trial.draw(tie_recipes(trial))
+    inputs = trial.draw(_TIES)
     tally = trial.measure(inputs, Budget(0, LOST, 1e-3))
     _refuse_plain_faults(trial, inputs, tally)
     if tally.unshared > 1:
@@ -214,13 +225,9 @@ def _lost(trial: Trial, inputs: Inputs, outcome: Outcome, same_sign: bool = Fals
     return trial.tally(inputs, outcome, watch=watch).max_abs_error > LOST * max(sizes)
 
 
-def same_sign_recipes(trial: Trial) -> Recipes:
-    return recipes_for(trial.case, trial.direction, "positive")
-
-
 def _same_sign(trial: Trial) -> None:
     """Signed data hides an accumulator that stalls."""
-    inputs = trial.draw(same_sign_recipes(trial))
+    inputs = trial.draw("positive")
     outcome = trial.run(inputs)
     tally = trial.tally(inputs, outcome)
     element = tally.stray or tally.worst

@@ -59,5 +59,5 @@ def judged(tally: Tally, verdict: str, message: str = "") -> Judgement:
     )
 
 
-def passed(tally: Tally, message: str = "") -> Judgement:
-    return judged(tally, "exact" if tally.exact else "rounding", message)
+def passed(tally: Tally) -> Judgement:
+    return judged(tally, "exact" if tally.exact else "rounding")

@@ -130,19 +130,28 @@ def compare(
     """Judges a result that you computed, in `dtype` or else in its own, by the budget alone."""
     direction = checked_setting("direction", direction)
     tensors = checked_tensors(case, direction, {"x": x, "weight": weight, "bias": bias, "dy": dy})
+    values = got[0] if isinstance(got, tuple) and len(got) == 2 else got
+    found = judged_alone(
+        case, Settings(dtype=dtype_of(values, dtype), direction=direction), tensors, got
+    )
+    return replace(found, message=f"{found.message} {_NO_PROBE}".strip())
+
+
+def judged_alone(case: Case, settings: Settings, tensors: Tensors, got: Any) -> Judgement:
+    """One result by its budget, with no further runs to ask for."""
+    direction = settings.direction
     got, indices = got if isinstance(got, tuple) and len(got) == 2 else (got, None)
-    settings = Settings(dtype=dtype_of(got, dtype), direction=direction)
     values, indices = _floats("got", got), None if indices is None else _array("indices", indices)
     if amiss := findings.wrong_form(case, direction, values, indices):
-        return Judgement("wrong", f"{amiss}. {_NO_PROBE}")
+        return Judgement("wrong", f"{amiss}.")
     grader = own_grader(case, settings, tensors)
     tally = grader.tally(
         reference.blocks(case, direction, tensors), values, indices, tensors.get("x")
     )
     if amiss := findings.plainly_wrong(tally, direction):
-        return findings.judged(tally, "wrong", f"{amiss}. {_NO_PROBE}")
+        return findings.judged(tally, "wrong", f"{amiss}.")
     if tally.passes:
-        return findings.passed(tally, _NO_PROBE)
+        return findings.passed(tally)
     coarse = replace(grader, budget=_coarse(case, settings, grader.budget))
     explained = coarse.tally(reference.blocks(case, direction, tensors), values).passes
     # Lost bits touch most elements. A few that stand far out are a fault.
@@ -150,5 +159,5 @@ def compare(
     extent = findings.extent(tally, case, direction)
     if explained and not (isolated and not settings.format.is_half):
         message = f"errors of the size that coarser arithmetic gives: {extent}"
-        return findings.judged(tally, "imprecise", f"{message}. {_NO_PROBE}")
-    return findings.judged(tally, "wrong", f"more than rounding explains: {extent}. {_NO_PROBE}")
+        return findings.judged(tally, "imprecise", f"{message}.")
+    return findings.judged(tally, "wrong", f"more than rounding explains: {extent}.")

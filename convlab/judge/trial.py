@@ -28,8 +28,8 @@ _MOST_SHARED_ELEMENTS = 8_000_000
 @dataclass(frozen=True)
 class Inputs:
     tensors: dict[str, Tensor]
-    key: Hashable = None
-    """Equal for inputs of equal values, if they were drawn."""
+    recipes: Recipes | None = None
+    """What they were drawn from, if they were."""
 
 
 @dataclass
@@ -41,6 +41,9 @@ class Shared:
 
 
 class Trial:
+    can_halve = True
+    """Whether the kernel can be run on inputs that were not foreseen."""
+
     def __init__(
         self,
         case: Case,
@@ -68,13 +71,11 @@ class Trial:
             role: drawn(recipes[role], seed, role, shape, self.dtype, self.device)
             for role, shape in case.tensor_shapes(self.direction).items()
         }
-        return Inputs(self.placed(tensors).tensors, self.key(recipes))
+        return Inputs(self.placed(tensors).tensors, recipes)
 
-    def key(self, recipes: Recipes | str) -> Hashable:
-        if isinstance(recipes, str):
-            recipes = recipes_for(self.case, self.direction, recipes)
-        run = (self.case, self.direction, self.dtype, self.settings.seed, self.ws)
-        return (*run, *recipes.items())
+    def is_own(self, inputs: Inputs) -> bool:
+        """Whether these are the row's own inputs, and not those of a further check."""
+        return inputs.recipes == recipes_for(self.case, self.direction, self.settings.fill)
 
     def placed(self, tensors: Mapping[str, Tensor]) -> Inputs:
         """In the row's layout, and with no gradient where rounding could close an activation."""
@@ -103,10 +104,10 @@ class Trial:
             outcome = guards.fenced_call(call, inputs.tensors, poison)
         else:
             outcome = call(inputs.tensors)
-        self._check_form(outcome)
+        self.check_form(outcome)
         return outcome
 
-    def _check_form(self, outcome: Outcome) -> None:
+    def check_form(self, outcome: Outcome) -> None:
         amiss = findings.wrong_form(self.case, self.direction, outcome.values, outcome.indices)
         if not amiss and outcome.values.dtype != self.dtype:
             amiss = f"another dtype: the result is {outcome.values.dtype}, not {self.dtype}"
@@ -120,19 +121,27 @@ class Trial:
         if amiss:
             raise ViolationError(amiss.replace("torch.", ""))
 
+    def result(self, inputs: Inputs) -> Outcome | None:
+        """As `run`, for a picture or a diagnosis: None where there is nothing to look at."""
+        try:
+            return self.run(inputs)
+        except ViolationError as error:
+            return None if error.values is None else Outcome(error.values)
+
     def blocks(self, inputs: Inputs) -> Iterable[Block]:
         fresh = reference.blocks(self.case, self.direction, inputs.tensors, self.ws)
         shared = self.shared
-        if shared is None or inputs.key is None:
+        if shared is None or inputs.recipes is None:
             return fresh
-        if inputs.key not in shared.blocks:
+        key = (self.ws, *inputs.recipes.items())
+        if key not in shared.blocks:
             size = prod(self.case.result_shape(self.direction))
             if shared.elements + size > _MOST_SHARED_ELEMENTS:
                 return fresh
             with reference.quiet():
-                shared.blocks[inputs.key] = list(fresh)
+                shared.blocks[key] = list(fresh)
             shared.elements += size
-        return shared.blocks[inputs.key]
+        return shared.blocks[key]
 
     def grader(self, budget: Budget) -> Grader:
         return Grader(self.case, self.settings, self.ws, budget)

@@ -76,10 +76,14 @@ def check(request: Request) -> tuple[Judgement, dict[str, str]]:
         return decide(trial, request.compared, request.name_kernels)
 
     judgement = attempt(request, work)
-    versions = {"convlab": __version__, "torch": str(torch.__version__), "numpy": np.__version__}
+    found = versions() | {"device": name for name in devices}
     if request.settings.backend.startswith("onnxruntime") and "onnxruntime" in sys.modules:
-        versions["onnxruntime"] = sys.modules["onnxruntime"].__version__
-    return judgement, versions | {"device": name for name in devices}
+        found["onnxruntime"] = sys.modules["onnxruntime"].__version__
+    return judgement, found
+
+
+def versions() -> dict[str, str]:
+    return {"convlab": __version__, "torch": str(torch.__version__), "numpy": np.__version__}
 
 
 @cache

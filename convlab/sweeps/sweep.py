@@ -112,11 +112,11 @@ class Sweep:
             why = f". {left_out}" if reasons else ": it has no rows, or where removes them all"
             raise ConvlabError(f"the sweep has no possible case{why}")
 
-    def first(self) -> dict[str, Any]:
-        """The names and values of the first combination, possible or not."""
+    def combinations(self) -> Iterator[dict[str, Any]]:
+        """The names and values of each combination, whether or not they make a case."""
         for _, values in self._combinations(LeftOut(), 1):
-            return values | {name: given[0] for name, given in self.overrides.items()}
-        raise ConvlabError("the sweep has no rows")
+            for flags in self._flag_values():
+                yield values | dict(zip(self.overrides, flags, strict=True))
 
     def _flag_values(self) -> Iterator[tuple[Any, ...]]:
         if prod(map(len, self.overrides.values())) > MOST_ROWS:

@@ -39,7 +39,11 @@ def setting_options() -> dict[str, list[str]]:
 def case_form(state: State, text: str) -> None:
     """The controls stay usable when the values clash, so that the clash can be mended."""
     try:
-        values = {name: value for name, value in from_text(text).first().items() if name in NAMES}
+        values = {
+            name: value
+            for name, value in next(from_text(text).combinations(), {}).items()
+            if name in NAMES
+        }
     except ConvlabError:
         return
     op = values.get("op") if values.get("op") in OPERATORS else "conv"

@@ -41,7 +41,9 @@ def _live(state: State, board: Board, polling: bool) -> None:
     if polling:
         board.watch(visitor())
     _controls(state, board, polling)
-    titles = {name: find(name).title for name in ("heatmap", "sizes", "speed", "fastest")}
+    titles = {
+        name: find(name).title for name in ("heatmap", "sizes", "speed", "fastest", "diagnosis")
+    }
     with explained():
         with st.container(horizontal=True, vertical_alignment="bottom"):
             name = state.tabs("view", titles)

@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-
-from convlab.backends.protocol.call import ViolationError
-from convlab.backends.protocol.execute import Outcome
 from convlab.judge.decide import examine
 from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
@@ -20,12 +17,9 @@ def planes(request: Request) -> Planes | Judgement:
 
 def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | Judgement:
     judgement, inputs = examine(trial, warm=True, name_kernels=True)
-    try:
-        outcome = trial.run(inputs)
-    except ViolationError as error:
-        if (values := getattr(error, "values", None)) is None:
-            return judgement
-        outcome = Outcome(values)
+    outcome = trial.result(inputs)
+    if outcome is None:
+        return judgement
     found = survey(
         lambda watch: trial.tally(inputs, outcome, watch=watch),
         trial.grader(trial.budget),
@@ -33,5 +27,4 @@ def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | 
         measure,
         at,
     )
-    own = inputs.key == trial.key(trial.settings.fill)
-    return replace(found, on_probe=not own)
+    return replace(found, on_probe=not trial.is_own(inputs))

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import inf, prod
+from math import inf
 
 import torch
 from torch import Tensor
 
 from convlab.backends import im2col
 from convlab.backends.protocol.call import Answer, Call, values_of
-from convlab.backends.protocol.steps import finish, pad, windows
+from convlab.backends.protocol.steps import covered, finish, pad, windows
 from convlab.backends.torch import forward as right
 from convlab.case import OPERATORS
 
@@ -169,7 +169,10 @@ def odd_stride(call: Call) -> Answer:
 
 def window_index(call: Call) -> Answer:
     answer = right(call)
-    return (answer[0], answer[1] % prod(call.case.kernel)) if isinstance(answer, tuple) else answer
+    if not isinstance(answer, tuple):
+        return answer
+    taps = windows(covered(call.x, call.case, -inf, -inf), call.case)
+    return answer[0], taps.flatten(-call.case.rank).argmax(-1)
 
 
 def gradient_to_ties(call: Call) -> Answer:

@@ -17,6 +17,11 @@ Answer = Tensor | tuple[Tensor, Tensor]
 class ViolationError(Exception):
     """A kernel broke a rule, whatever its numbers are. The verdict is `wrong`."""
 
+    def __init__(self, message: str, values: Tensor | None = None) -> None:
+        """`values` is its result, where that shows the place of the fault."""
+        super().__init__(message)
+        self.values = values
+
 
 @dataclass(frozen=True)
 class Call:

@@ -62,16 +62,8 @@ class Fenced:
             first = [
                 int(i) for i in torch.unravel_index(missed.flatten().byte().argmax(), missed.shape)
             ]
-            raise UnwrittenError(
+            raise ViolationError(
                 f"it left {plural(count, 'element')} of out unwritten (or added to what was there), "
                 f"the first at {first}",
                 self.tensor.detach(),
             )
-
-
-class UnwrittenError(ViolationError):
-    """Keeps the output, whose NaNs show where the gaps are."""
-
-    def __init__(self, message: str, values: Tensor) -> None:
-        super().__init__(message)
-        self.values = values

@@ -6,7 +6,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,19 +22,20 @@ from convlab.errors import ConvlabError, hint
 
 ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
 
-_loaded: dict[Source, Kernel] = {}
 
-
+@cache
 def load(backend: str | Source) -> Kernel:
     if isinstance(backend, Source):
-        if backend not in _loaded:
-            _loaded[backend] = _user_kernel(_function(backend), backend.function)
-        return _loaded[backend]
+        return _user_kernel(_function(backend), backend.function)
     if backend in FAULTS:
         kernels = importlib.import_module("convlab.backends.faults.kernels")
         return Kernel(getattr(kernels, backend.removeprefix("fault_")), guarded=True)
     kernel: Kernel = importlib.import_module(f"convlab.backends.{backend}").KERNEL
     return kernel
+
+
+def wanted_arguments(source: Source) -> tuple[str, ...]:
+    return _wanted(_function(source), source.function)
 
 
 def own_traceback(error: BaseException) -> str:
@@ -47,6 +48,7 @@ def own_traceback(error: BaseException) -> str:
     return f"{summary}\n{''.join(traceback.format_list(own[-12:]))}".rstrip()
 
 
+@cache
 def _function(source: Source) -> Any:
     try:
         if source.pickled:
@@ -77,7 +79,7 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _user_kernel(function: Callable[..., Any], name: str) -> Kernel:
+def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
     parameters = inspect.signature(function).parameters
     for parameter in parameters.values():
         variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
@@ -90,7 +92,11 @@ def _user_kernel(function: Callable[..., Any], name: str) -> Kernel:
                 f"{name} takes {parameter.name}, but a kernel's arguments are chosen from "
                 f"{', '.join(ARGUMENTS)}"
             )
-    wanted = tuple(argument for argument in ARGUMENTS if argument in parameters)
+    return tuple(argument for argument in ARGUMENTS if argument in parameters)
+
+
+def _user_kernel(function: Callable[..., Any], name: str) -> Kernel:
+    wanted = _wanted(function, name)
     return Kernel(partial(_call, function, name, wanted), "dy" in wanted, guarded=True)
 
 

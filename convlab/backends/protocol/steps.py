@@ -27,6 +27,12 @@ def padded_input(call: Call) -> Tensor:
     return pad(call.x, call.case.padding, call.case.pad_mode)
 
 
+def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
+    """Padded to just what the windows cover."""
+    ends = [(0, axis.window(axis.out - 1).stop - axis.size - axis.after) for axis in case.axes]
+    return pad(pad(x, case.padding, value=value), ends, value=overhang)
+
+
 def windows(x: Tensor, case: Case) -> Tensor:
     """A view of a padded input as (batch, channel, *output, *kernel)."""
     for dim, (taps, stride, dilation) in enumerate(

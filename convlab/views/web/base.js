@@ -169,3 +169,10 @@ scripts.share = (root, { query, base, page }) => {
     button.textContent = "Copied";
   };
 };
+
+scripts.download = (root, { name, text }) => {
+  root.querySelector("button").onclick = () => {
+    const href = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+  };
+};

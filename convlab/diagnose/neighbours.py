@@ -1,0 +1,315 @@
+"""Near neighbours of a case: what a kernel computes after one common mistake."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from convlab import reference
+from convlab.case import FIELD_CHOICES, OPERATORS, Case
+from convlab.diagnose.sample import Sample
+from convlab.geometry import axis_names
+
+Edit = Callable[[np.ndarray], np.ndarray]
+Answer = Callable[[Sample], np.ndarray]
+"""May raise ValueError, as ConvlabError is, where it does not apply to a sample."""
+
+
+def answer(sample: Sample, case: Case | None = None, **tensors: np.ndarray) -> np.ndarray:
+    """The true answer of another case or other tensors, cut or filled to the sample's shape."""
+    case, given = case or sample.case, sample.tensors | tensors
+    if "dy" in given:
+        given["dy"] = _fitted(given["dy"], case.output_shape, 0)
+    if any(
+        given[name].shape != shape for name, shape in case.tensor_shapes(sample.direction).items()
+    ):
+        raise ValueError
+    return _fitted(reference.assembled(case, sample.direction, given), sample.got.shape, np.nan)
+
+
+def _fitted(array: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
+    array = array[tuple(map(slice, shape))]
+    return np.pad(
+        array, [(0, n - m) for n, m in zip(shape, array.shape, strict=True)], constant_values=fill
+    )
+
+
+def _fields(change: Callable[[Case], dict[str, Any]]) -> Answer:
+    return lambda sample: answer(sample, sample.case.replace(**change(sample.case)))
+
+
+def _with(**fields: Any) -> Answer:
+    return _fields(lambda _: fields)
+
+
+def on(role: str, edit: Edit) -> Answer:
+    """With a tensor rearranged. Where its gradient is asked for, that is rearranged instead."""
+
+    def apply(sample: Sample) -> np.ndarray:
+        own = {"forward": "dy", "backward_data": "x", "backward_weight": "weight"}[sample.direction]
+        if role == own:
+            return edit(sample.want)
+        return answer(sample, **{role: edit(sample.tensors[role])})
+
+    return apply
+
+
+def _one_axis(name: str, dim: int, value: Callable[[Any], Any]) -> Answer:
+    def change(case: Case) -> dict[str, Any]:
+        values = getattr(case, name)
+        return {name: [value(v) if dim in (axis, -1) else v for axis, v in enumerate(values)]}
+
+    return _fields(change)
+
+
+def _forward(compute: Answer) -> Answer:
+    def apply(sample: Sample) -> np.ndarray:
+        if sample.direction != "forward":
+            raise ValueError
+        return compute(sample)
+
+    return apply
+
+
+def _prepadded(how: Callable[[np.ndarray, Case], np.ndarray]) -> Answer:
+    def apply(sample: Sample) -> np.ndarray:
+        x = how(sample.tensors["x"], sample.case)
+        return answer(sample, sample.case.replace(size=x.shape[2:], padding=0), x=x)
+
+    return _forward(apply)
+
+
+def _padded(x: np.ndarray, case: Case, **how: Any) -> np.ndarray:
+    padded: np.ndarray = np.pad(x, [(0, 0), (0, 0), *case.padding], **how)
+    return padded
+
+
+def _wrapped_rows(x: np.ndarray, case: Case) -> np.ndarray:
+    (before, after), width = case.padding[-1], case.size[-1]
+    flat = np.pad(x.reshape(*x.shape[:-2], -1), [(0, 0)] * (x.ndim - 2) + [(before, after)])
+    rows = np.lib.stride_tricks.sliding_window_view(flat, before + width + after, -1)[
+        ..., ::width, :
+    ]
+    return np.pad(rows, [(0, 0), (0, 0), *case.padding[:-1], (0, 0)])
+
+
+def _sums(sample: Sample) -> np.ndarray:
+    case = sample.case
+    covered = [(a.before, max(a.after, a.window(a.out - 1).stop - a.size)) for a in case.axes]
+    return answer(sample, case.replace(padding=covered, ceil=False, count_pad=True)) * prod(
+        case.kernel
+    )
+
+
+def _bias(edit: Edit) -> Answer:
+    return lambda sample: answer(sample, bias=edit(sample.tensors["bias"]))
+
+
+def _bias_last(sample: Sample) -> np.ndarray:
+    bias: np.ndarray = sample.tensors["bias"].reshape(-1, *(1,) * sample.case.rank)
+    return answer(sample, sample.case.replace(bias=False)) + bias
+
+
+def _groups(edit: Edit) -> Answer:
+    def apply(sample: Sample) -> np.ndarray:
+        shape = sample.case.input_shape
+        return on(
+            "x",
+            lambda x: edit(x.reshape(shape[0], sample.case.groups, -1, *shape[2:])).reshape(shape),
+        )(sample)
+
+    return apply
+
+
+def _first_only(array: np.ndarray, dim: int) -> np.ndarray:
+    return np.broadcast_to(array.take([0], dim), array.shape)
+
+
+def _shifted(dim: int, step: int, array: np.ndarray) -> np.ndarray:
+    return array.take(np.clip(np.arange(array.shape[dim]) + step, 0, array.shape[dim] - 1), dim)
+
+
+def _as_channels_last(array: np.ndarray) -> np.ndarray:
+    """Channels-first memory, read as if the channels ran fastest."""
+    return np.moveaxis(array.reshape(array.shape[0], *array.shape[2:], array.shape[1]), -1, 1)
+
+
+def _as_channels_first(array: np.ndarray) -> np.ndarray:
+    return np.moveaxis(array, 1, -1).reshape(array.shape)
+
+
+def _smaller_window(dim: int, end: int, case: Case) -> dict[str, Any]:
+    kernel, padding = list(case.kernel), [list(pair) for pair in case.padding]
+    kernel[dim] -= 1
+    padding[dim][end] -= case.dilation[dim]
+    return {"kernel": kernel, "padding": padding}
+
+
+def _along(case: Case) -> list[tuple[int, str]]:
+    """Every axis at once, as -1, then each by itself."""
+    each = [(dim, f" along the {name}") for dim, name in enumerate(axis_names(case.rank))]
+    return each if case.rank == 1 else [(-1, ""), *each]
+
+
+def _window_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
+    for dim, along in _along(case):
+        yield f"It ignores the dilation{along}", _one_axis("dilation", dim, lambda _: 1)
+        yield f"It ignores the stride{along}", _one_axis("stride", dim, lambda _: 1)
+        yield (
+            f"It puts the padding on the other side{along}",
+            _one_axis("padding", dim, lambda p: p[::-1]),
+        )
+    for dim, along in _along(case):
+        for step, word in ((1, "late"), (-1, "early")):
+            shift = partial(lambda by, pair: (pair[0] - by, pair[1] + by), step)
+            yield (
+                f"Its windows are shifted by one{along}, starting {word}",
+                _one_axis("padding", dim, shift),
+            )
+        yield (
+            f"It puts all the padding after the input{along}",
+            _one_axis("padding", dim, lambda p: (0, sum(p))),
+        )
+        yield (
+            f"It puts all the padding before the input{along}",
+            _one_axis("padding", dim, lambda p: (sum(p), 0)),
+        )
+    for name in ("stride", "dilation", "padding"):
+        swapped = partial(lambda n, c: {n: getattr(c, n)[::-1]}, name)
+        yield f"It swaps the axes of the {name}", _fields(swapped)
+        for end, which in ((0, "first"), (-1, "last")):
+            same = partial(lambda n, e, c: {n: [getattr(c, n)[e]] * c.rank}, name, end)
+            yield f"It uses the {which} axis's {name} for every axis", _fields(same)
+    yield (
+        "It swaps stride and dilation",
+        _fields(lambda c: {"stride": c.dilation, "dilation": c.stride}),
+    )
+    if case.op != "conv_transpose":
+        yield "Its padding wraps into the neighbouring row", _prepadded(_wrapped_rows)
+
+
+def _convolution_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
+    for dim, along in _along(case):
+        dims = tuple(range(2, 2 + case.rank)) if dim < 0 else dim + 2
+        yield f"It uses a flipped kernel{along}", on("weight", partial(np.flip, axis=dims))
+    if case.rank > 1:
+        swap = on("weight", lambda w: w.swapaxes(-1, -2).reshape(w.shape))
+        yield "It swaps the kernel's height and width", swap
+    yield (
+        "It swaps the weight's input and output channels",
+        on("weight", lambda w: w.swapaxes(0, 1).reshape(w.shape)),
+    )
+    yield "It reads the weight as channels-last", on("weight", _as_channels_last)
+    yield "It reads a channels-last weight as channels-first", on("weight", _as_channels_first)
+    yield (
+        "Its groups are swapped, and read the input in reverse order",
+        _groups(lambda x: x[:, ::-1]),
+    )
+    yield "Every group reads the first group's input", _groups(lambda x: _first_only(x, 1))
+    yield (
+        "Its groups are swapped, each reading the next one's input",
+        _groups(lambda x: np.roll(x, -1, 1)),
+    )
+    interleaved = _groups(lambda x: x.reshape(len(x), x.shape[2], x.shape[1], -1).swapaxes(1, 2))
+    yield "Its groups take interleaved channels, not blocks of them", interleaved
+    yield (
+        "Every group uses the first group's weights",
+        lambda s: on(
+            "weight", lambda w: _first_only(w.reshape(s.case.groups, -1), 0).reshape(w.shape)
+        )(s),
+    )
+    if case.op == "conv":
+        for mode in FIELD_CHOICES["pad_mode"]:
+            yield f"It pads as with pad_mode = {mode}", _with(pad_mode=mode)
+        yield (
+            "Its reflection repeats the border element",
+            _prepadded(partial(_padded, mode="symmetric")),
+        )
+
+
+def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
+    if case.op == "avg_pool":
+        counts = "leaves out" if case.count_pad else "counts"
+        yield (
+            f"It uses the other divisor, which {counts} the padding",
+            _with(count_pad=not case.count_pad),
+        )
+        yield (
+            "Its divisor is always the whole window, overhang and all",
+            lambda s: _sums(s) / prod(s.case.kernel),
+        )
+        yield "It sums the window, and does not divide", _sums
+        yield "It repeats the border where zeros belong", _prepadded(partial(_padded, mode="edge"))
+    if case.is_max:
+        yield "It pads with zero, not with -inf", _prepadded(_padded)
+        yield (
+            "Its maximum starts from zero, not from -inf",
+            _forward(lambda s: np.maximum(s.want, 0)),
+        )
+        yield "It takes the minimum", _forward(lambda s: -answer(s, x=-s.tensors["x"]))
+        yield "It takes the largest magnitude", _forward(lambda s: answer(s, x=abs(s.tensors["x"])))
+    other = case.op.replace("max", "avg") if case.is_max else case.op.replace("avg", "max")
+
+    def exchanged(sample: Sample) -> np.ndarray:
+        fields = {n: v for n, v in sample.case.fields().items() if n in OPERATORS[other]}
+        return answer(sample, Case(**fields | {"op": other}))
+
+    yield f"It computes {other}", exchanged
+    for dim, name in enumerate(axis_names(case.rank) if case.kernel else ()):
+        for end, which in enumerate(("first", "last")):
+            yield (
+                f"It leaves out the {which} tap along the {name}",
+                _fields(partial(_smaller_window, dim, end)),
+            )
+
+
+def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
+    """Each with the sentence that names it. Of two that fit, the earlier is the likelier."""
+    if case.bias:
+        yield "It ignores the bias", _with(bias=False)
+        yield "It adds the bias twice", _bias(lambda b: 2 * b)
+        yield "It subtracts the bias", _bias(np.negative)
+        yield (
+            "It adds the first channel's bias to every channel",
+            _bias(lambda b: _first_only(b, 0)),
+        )
+        yield "It adds the bias after the activation", _forward(_bias_last)
+    if "activation" in OPERATORS[case.op]:
+        for name in FIELD_CHOICES["activation"]:
+            yield (
+                "It ignores the activation" if name == "none" else f"It applies {name}",
+                _with(activation=name),
+            )
+    if case.is_max or case.is_average:
+        yield from _pooling_mistakes(case)
+    if case.is_conv:
+        yield from _convolution_mistakes(case)
+    if case.kernel and case.op != "winograd_output":
+        yield from _window_mistakes(case)
+    yield "It reads the first batch element's input", on("x", lambda x: _first_only(x, 0))
+    yield "It reads the input as channels-last", on("x", _as_channels_last)
+    yield "It reads a channels-last input as channels-first", on("x", _as_channels_first)
+    yield "It writes its result as channels-last", on("dy", _as_channels_first)
+    yield "It writes channels-first into a channels-last result", on("dy", _as_channels_last)
+    for dim, name in enumerate(("batch", "channels", *axis_names(case.rank))):
+        yield f"Its result is reversed along the {name}", on("dy", partial(np.flip, axis=dim))
+        for step, word in ((-1, "before"), (1, "after")):
+            words = f"It gives the value of the neighbour {word} along the {name}, shifted by one"
+            yield words, on("dy", partial(_shifted, dim, step))
+            yield (
+                f"Its result is rotated by one along the {name}",
+                on("dy", partial(np.roll, shift=step, axis=dim)),
+            )
+    if case.rank > 1:
+        yield (
+            "It swaps the result's height and width",
+            on("dy", lambda y: y.swapaxes(-1, -2).reshape(y.shape)),
+        )
+    yield "It gives only zeros, as if the work were skipped", lambda s: np.zeros_like(s.want)
+    if case.bias:
+        yield (
+            "It gives the bias alone, as if the sum were skipped",
+            lambda s: answer(s, x=0 * s.tensors["x"]),
+        )

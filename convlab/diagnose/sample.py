@@ -1,0 +1,49 @@
+"""One failing run, held whole in NumPy, as the diagnosis sees it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convlab.case import Case
+from convlab.settings import Settings
+
+
+@dataclass(frozen=True)
+class Sample:
+    case: Case
+    settings: Settings
+    tensors: dict[str, np.ndarray]
+    got: np.ndarray
+    want: np.ndarray
+    budget: np.ndarray
+    bad: np.ndarray
+    """Which elements are past their budget, or have a wrong index."""
+    indices: np.ndarray | None = None
+
+    @property
+    def direction(self) -> str:
+        return self.settings.direction
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        """Where a fault could show: not where a window holds only padding, or nothing is read."""
+        idle = (self.want == 0) | np.isinf(self.want)
+        if self.case.bias and self.direction == "forward":
+            idle |= self.want == self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)
+        return np.asarray(self.bad | ~idle)
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.bad.sum())
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A plain sentence, and the numbers that bear it out."""
+
+    claim: str
+    evidence: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.claim}: {self.evidence}." if self.evidence else f"{self.claim}."

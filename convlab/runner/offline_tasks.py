@@ -1,0 +1,23 @@
+"""What `dump` and `compare` have workers do. A request's `detail` is its row's folder."""
+
+from convlab.errors import ConvlabError
+from convlab.judge.offline import Recorded
+from convlab.judge.verdict import Judgement
+from convlab.runner.request import Request
+from convlab.runner.tasks import attempt, versions
+
+
+def dump(request: Request) -> int:
+    try:
+        count = attempt(
+            request, lambda _: Recorded(request.case, request.settings, request.detail).dump()
+        )
+    except OSError as error:
+        raise ConvlabError(f"cannot write to {request.detail}: {error.strerror}") from None
+    if isinstance(count, Judgement):
+        raise ConvlabError(f"cannot dump {request.detail}: {count.message}")
+    return count
+
+
+def compare(request: Request) -> tuple[Judgement, dict[str, str]]:
+    return Recorded(request.case, request.settings, request.detail).judge(), versions()

@@ -1,0 +1,73 @@
+"""Heatmaps of a user's own tensors. They are not in the URL, so this is no registered view."""
+
+import io
+import zipfile
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convlab import reference
+from convlab.errors import ConvlabError, shown
+from convlab.judge import own
+from convlab.row import Row
+from convlab.units import size_text
+from convlab.views.catalog.errors import ErrorParams, draw_errors, verdict_line
+from convlab.views.markup import Html, joined
+from convlab.views.sheets import survey
+
+MOST_BYTES = 500_000_000
+_RESULTS = ("out", "output", "got", "result", "y", "dx", "dw")
+_INPUTS = {"x": "x", "input": "x", "weight": "weight", "w": "weight", "bias": "bias", "dy": "dy"}
+
+
+def read_arrays(data: bytes) -> dict[str, Any]:
+    """By convlab's names: `x`, `weight`, `bias`, `dy`, `out` and `indices`."""
+    names = _INPUTS | dict.fromkeys(_RESULTS, "out") | {"indices": "indices"}
+    arrays = {}
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise ConvlabError(f"the arrays take more than {size_text(MOST_BYTES)}, the limit")
+        with np.load(io.BytesIO(data)) as archive:
+            for name in archive.files:
+                if names.get(name.lower(), "out") in arrays or name.lower() not in names:
+                    raise ConvlabError(
+                        f"the file holds {shown(name)}: name its arrays x, weight, bias, dy, out and indices, each once"
+                    )
+                arrays[names[name.lower()]] = archive[name]
+    except ConvlabError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, MemoryError):
+        raise ConvlabError(
+            "the file is not an .npz of plain arrays, as numpy.savez writes"
+        ) from None
+    if "out" not in arrays:
+        raise ConvlabError("the file holds no result: save it under the name out")
+    return arrays
+
+
+def draw_uploaded(row: Row, params: ErrorParams, arrays: dict[str, Any]) -> Html:
+    case, direction = row.case, row.settings.direction
+    arrays = dict(arrays)
+    values, indices = arrays.pop("out"), arrays.pop("indices", None)
+    # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
+    disguised = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
+    dtype = row.settings.dtype if disguised else own.dtype_of(values, None)
+    got = values if indices is None else (values, indices)
+    judgement = own.compare(case, got, **arrays, direction=direction, dtype=dtype)
+    if values.shape != case.result_shape(direction) or judgement.message.startswith("another"):
+        return Html(verdict_line(judgement))
+    row = replace(row, settings=replace(row.settings, dtype=dtype))
+    tensors = own.checked_tensors(case, direction, arrays)
+    grader = own.own_grader(case, row.settings, tensors)
+    values = values.astype(np.result_type(values, np.float32))
+
+    def walk(watch: Any) -> None:
+        grader.tally(
+            reference.blocks(case, direction, tensors), values, indices, tensors.get("x"), watch
+        )
+
+    picture = draw_errors(row, params, survey(walk, grader, judgement, params.measure, params.at))
+    return replace(picture, body=joined([verdict_line(judgement), picture.body]))

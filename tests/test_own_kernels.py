@@ -1,0 +1,315 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import cli, judge_text
+from torch.nn import functional as F
+
+import convlab
+from convlab.judge.verdict import PASSING
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+CASE = "op = conv; batch = 2; channels = 3; size = (7, 9); kernel = 3; device = cpu"
+
+
+def modifies(x, weight):
+    y = F.conv2d(x, weight)
+    x[0, 0, 0, 0] = 0
+    return y
+
+
+def leaves_a_gap(x, weight, out):
+    out[..., :-1] = F.conv2d(x, weight)[..., :-1]
+
+
+def writes_past_the_end(x, weight, out):
+    out.copy_(F.conv2d(x, weight))
+    out.as_strided((out.numel() + 2,), (1,))[-2:] = 0
+
+
+def reads_past_the_end(x, weight):
+    return F.conv2d(x, weight) + 0 * x.as_strided((x.numel() + 1,), (1,))[-1]
+
+
+def races(x, weight):
+    y = F.conv2d(x, weight)
+    y.view(-1)[torch.randperm(y.numel())[:3]] = 0
+    return y
+
+
+def shuffles_its_sum(x, weight):
+    order = torch.randperm(x.shape[1])
+    return F.conv2d(x[:, order], weight[:, order])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [
+        (modifies, "modified its input x"),
+        (leaves_a_gap, "left 30 elements of out unwritten"),
+        (writes_past_the_end, "wrote 2 elements past the end of out"),
+        (reads_past_the_end, "reads outside its inputs"),
+        (races, "changes from run to run"),
+        (lambda x, weight: F.conv2d(x, weight)[0], "another shape"),
+        (lambda x, weight: F.conv2d(x, weight).double(), "another dtype"),
+        (lambda x: None, "returned NoneType"),
+    ],
+)
+def test_a_guard_names_what_the_kernel_did(kernel, words):
+    found = judge_text(CASE, kernel)
+    assert (found.verdict, words in found.message) == ("wrong", True), found
+
+
+def test_an_order_of_summing_that_changes_from_run_to_run_is_rounding():
+    assert judge_text(CASE, shuffles_its_sum).verdict == "rounding"
+
+
+def test_gradients_come_from_autograd_unless_the_kernel_takes_dy():
+    def by_hand(case, x, weight, dy, direction):
+        assert direction == "backward_data"
+        return F.conv_transpose2d(dy, weight)
+
+    def in_numpy(x, weight):
+        return F.conv2d(torch.from_numpy(x.numpy()), weight).numpy()
+
+    back = {"direction": "backward_data"}
+    assert (
+        judge_text(CASE, by_hand, **back).passed
+        and judge_text(CASE, shuffles_its_sum, **back).passed
+    )
+    assert judge_text(CASE, in_numpy).passed
+    assert judge_text(CASE, in_numpy, **back).verdict == "unsupported"
+
+
+def test_assert_correct():
+    convlab.assert_correct(shuffles_its_sum, CASE)
+    with pytest.raises(AssertionError, match="imprecise"):
+        convlab.assert_correct(lambda x, weight: F.conv2d(x, weight).half().float(), CASE)
+    with pytest.raises(AssertionError, match="nothing could be checked"):
+        convlab.assert_correct(f"{EXAMPLES / 'numpy_kernel.py'}:max_pool", CASE)
+    with pytest.raises(convlab.ConvlabError, match="takes w, but"):
+        convlab.assert_correct(lambda x, w: x, CASE)
+
+
+def test_an_edited_file_is_picked_up(tmp_path):
+    verdicts = []
+    for scale in "12":
+        (tmp_path / "k.py").write_text(
+            f"import torch\ndef f(x, weight): return {scale} * torch.conv2d(x, weight)"
+        )
+        verdicts += [row["verdict"] for row in convlab.run(CASE, backend=f"{tmp_path / 'k.py'}:f")]
+    assert verdicts == ["rounding", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "preset"),
+    [
+        ("torch_kernel.py:conv", "edge-cases-conv"),
+        ("numpy_kernel.py:max_pool", "edge-cases-max-pool"),
+    ],
+)
+def test_the_examples_are_right(kernel, preset):
+    assert set(convlab.run(preset, backend=str(EXAMPLES / kernel), device="cpu").counts) <= set(
+        PASSING
+    )
+
+
+@pytest.mark.cuda
+def test_the_triton_example_is_right():
+    pytest.importorskip("triton")
+    convlab.assert_correct(
+        str(EXAMPLES / "triton_kernel.py:depthwise"), "edge-cases-conv", device="cuda"
+    )
+
+
+def test_torch_passes_the_edge_cases():
+    assert set(convlab.run("edge-cases").counts) <= set(PASSING)
+
+
+@pytest.mark.parametrize(
+    ("fault", "sweep", "where", "when", "cause"),
+    [
+        (
+            "partial_tile",
+            "edge-cases-conv",
+            "last partial tile along the width, with tiles of 4",
+            "not a multiple of 4",
+            "zeros",
+        ),
+        (
+            "channel_tail",
+            "edge-cases-max-pool",
+            "channel tail, past the last full block of 4",
+            "channels is not a multiple of 4",
+            "zeros",
+        ),
+        (
+            "odd_stride",
+            "edge-cases-avg-pool",
+            "right border",
+            "exactly when stride > 1 and the output width is odd",
+            "neighbour",
+        ),
+        (
+            "other_divisor",
+            "edge-cases-avg-pool",
+            "border, on every side",
+            "exactly when padding > 0",
+            "other divisor",
+        ),
+        (
+            "zero_padding_max",
+            "edge-cases-max-pool",
+            "border",
+            "exactly when padding > 0",
+            "pads with zero",
+        ),
+        (
+            "tile_seam",
+            "op = conv; size = (6, 20); kernel = 3",
+            "a period of 8",
+            None,
+            "last tap along the width",
+        ),
+        ("batch_stride", CASE, "last batch element", None, "first batch element's input"),
+        ("flipped_kernel", CASE + "; dtype = bfloat16", "Everywhere", None, "flipped kernel"),
+        ("flipped_kernel", CASE + "; direction = backward_weight", "", None, "flipped kernel"),
+        (
+            "input_channel_tail",
+            CASE.replace("3;", "6;", 1),
+            "Everywhere",
+            None,
+            "input channel tail",
+        ),
+        ("padding_side", CASE + "; padding = ((0, 1), 0)", "Everywhere", None, "other side"),
+        ("no_dilation", CASE + "; dilation = 2", "Everywhere", None, "ignores the dilation"),
+        (
+            "no_bias",
+            CASE + "; bias = [false, true]",
+            "Everywhere",
+            "bias is true",
+            "ignores the bias",
+        ),
+        ("swapped_groups", CASE + "; groups = 3", "", None, "groups are swapped"),
+        ("shifted", CASE, "Everywhere", None, "shifted by one along the width"),
+        (
+            "window_index",
+            "op = max_pool; size = (9, 9); kernel = 3; indices = true",
+            "",
+            None,
+            "within the window",
+        ),
+        ("half_sum", CASE, "Everywhere", None, "sums in float16"),
+        ("tf32_inputs", CASE, "Everywhere", None, "behaves like TF32"),
+    ],
+)
+def test_explain(fault, sweep, where, when, cause):
+    found = convlab.explain(sweep, backend=f"fault_{fault}")
+    assert where in found.where and cause in found.cause, found
+    assert when in found.when if when else found.when is None
+    (smallest,) = convlab.cases([found.smallest])
+    assert np.prod(smallest.case.input_shape) <= 12
+    assert convlab.run([found.smallest])[0]["verdict"] == found.verdict
+
+
+def test_scattered_errors_get_no_guess():
+    def scattered(x, weight):
+        y = F.conv2d(x, weight)
+        return y + 3 * x[..., 1:-1, 1:-1] * (
+            torch.rand(y.shape, generator=torch.Generator().manual_seed(1)) < 0.1
+        )
+
+    found = convlab.explain(CASE, backend=scattered)
+    assert (found.verdict, found.where, found.cause) == ("wrong", None, None)
+    assert "No pattern found" in repr(found)
+
+
+def run_without_convlab(script):
+    code = f"import runpy, sys; sys.modules['convlab'] = None; runpy.run_path({str(script)!r}, run_name='__main__')"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "faulty", "mended"),
+    [
+        (CASE, "F.conv2d(x, weight.flip(3))", "F.conv2d(x, weight)"),
+        (
+            CASE + "; direction = backward_weight; dtype = bfloat16; layout = channels_last",
+            "F.conv2d(x.flip(2), weight)",
+            "F.conv2d(x, weight)",
+        ),
+        (
+            "op = max_pool; size = 9; kernel = 3; indices = true",
+            "(y := F.max_pool1d(x, case.kernel, 1, return_indices=True))[0], y[1] * 0",
+            "F.max_pool1d(x, case.kernel, 1, return_indices=True)",
+        ),
+    ],
+)
+def test_the_script_fails_until_the_kernel_is_mended(sweep, faulty, mended, tmp_path):
+    kernel, script = tmp_path / "k.py", tmp_path / "test_smallest.py"
+    text = "import torch.nn.functional as F\ndef f(case, x, weight):\n    return "
+    kernel.write_text(text + faulty)
+    done = cli("explain", sweep, "--backend", f"{kernel}:f", "--json", "--script", script)
+    assert (
+        done.returncode == 1
+        and {"verdict", "where", "when", "cause", "smallest"} <= json.loads(done.stdout).keys()
+    )
+    assert "AssertionError" in run_without_convlab(script).stderr
+    kernel.write_text(text + mended)
+    assert run_without_convlab(script).stdout == "passed\n"
+
+
+def test_the_script_carries_a_function_that_has_no_file_of_its_own(tmp_path):
+    def local(x, weight):
+        return 2 * F.conv2d(x, weight)
+
+    found = convlab.explain(CASE, backend=local)
+    (script := tmp_path / "s.py").write_text(found.script)
+    assert (
+        "times 2" in found.cause
+        and "AssertionError: [0, 0, 0, 0] is" in run_without_convlab(script).stderr
+    )
+
+
+def test_a_hunt_is_seeded_and_ends_in_a_shrunk_failure():
+    hunts = [
+        cli("hunt", "op = avg_pool", "--backend", "fault_ceil_overhang", "--count", 400, "--json")
+        for _ in "12"
+    ]
+    assert hunts[0].returncode == 1 and hunts[0].stdout == hunts[1].stdout
+    assert np.prod(json.loads(hunts[0].stdout)["smallest"]["size"]) <= 3
+    clean = cli(
+        "hunt", "op = avg_pool; ceil = false", "--backend", "fault_ceil_overhang", "--count", 50
+    )
+    assert clean.returncode == 0 and clean.stdout.startswith("50 rows")
+
+
+def test_dump_and_compare(tmp_path):
+    sweep = CASE + "; dtype = [float32, bfloat16]; layout = [channels_first, channels_last]"
+    assert cli("dump", sweep, folder := tmp_path / "dump").returncode == 0
+    assert "is not empty" in cli("dump", sweep, folder).stderr
+    assert "nothing could be checked" in cli("compare", folder).stdout
+
+    def answer(kernel):
+        for place in folder.glob("*/*"):
+            last = int(place.parent.name) % 2
+            x, weight = (
+                torch.from_numpy(np.load(place / f"{n}.npy")).movedim(-1, 1 if last else -1)
+                for n in ("x", "weight")
+            )
+            np.save(place / "out.npy", kernel(x, weight).movedim(1, -1 if last else 1).numpy())
+        cli("compare", folder, "--out", out := tmp_path / "out.jsonl")
+        return [json.loads(line)["verdict"] for line in out.open()]
+
+    assert set(answer(F.conv2d)) <= set(PASSING)
+    assert answer(lambda x, w: F.conv2d(x, w).half().float())[:2] == ["imprecise"] * 2
+    assert (
+        answer(lambda x, w: F.conv2d(x, w * (torch.arange(27).view(3, 3, 3) != 4))) == ["wrong"] * 4
+    )
+    shutil.rmtree(folder / "0000" / "positive")
+    assert "budget only: positive has no out.npy" in cli("compare", folder).stdout
