@@ -7,9 +7,7 @@ from benchmarks.faults import DTYPES, LOSE_BITS, STRUCTURAL, SWEEP, changes_answ
 
 @pytest.mark.parametrize("fault", STRUCTURAL)
 def test_a_structural_fault_is_wrong_exactly_where_it_changes_the_answer(fault):
-    rows = convlab.cases(SWEEP, backend=fault, device="cpu")[
-        :: 1 if "ties" in fault or "bias" in fault or "ceil" in fault else 2
-    ]
+    rows = convlab.cases(SWEEP, backend=fault, device="cpu")
     changed = [changes_answer(row) for row in rows]
     assert any(changed)
     for dtype in DTYPES:

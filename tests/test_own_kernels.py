@@ -291,7 +291,8 @@ def test_a_hunt_is_seeded_and_ends_in_a_shrunk_failure():
 
 def test_dump_and_compare(tmp_path):
     sweep = CASE + "; dtype = [float32, bfloat16]; layout = [channels_first, channels_last]"
-    assert cli("dump", sweep, folder := tmp_path / "dump").returncode == 0
+    folder = tmp_path / "dump"
+    assert cli("dump", sweep, folder).returncode == 0
     assert "is not empty" in cli("dump", sweep, folder).stderr
     assert "nothing could be checked" in cli("compare", folder).stdout
 

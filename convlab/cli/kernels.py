@@ -152,7 +152,7 @@ def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
     summary, file, start = Summary(), out and ResultFile(out, plan), time.perf_counter()
 
     def deliver(task: Task, answer: Any) -> None:
-        summary.add(record := result_record(*task.tag, answer))
+        summary.add(record := result_record(task, answer))
         if file:
             file.append(record)
 

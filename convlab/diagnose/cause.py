@@ -128,7 +128,7 @@ def _counts(sample: Sample, dims: tuple[int, ...]) -> tuple[np.ndarray, int] | N
         answer(sample, plain, weight=weight * one.reshape(shape))[sample.bad]
         for one in np.eye(count)
     ]
-    extra = np.round(np.linalg.lstsq(np.transpose(parts), rest)[0])
+    extra = np.asarray(np.linalg.lstsq(np.transpose(parts), rest)[0]).round()
     places = np.flatnonzero(extra)
     return (places, int(extra[places[0]]) + 1) if len(set(extra[places])) == 1 else None
 

@@ -17,7 +17,7 @@ Answer = Callable[[Sample], np.ndarray]
 """May raise ValueError, as ConvlabError is, where it does not apply to a sample."""
 
 
-def answer(sample: Sample, case: Case | None = None, **tensors: np.ndarray) -> np.ndarray:
+def answer(sample: Sample, case: Case | None = None, /, **tensors: np.ndarray) -> np.ndarray:
     """The true answer of another case or other tensors, cut or filled to the sample's shape."""
     case, given = case or sample.case, sample.tensors | tensors
     if "dy" in given:

@@ -113,7 +113,7 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
             f"kernel = runpy.run_path({str(source.path)!r})[{source.function!r}]\n"
         )
     else:
-        code = f"import importlib\n\nkernel = getattr(importlib.import_module({source.module!r}), {source.function!r})\n"
+        code = f"from {source.module} import {source.function} as kernel\n"
     return code, wanted_arguments(source)
 
 

@@ -104,17 +104,18 @@ def model(case: Case, chain: list[Node], arrays: dict[str, Any]) -> Any:
     kind = helper.np_dtype_to_tensor_dtype(dtype)
     if case.bias:
         arrays = arrays | {"offset": arrays["bias"].reshape(-1, *(1,) * case.rank)}
-    held, made, last = {}, [], "x"
+    held: dict[str, Any] = {}
+    made, last = [], "x"
     for place, node in enumerate(chain):
         own = {name: arrays[name] for name in node.tensors}
         for number, value in enumerate(node.constants):
             own[f"c{place}_{number}"] = np.array(
                 value, dtype if isinstance(value, float) else "int64"
             )
-        outputs = [f"y{place}", *["indices"] * (case.indices and node.op == "MaxPool")]
-        made.append(helper.make_node(node.op, [last, *own], outputs, **node.attributes))
+        names = [f"y{place}", *["indices"] * (case.indices and node.op == "MaxPool")]
+        made.append(helper.make_node(node.op, [last, *own], names, **node.attributes))
         held |= own
-        last = outputs[0]
+        last = names[0]
     free = [None] * (case.rank + 2)
     outputs = [helper.make_tensor_value_info(last, kind, free)]
     if case.indices:

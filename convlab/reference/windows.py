@@ -121,7 +121,8 @@ def gather_axis(ws: Workspace, x: Array, dim: int, part: Stretch, largest: bool)
     """Each window's sum, or its largest element, along one axis."""
     xp, count = ws.xp, len(part.outs)
     combine = xp.maximum if largest else xp.add
-    whole, rest = [], []
+    whole: list[Array] = []
+    rest = []
     for windows, elements in part.links:
         taps = x[_along(dim, elements)]
         if part.by_window:

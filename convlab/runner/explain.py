@@ -130,7 +130,9 @@ class Examiner:
             summary,
             messages[example.text],
             example.text,
-            *(None if part is None else str(part) for part in (place, rule, cause)),
+            place and str(place),
+            None if rule is None else str(rule),
+            cause and str(cause),
             smallest.record(),
             smallest.text,
             messages[smallest.text],
@@ -139,7 +141,7 @@ class Examiner:
 
     def _study(self, rows: list[Row], fails: Callable[[Row], bool]) -> tuple[Row, Any, Any]:
         """The first of a few rows that gives both a place and a cause, or else the most."""
-        studies = []
+        studies: list[tuple[Row, Any, Any]] = []
         for row in rows:
             row = (
                 shrink(row, fails, _SHRINK_SECONDS, lambda r: seconds(r) < _STUDY_SECONDS)

@@ -142,7 +142,7 @@ class Plan:
                 yield tasks
 
         def answered(task: Task, answer: Any) -> None:
-            record = result_record(*task.tag, answer)
+            record = result_record(task, answer)
             if not options.expects(record):
                 unexpected = f"the algorithm does not match {options.expect_algorithm}"
                 record["message"] = "; ".join(filter(None, [unexpected, record["message"]]))
@@ -179,7 +179,8 @@ def _own_versions() -> dict[str, str]:
     return {"convlab": __version__, "torch": version("torch"), "numpy": version("numpy")}
 
 
-def result_record(number: int, row: Row, answer: Any) -> Record:
+def result_record(task: Task, answer: Any) -> Record:
+    number, row = task.tag
     judgement, versions = (
         (crashed(answer), _own_versions()) if isinstance(answer, Crash) else answer
     )

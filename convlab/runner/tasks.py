@@ -76,7 +76,7 @@ def check(request: Request) -> tuple[Judgement, dict[str, str]]:
         return decide(trial, request.compared, request.name_kernels)
 
     judgement = attempt(request, work)
-    found = versions() | {"device": name for name in devices}
+    found = versions() | ({"device": devices[0]} if devices else {})
     if request.settings.backend.startswith("onnxruntime") and "onnxruntime" in sys.modules:
         found["onnxruntime"] = sys.modules["onnxruntime"].__version__
     return judgement, found

@@ -96,6 +96,13 @@ def assign(text: str, block: int, name: str, source: str) -> str:
     return before + (after.removeprefix("\n") if before[-1:] in ("", "\n") else after)
 
 
+def make_helper(text: str, block: int, name: str) -> str:
+    """The text with a field of one block renamed, so that it is only a helper variable."""
+    statements = split(text)[block]
+    start, end = statements[0].start, statements[-1].end
+    return text[:start] + re.sub(rf"\b{name}\b", f"n_{name}", text[start:end]) + text[end:]
+
+
 def drop_unused_helpers(text: str, block: int) -> str:
     """The text without helper variables that an edit has left with no user."""
     for place in reversed(range(len(split(text)[block]))):

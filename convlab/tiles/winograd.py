@@ -60,9 +60,9 @@ def transform(m: int, r: int, points: Points | None = None) -> Transform:
 
 def _polynomial(roots: Points) -> list[Fraction]:
     """The coefficients of Π (x - root), the constant first."""
-    terms = [Fraction(1)]
+    zero, terms = Fraction(0), [Fraction(1)]
     for root in roots:
-        terms = [up - root * same for up, same in zip([0, *terms], [*terms, 0], strict=True)]
+        terms = [up - root * same for up, same in zip([zero, *terms], [*terms, zero], strict=True)]
     return terms
 
 

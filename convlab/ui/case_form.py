@@ -46,7 +46,7 @@ def case_form(state: State, text: str) -> None:
         }
     except ConvlabError:
         return
-    op = values.get("op") if values.get("op") in OPERATORS else "conv"
+    op = values["op"] if values.get("op") in OPERATORS else "conv"
     size = values.get("size", 8)
     rank = min(max(len(size), 1), 3) if isinstance(size, tuple) else 1
 

@@ -72,6 +72,12 @@ class State(dict[str, str]):
 
         if key not in st.session_state or st.session_state[key] != value:
             st.session_state[key] = value
+        # The browser falls back on the default when it mounts a widget anew.
+        if kind.__name__ == "selectbox":
+            options["index"] = args[1].index(value)
+        else:
+            listing = kind.__name__ in ("segmented_control", "multiselect")
+            options["default" if listing else "value"] = value
         kind(*args, key=key, on_change=report, **options)
 
     def _setter(self, name: str, default: Any) -> Callable[[Any], None]:

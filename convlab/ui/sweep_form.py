@@ -44,7 +44,7 @@ def sweep_form(state: State, source: str) -> None:
             label_visibility="collapsed",
         )
         st.caption(
-            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. You can also paste a link or rows."
+            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. Links and rows work too."
         )
     elif editor == "form":
         _form(state, text)
@@ -89,7 +89,7 @@ def _form(state: State, text: str) -> None:
         edited = statements.assign(text, place, name, source)
         if name == "op" and source in OPERATORS:
             for other in held.keys() & set(FIELDS) - set(OPERATORS[source]):
-                edited = statements.assign(edited, place, other, "")
+                edited = statements.make_helper(edited, place, other)
             for other in set(_NEEDED) & set(OPERATORS[source]) - held.keys() - tabled:
                 edited = statements.assign(edited, place, other, _NEEDED[other])
         try:

@@ -36,7 +36,7 @@ class Call:
 
     def changed(self, **changes: Any) -> "Call":
         """With other tensors, or other fields in its case."""
-        tensors = {n: changes.pop(n) for n in ("x", "weight") if n in changes}
+        tensors: dict[str, Any] = {n: changes.pop(n) for n in ("x", "weight") if n in changes}
         if not isinstance(changes.get("bias", False), bool):
             tensors["bias"] = changes.pop("bias")
         elif changes.get("bias") is False:
