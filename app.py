@@ -11,6 +11,10 @@ def main() -> None:
         st.Page("pages/home.py", title="convlab", default=True),
         st.Page("pages/sweep.py", title="Sweep"),
         st.Page("pages/explore.py", title="Explore"),
+        st.Page("pages/tiles.py", title="Tiles"),
+        st.Page("pages/winograd.py", title="Winograd"),
+        st.Page("pages/notebook.py", title="Notebook"),
+        st.Page("pages/view.py", title="View", visibility="hidden"),
     ]
     st.navigation(pages, position="top").run()
 

@@ -7,7 +7,7 @@ from convlab.case import Case
 from convlab.errors import ConvlabError
 
 if TYPE_CHECKING:
-    from convlab.api import assert_correct, cases, explain, link, run
+    from convlab.api import assert_correct, cases, explain, link, run, view
     from convlab.judge.own import compare, expected
 
 __version__ = "0.1.0"
@@ -21,6 +21,7 @@ __all__ = [
     "explain",
     "link",
     "run",
+    "view",
 ]
 
 _HOMES = {"compare": "judge.own", "expected": "judge.own"}

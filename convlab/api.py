@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from convlab.case import Case
+from convlab.errors import ConvlabError
 from convlab.row import Row
 from convlab.runner.explain import Explanation, explain_plan
 from convlab.runner.plan import Options, Plan, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
 from convlab.runner.run import pool_of, results_of
-from convlab.sweeps.sweep import SweepLike
+from convlab.sweeps.sweep import SweepLike, resolve
 
 
 def cases(sweep: SweepLike, **settings: Any) -> list[Row]:
@@ -43,6 +45,22 @@ def explain(
     """Runs a sweep, and says where, when and why it fails, down to the smallest case."""
     plan = Plan(*with_flags(sweep, settings))
     return explain_plan(plan, pool_of(workers), Summary(Options(timeout)))
+
+
+def view(name: str, **params: Any) -> Any:
+    """A view of the app, by the name and parameters that its link holds. Jupyter displays it."""
+    from convlab.views.lab import python_lab
+    from convlab.views.registry import find
+
+    found = find(name)
+    if isinstance(params.get("sweep"), Case | Row):
+        params["sweep"] = resolve(params["sweep"]).source
+    given = {key: str(value) for key, value in params.items()}
+    if unknown := given.keys() - found.own(given).keys():
+        raise ConvlabError(
+            f"{name} has no parameter {min(unknown)}: it takes {', '.join(found.names)}"
+        )
+    return found.draw(given, python_lab())
 
 
 def assert_correct(kernel: Callable[..., Any] | str, sweep: SweepLike, **options: Any) -> Results:

@@ -10,6 +10,7 @@ from typing import Any
 from convlab import geometry
 from convlab.errors import ConvlabError, ImpossibleError, hint, shown
 from convlab.geometry import Axis
+from convlab.units import shape_text
 from convlab.values import choice, flag, frozen, per_axis, rational, spelled, whole
 
 Shape = tuple[int, ...]
@@ -150,6 +151,12 @@ class Case:
 
     def __repr__(self) -> str:
         return f"Case({', '.join(f'{name}={value!r}' for name, value in self.brief().items())})"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter. No field holds free text, so there is nothing to escape."""
+        shapes = self.tensor_shapes() | {"output": self.output_shape}
+        rows = "".join(f"<tr><th>{n}</th><td>{shape_text(s)}</td></tr>" for n, s in shapes.items())
+        return f"<code>{self!r}</code><table>{rows}</table>"
 
     @property
     def rank(self) -> int:

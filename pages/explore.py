@@ -3,47 +3,53 @@
 import streamlit as st
 
 from convlab.ui.case_form import case_form, setting_options
-from convlab.ui.own_tensors import own_tensors
-from convlab.ui.show import lab, share, shop, show
+from convlab.ui.show import lab, share, show
 from convlab.ui.state import State, explained
+from convlab.ui.uploads import own_picture, own_tensors
 from convlab.views.catalog.errors import MEASURES, CompareParams
+from convlab.views.catalog.picture import FILTERS
+from convlab.views.catalog.stack import StackParams
 from convlab.views.lab import CaseParams
-from convlab.views.registry import find
+from convlab.views.registry import titles
+
+VIEWS = ("shapes", "tiles", "errors", "compare", "explain", "walk", "picture", "stack")
+UPLOADS = {"errors": own_tensors, "picture": own_picture}
 
 state = State.of("explore")
 state.setdefault("sweep", CaseParams.sweep)
-shop().quick.start()
 
 state.text("Case", "sweep", label_visibility="collapsed")
 verdict = st.container(key="verdict")
-row, uploaded = None, False
-with explained():
+row, name, uploaded = None, None, False
+with st.container(), explained():
     row = lab().row(state.get("sweep", ""))
 
 if row:
+    name = state.tabs("view", titles(*VIEWS))
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        name = state.tabs(
-            "view", {n: find(n).title for n in ("shapes", "tiles", "errors", "compare", "explain")}
-        )
         if name in ("errors", "compare"):
             state.choice("measure", "measure", MEASURES, width=165)
             state.text("slice", "slice", placeholder="worst", width=90)
         if name in ("tiles", "errors", "compare") and row.case.op != "winograd_output":
-            state.text(
-                "tile size", "tile", placeholder="×".join(map(str, row.case.tile or [4])), width=80
-            )
+            own = "×".join(map(str, row.case.tile or [4]))
+            state.text("tile size", "tile", placeholder=own, width=80)
         if name == "tiles" and row.case.rank == 3:
-            slices = row.case.result_shape(row.settings.direction)[2]
-            state.number("slice", "depth", 0, 0, slices - 1, width=130)
-    if name == "compare":
-        options = setting_options()
-        words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
-        state.several("against", "against", words, CompareParams.against)
-    if not (name == "errors" and (uploaded := own_tensors(state, row))):
+            direction = "forward" if row.case.op == "winograd_output" else row.settings.direction
+            state.number("slice", "depth", 0, 0, row.case.result_shape(direction)[2] - 1, width=130)
+        if name == "compare":
+            options = setting_options()
+            words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
+            state.several("against", "against", words, CompareParams.against)
+        if name == "picture" and row.case.is_conv:
+            state.choice("filter", "filter", list(FILTERS), width=165)
+        if name == "stack":
+            state.text("Further layers, one to a line", "layers", StackParams.layers, st.text_area)
+    uploaded = name in UPLOADS and UPLOADS[name](state, row)
+    if not uploaded:
         show(name, state)
 
 if not uploaded:
-    share(state)
+    share(state, name)
 with st.sidebar:
     case_form(state, state.get("sweep", ""))
 if row and not uploaded:

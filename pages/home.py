@@ -18,9 +18,9 @@ WAYS = {
         Link("explore", {"view": "compare"}),
     ),
     "How does it work?": (
-        "Output sizes, windows, tiles and halos, with your own numbers. Every view is a link.",
-        "Explore a convolution",
-        Link("explore", {}),
+        "Output sizes, windows, tiles and Winograd, with real numbers. Every view is a link.",
+        "Open the lessons",
+        Link("notebook", {"lesson": "output-size"}),
     ),
 }
 
@@ -32,5 +32,5 @@ for column, (question, (answer, action, link)) in zip(
     column.markdown(f"**{question}**  \n{answer}")
     if column.button(action):
         go(link)
-show("tiles", {"sweep": "op = conv; size = (7, 18); kernel = 3; padding = 1"})
+show("tiles", {"sweep": "op = conv; size = (8, 18); kernel = 3; padding = 1"})
 shop().quick.start()

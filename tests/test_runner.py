@@ -126,7 +126,7 @@ def test_a_stopped_run_keeps_its_rows_leaves_no_worker_and_resumes(stop, suffix,
 def test_an_earlier_file_survives_a_run_that_fails_to_start(kernels):
     convlab.run(POOLS, out=(out := kernels.with_name("out.jsonl")))
     before = out.read_bytes()
-    with pytest.raises(ConvlabError, match="has no function mody. Did you mean moody"):
+    with pytest.raises(ConvlabError, match=r"has no function mody\. Did you mean moody"):
         convlab.run(POOLS, out=out, backend=f"{kernels}:mody")
     with pytest.raises(ConvlabError, match="is not that of this sweep"):
         convlab.run(POOLS, out=out, resume=True, seed=1)

@@ -117,7 +117,8 @@ def test_a_backend_declines_with_its_reason(text, reason):
             "precision lost",
         ),
         (
-            "op = conv; channels = 2000; out_channels = 2; size = 5; kernel = 3; dtype = bfloat16; backend = fault_one_term",
+            "op = conv; channels = 2000; out_channels = 2; size = 5; kernel = 3; "
+            "dtype = bfloat16; backend = fault_one_term",
             "wrong",
             "other terms",
         ),

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from convlab.backends.protocol.call import Call, Kernel, only
-from convlab.backends.protocol.steps import finish, padded_input
+from convlab.backends.protocol.steps import cut, finish, padded_input
 
 
 def forward(call: Call) -> Tensor:
@@ -18,7 +18,7 @@ def forward(call: Call) -> Tensor:
     # Dilation puts zeros between the taps, and the filter is padded to the input's size.
     taps = [slice(0, axis.span, axis.dilation) for axis in case.axes]
     weight = x.new_zeros(*call.weight.shape[:2], *size)
-    weight[..., *taps] = call.weight
+    cut(weight, taps).copy_(call.weight)
 
     # The conjugate makes it a correlation: deep learning's convolution does not flip the filter.
     x_spectrum = torch.fft.rfftn(x, dim=dims).unflatten(1, (case.groups, -1))
@@ -28,7 +28,7 @@ def forward(call: Call) -> Tensor:
 
     # Every position was computed. Keep each stride's, up to where windows wrap around the end.
     kept = [slice(0, (axis.out - 1) * axis.stride + 1, axis.stride) for axis in case.axes]
-    return finish(y[..., *kept], call)
+    return finish(cut(y, kept), call)
 
 
 KERNEL = Kernel(forward)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from convlab.backends.protocol.call import Call, Kernel, only
-from convlab.backends.protocol.steps import finish, pad, padded_input
+from convlab.backends.protocol.steps import cut, finish, pad, padded_input
 from convlab.case import MOST_POINTS, Case
 from convlab.tiles.winograd import matrices
 
@@ -39,7 +39,7 @@ def untile_transformed(m: Tensor, case: Case) -> Tensor:
     # Lay the tiles side by side, and drop what hangs over the edge.
     y = y.permute(0, -1, *(dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)))
     covered = [count * m for count, m in zip(case.tile_counts, case.winograd_tile, strict=True)]
-    return y.reshape(case.batch, -1, *covered)[..., *map(slice, case.output_size)]
+    return cut(y.reshape(case.batch, -1, *covered), map(slice, case.output_size))
 
 
 def products(call: Call) -> Tensor:

@@ -6,13 +6,14 @@ import sys
 import typer
 
 from convlab import __version__
-from convlab.cli import app, kernels, sweeps
+from convlab.cli import app, kernels, sweeps, winograd
 from convlab.errors import ConvlabError
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(app.app, sweeps.cases, sweeps.run, sweeps.link),
     *(kernels.explain, kernels.hunt, kernels.dump, kernels.compare),
+    winograd.winograd,
 ):
     cli.command()(command)
 

@@ -148,9 +148,10 @@ class Examiner:
                 if seconds(row) > _STUDY_SECONDS
                 else row
             )
-            studies.append(
-                (row, *(self.findings(row) if seconds(row) < 50 * _STUDY_SECONDS else (None, None)))
+            place, cause = (
+                self.findings(row) if seconds(row) < 50 * _STUDY_SECONDS else (None, None)
             )
+            studies.append((row, place, cause))
             if all(studies[-1]):
                 break
         return max(studies, key=lambda study: 2 * bool(study[2]) + bool(study[1]))

@@ -1,6 +1,9 @@
 """How windows cover an axis, and how an output falls into tiles."""
 
+from collections.abc import Iterable
+from dataclasses import asdict
 from math import prod
+from typing import Any
 
 from convlab.case import Case, Shape
 from convlab.geometry import Axis
@@ -20,6 +23,14 @@ def copies(axis: Axis, pad_mode: str) -> dict[int, int]:
         return {}
     outside = (*range(-axis.before, 0), *range(axis.size, axis.size + axis.after))
     return {position: axis.source(position, pad_mode) for position in outside}
+
+
+def described(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
+    """Axes as the views' scripts take them."""
+    return [
+        asdict(a) | {"first": a.kept.start, "last": a.kept.stop - 1, "copies": copies(a, pad_mode)}
+        for a in axes
+    ]
 
 
 def kinds(axis: Axis, pad_mode: str = "zeros") -> list[str]:
@@ -44,3 +55,20 @@ def count_tiles(size: Shape, tile: Shape) -> tuple[int, int, float]:
     tiles = prod(-(-n // m) for n, m in zip(size, tile, strict=True))
     whole_tiles = prod(n // m for n, m in zip(size, tile, strict=True))
     return tiles, tiles - whole_tiles, prod(size) / (tiles * prod(tile))
+
+
+def tile_costs(case: Case, side: int) -> tuple[float, float, int]:
+    """For square output tiles: input read over input needed, a tile's halo share, and its elements."""
+    sides = [min(side, axis.out) for axis in case.axes]
+    patch = prod((n - 1) * a.stride + a.span for n, a in zip(sides, case.axes, strict=True))
+    read = prod(
+        (a.out - (count := -(-a.out // n))) * a.stride + count * a.span
+        for n, a in zip(sides, case.axes, strict=True)
+    )
+    once = prod((axis.out - 1) * axis.stride + axis.span for axis in case.axes)
+    own = prod(n * axis.stride for n, axis in zip(sides, case.axes, strict=True))
+    return (
+        read / once,
+        max(1 - own / patch, 0),
+        patch * case.channels + prod(sides) * case.out_channels,
+    )

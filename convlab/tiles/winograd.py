@@ -7,7 +7,8 @@ from functools import lru_cache
 from itertools import count, islice
 from math import prod
 
-from convlab.case import Case
+from convlab.case import Case, checked_points
+from convlab.values import listed, whole
 
 Matrix = tuple[tuple[Fraction, ...], ...]
 Points = tuple[Fraction, ...]
@@ -82,3 +83,22 @@ def matrices(case: Case, name: str) -> list[list[list[float]]]:
     """Each axis's `AT`, `G` or `BT` in floating point."""
     pairs = zip(case.winograd_tile, case.kernel, strict=True)
     return [floats(m, r, case.points, name) for m, r in pairs]
+
+
+def typed_points(text: str, m: int, r: int) -> Points | None:
+    """Checks m, r and the points as people type them: `0, ±1, 1/2, -2`. None stands for the default."""
+    whole("the tile m", m)
+    whole("the kernel r", r)
+    words = [word for word in listed(text) if word.lower() not in ("∞", "inf")]
+    signed = [
+        s + word[1:] if word[0] == "±" else word
+        for word in words
+        for s in ("", "-")[: 1 + (word[0] == "±")]
+    ]
+    return checked_points(tuple(signed) or None, m, r)
+
+
+def saving(m: int, r: int, size: int | None = None, rank: int = 2) -> float:
+    """Direct multiplications over Winograd's. With an output `size`, partial tiles cost in full."""
+    size = size or m
+    return (size * r / (-(-size // m) * (m + r - 1))) ** rank

@@ -9,6 +9,8 @@ from typing import Any
 import streamlit as st
 
 from convlab.backends.source import KERNELS_VARIABLE, Source
+from convlab.notebook.cells import Cell
+from convlab.ui.pins import pin
 from convlab.ui.state import State, explained
 from convlab.views import markup
 from convlab.views.lab import CostlyError, Lab, Shop
@@ -44,13 +46,13 @@ def lab(waits: bool = True) -> Lab:
     return Lab(shop(), patient=False, waits=waits)
 
 
-def html(picture: Html, key: str, state: State | None = None) -> None:
-    """With `state`, a click in the picture can change the page's parameters."""
+def html(picture: Html, key: str, changed: Callable[..., None] | None = None) -> None:
+    """`changed` gets, by keyword, the parameters that a click in the picture sets."""
 
     def sent() -> None:
         params = st.session_state[key].get("params")
-        if state is not None and isinstance(params, dict):
-            state.set(**params)
+        if changed and isinstance(params, dict):
+            changed(**params)
 
     # Wrapped in text, the data is not searched for tables, and is cheap to compare.
     _component()(key=key, data=json.dumps(picture.payload()), on_params_change=sent)
@@ -62,6 +64,7 @@ def show(
     key: str = "",
     waits: bool = True,
     clicked: Callable[[int], None] | None = None,
+    changed: Callable[..., None] | None = None,
 ) -> None:
     """A costly view waits for a click. `clicked` gets the row behind a point of a plot."""
     key = f"view.{key or name}"
@@ -76,7 +79,7 @@ def show(
             with st.spinner(str(error), show_time=True):
                 picture = view.draw(params, Lab(shop(), waits=waits))
         if isinstance(picture, Html):
-            html(picture, key, params if isinstance(params, State) else None)
+            html(picture, key, params.set if isinstance(params, State) else changed)
             return
         config = {"displayModeBar": False}
         if clicked is None:
@@ -90,14 +93,18 @@ def show(
                 clicked(int(number[0] if isinstance(number, list) else number))
 
 
-def share(state: State) -> None:
-    """Writes the state into the address bar, and shows it with a button that copies it."""
-    with explained():
+def share(state: State, view: str | None = None) -> None:
+    """Writes the state into the address bar, and offers the link. A view can also be pinned."""
+    with explained(), st.container(horizontal=True, vertical_alignment="center"):
         base = os.environ.get("CONVLAB_URL", "").rstrip("/")
-        bar = tag(
-            "div.bar",
-            tag("button", "Copy link"),
-            tag("input", type="text", readonly="", aria_label="Link"),
-        )
         data = {"query": state.link().query(), "base": base, "page": state.page}
+        embed = None
+        if view:
+            data["embed"] = find(view).link(state).query()
+            embed = tag("button", "Embed", title="Copy a link to this view alone, for a slide")
+            if st.button("Pin", icon=":material/push_pin:", help="Add this view to your notebook"):
+                pin(Cell(view, find(view).own(state)))
+                st.toast("Pinned to the Notebook page")
+        box = tag("input", type="text", readonly="", aria_label="Link")
+        bar = tag("div.bar", tag("button", "Copy link"), embed, box)
         html(page(bar, script="share", data=data), "share")

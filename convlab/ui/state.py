@@ -22,9 +22,13 @@ class State(dict[str, str]):
         self.edited = False
 
     @classmethod
+    def held(cls, page: str) -> "State":
+        return st.session_state.setdefault(f"state.{page}", cls(page))
+
+    @classmethod
     def of(cls, page: str) -> "State":
         """Takes up the address bar when it has changed. Coming back with none keeps the state."""
-        state: State = st.session_state.setdefault(f"state.{page}", cls(page))
+        state = cls.held(page)
         arrived = st.query_params.to_dict()
         returned = st.session_state.get("page") != page
         if arrived and (returned or (arrived != state.arrived and not state.edited)):
@@ -65,10 +69,8 @@ class State(dict[str, str]):
 
         def report() -> None:
             self.edited = True
-            try:
+            with complaining():
                 changed(st.session_state[key])
-            except ConvlabError as error:
-                st.session_state["complaint"] = error
 
         if key not in st.session_state or st.session_state[key] != value:
             st.session_state[key] = value
@@ -111,7 +113,7 @@ class State(dict[str, str]):
             self._setter(name, default),
             label,
             list(options),
-            format_func=words.get,
+            format_func=lambda option: words.get(option, option),
             **more,
         )
         return value
@@ -171,6 +173,15 @@ class State(dict[str, str]):
 
 
 @contextmanager
+def complaining() -> Iterator[None]:
+    """For callbacks, which run before the page: its first `explained` block shows the message."""
+    try:
+        yield
+    except ConvlabError as error:
+        st.session_state["complaint"] = error
+
+
+@contextmanager
 def explained() -> Iterator[None]:
     """Bad input ends the block with one message, and the page goes on."""
     if complaint := st.session_state.pop("complaint", None):
@@ -182,7 +193,7 @@ def explained() -> Iterator[None]:
 
 
 def go(link: Link) -> NoReturn:
-    state = st.session_state.setdefault(f"state.{link.page}", State(link.page))
+    state = State.held(link.page)
     state.clear()
     state.update(link.params)
     st.switch_page(f"pages/{link.page}.py")

@@ -11,7 +11,7 @@ from convlab.sweeps import statements
 from convlab.sweeps.presets import presets
 from convlab.sweeps.sweep import Sweep, decoded, from_text
 from convlab.ui.case_form import setting_options
-from convlab.ui.state import State
+from convlab.ui.state import State, complaining
 from convlab.values import spelled
 
 _OWN = "(your own)"
@@ -59,10 +59,8 @@ def sweep_form(state: State, source: str) -> None:
 def _upload(state: State) -> None:
     def uploaded() -> None:
         if file := st.session_state["sweep.upload"]:
-            try:
+            with complaining():
                 adopt(state, decoded(file.getvalue(), file.name))
-            except ConvlabError as error:
-                st.session_state["complaint"] = error
 
     st.file_uploader("Sweep text, CSV or JSON Lines", key="sweep.upload", on_change=uploaded)
 

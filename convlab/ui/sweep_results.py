@@ -17,7 +17,7 @@ from convlab.views.board import Board
 from convlab.views.catalog.errors import MOST_RIVALS
 from convlab.views.catalog.sweep import AxisParams, axes_of, rival_names
 from convlab.views.lab import CHEAP_SECONDS
-from convlab.views.registry import find
+from convlab.views.registry import titles
 
 _POLL_SECONDS = 0.4
 _MOST_TABLE_ROWS = 20_000
@@ -41,12 +41,11 @@ def _live(state: State, board: Board, polling: bool) -> None:
     if polling:
         board.watch(visitor())
     _controls(state, board, polling)
-    titles = {
-        name: find(name).title for name in ("heatmap", "sizes", "speed", "fastest", "diagnosis")
-    }
+    offered = titles("heatmap", "sizes", "speed", "fastest", "diagnosis")
+    name = None
     with explained():
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            name = state.tabs("view", titles)
+            name = state.tabs("view", offered)
             if name in ("heatmap", "sizes"):
                 options = list(dict.fromkeys([*board.axes, *board.columns]))
                 x = state.choice("x axis", "x", options, axes_of(board, AxisParams())[0], width=150)
@@ -56,7 +55,7 @@ def _live(state: State, board: Board, polling: bool) -> None:
                     )
         show(name, state, waits=False, clicked=partial(_open, board))
     _table(state, board)
-    share(state)
+    share(state, name)
 
 
 def _controls(state: State, board: Board, polling: bool) -> None:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -141,6 +141,11 @@ class Lab:
             if board.job:
                 board.job.wait()
         return board
+
+
+@cache
+def python_lab() -> Lab:
+    return Lab()
 
 
 @dataclass(frozen=True)

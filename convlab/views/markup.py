@@ -72,6 +72,14 @@ def key(*entries: tuple[str, str]) -> Markup:
     return tag("div.key", [tag("span", tag(f"i.{kind}"), meaning) for kind, meaning in entries])
 
 
+def snippet(title: str, text: str) -> Markup:
+    """Code with a copy button, for a view whose script is `copy`."""
+    box = tag(
+        "textarea", text, readonly="", rows=min(text.strip().count("\n") + 2, 14), aria_label=title
+    )
+    return tag("div.snippet", tag("div.bar", tag("div.caption", title), tag("button", "Copy")), box)
+
+
 def badge(verdict: str, count: int | None = None) -> Markup:
     text = f"{VERDICT_MARKS[verdict]} {'' if count is None else f'{count:,} '}{verdict}"
     return tag("span.badge", text, style=f"--colour:{VERDICT_COLOURS[verdict]}")

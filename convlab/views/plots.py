@@ -39,3 +39,29 @@ def figure(
         "template": {},
     }
     return Figure({"data": traces, "layout": usual | axes | layout}, _validate=False)
+
+
+def line(place: int, name: str | None, x: Any, y: Any, **style: Any) -> dict[str, Any]:
+    """One without a name is a guide: no markers, and not in the legend."""
+    return {
+        "type": "scatter",
+        "mode": "lines+markers" if name else "lines",
+        "name": name or "",
+        "showlegend": name is not None,
+        "x": x,
+        "y": y,
+        "marker": marker(place, size=5),
+        "line": {"color": SERIES[place % len(SERIES)], "width": 1.5, **style},
+    }
+
+
+def second_axis(title: str) -> dict[str, Any]:
+    return {
+        "title": {"text": title},
+        "overlaying": "y",
+        "side": "right",
+        "showgrid": False,
+        "rangemode": "tozero",
+        "automargin": True,
+        "tickmode": "auto",
+    }

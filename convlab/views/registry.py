@@ -54,10 +54,14 @@ class View:
                 values[item.name] = text
         return self.params(**values)
 
+    @property
+    def names(self) -> list[str]:
+        """Of the link parameters that this view reads."""
+        names = [name for name in self.defaults if name != "flags"]
+        return [*names, *SETTINGS] if "flags" in self.defaults else names
+
     def own(self, given: Mapping[str, str]) -> dict[str, str]:
-        """Those of a link's parameters that this view reads."""
-        names = set(self.defaults) | (set(SETTINGS) if "flags" in self.defaults else set())
-        return {name: text for name, text in given.items() if name in names}
+        return {name: text for name, text in given.items() if name in self.names}
 
     def draw(self, given: Mapping[str, str], lab: "Lab") -> "Html | Figure":
         return self.function(self.read(given), lab)
@@ -93,3 +97,7 @@ def find(name: str) -> View:
     if name not in views():
         raise ConvlabError(f"there is no view {shown(name)}.{hint(name, views())}")
     return views()[name]
+
+
+def titles(*names: str) -> dict[str, str]:
+    return {name: find(name).title for name in names}

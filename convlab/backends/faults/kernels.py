@@ -9,7 +9,7 @@ from torch import Tensor
 
 from convlab.backends import im2col
 from convlab.backends.protocol.call import Answer, Call, values_of
-from convlab.backends.protocol.steps import covered, finish, pad, windows
+from convlab.backends.protocol.steps import covered, cut, finish, pad, windows
 from convlab.backends.torch import forward as right
 from convlab.case import OPERATORS
 
@@ -33,7 +33,7 @@ def _on_padded(call: Call, x: Tensor) -> Answer:
     """The values that an input gives which is padded already."""
     case = call.case
     values = values_of(right(call.changed(x=x, size=x.shape[2:], padding=0)))
-    values = values[..., *map(slice, case.output_size)]
+    values = cut(values, map(slice, case.output_size))
     return _edited(call, lambda _: values)
 
 
@@ -122,7 +122,7 @@ def no_dilation(call: Call) -> Answer:
     if not _slides(call):
         return right(call)
     dense = values_of(right(call.changed(dilation=1)))
-    return _edited(call, lambda _: dense[..., *map(slice, call.case.output_size)])
+    return _edited(call, lambda _: cut(dense, map(slice, call.case.output_size)))
 
 
 def no_bias(call: Call) -> Answer:

@@ -33,6 +33,11 @@ def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
     return pad(pad(x, case.padding, value=value), ends, value=overhang)
 
 
+def cut(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
+    """A view with a slice of each spatial axis."""
+    return tensor[(slice(None), slice(None), *parts)]
+
+
 def windows(x: Tensor, case: Case) -> Tensor:
     """A view of a padded input as (batch, channel, *output, *kernel)."""
     for dim, (taps, stride, dilation) in enumerate(

@@ -1,11 +1,11 @@
 """The result cut into tiles. Hovering lights what an element and its tile read."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from convlab.errors import ConvlabError, plural
 from convlab.geometry import Axis
 from convlab.judge.tally import RESULT_NAMES
-from convlab.tiles.coverage import copies, count_tiles, drawable, tile_of
+from convlab.tiles.coverage import count_tiles, described, drawable, tile_of
 from convlab.units import shape_text
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, key, page, tag
@@ -39,15 +39,7 @@ def tiles(params: TileParams, lab: Lab) -> Html:
     count, partial, used = count_tiles(result_size, tile)
     depth = min(params.depth, result_size[0] - 1) if case.rank == 3 else 0
     data = {
-        "axes": [
-            asdict(axis)
-            | {
-                "first": axis.kept.start,
-                "last": axis.kept.stop - 1,
-                "copies": copies(axis, case.pad_mode),
-            }
-            for axis in axes
-        ],
+        "axes": described(axes, case.pad_mode),
         "scatter": scatter,
         "tile": tile,
         "depth": depth,

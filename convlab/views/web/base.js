@@ -39,12 +39,13 @@ function mount(root, view, send = () => {}) {
 
 // A canvas of rows × columns cells, drawn in cell units.
 class Board {
-  constructor(canvas, rows, columns, { height = 380, cell = 44, width } = {}) {
+  constructor(canvas, rows, columns, { height = 380, cell = 44, width, stretch } = {}) {
     const room = width ?? canvas.parentElement.clientWidth;
     const square = Math.min(room / columns, height / rows, cell);
     // A long thin plane is stretched, so that its short side can still be seen.
     this.dx = Math.max(square, Math.min(room, 60) / columns * (square < 12));
     this.dy = Math.max(square, 28 / rows * (square < 12));
+    if (stretch) [this.dx, this.dy] = [Math.min(room / columns, cell), Math.min(height / rows, cell)];
     Object.assign(this, { canvas, rows, columns, width: this.dx * columns, height: this.dy * rows });
     const ratio = window.devicePixelRatio || 1;
     canvas.width = Math.ceil(this.width * ratio);
@@ -155,19 +156,36 @@ function valueColour(value, top) {
   return [...COLOURS[value < 0 ? "weight" : "output"], Math.min(Math.abs(value) / (top || 1), 1)];
 }
 
-scripts.share = (root, { query, base, page }) => {
+async function copy(box, button, text) {
+  // The clipboard API is there only on https and localhost.
+  if (navigator.clipboard) await navigator.clipboard.writeText(text);
+  else {
+    const held = box.value;
+    box.value = text;
+    box.select();
+    document.execCommand("copy");
+    box.value = held;
+  }
+  button.textContent = "Copied";
+}
+
+scripts.share = (root, { query, base, page, embed }) => {
   const address = `${location.origin}${location.pathname}`;
   if (location.pathname.endsWith(`/${page}`) && !new URLSearchParams(location.search).has("embed")) {
     history.replaceState(history.state, "", `${address}?${query}`);
   }
-  const box = root.querySelector("input"), button = root.querySelector("button");
-  box.value = `${base ? `${base}/${page}` : address}?${query}`;
-  button.onclick = async () => {
-    box.select();
-    // The clipboard API is there only on https and localhost.
-    await (navigator.clipboard?.writeText(box.value) ?? document.execCommand("copy"));
-    button.textContent = "Copied";
-  };
+  const box = root.querySelector("input"), [link, slide] = root.querySelectorAll("button");
+  const home = base || address.slice(0, address.lastIndexOf("/"));
+  box.value = `${home}/${page}?${query}`;
+  link.onclick = () => copy(box, link, box.value);
+  if (slide) slide.onclick = () => copy(box, slide, `${home}/view?${embed}&embed=true`);
+};
+
+scripts.copy = (root) => {
+  for (const box of root.querySelectorAll("textarea")) {
+    const button = box.parentElement.querySelector("button");
+    button.onclick = () => copy(box, button, box.value);
+  }
 };
 
 scripts.download = (root, { name, text }) => {

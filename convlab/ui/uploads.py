@@ -1,10 +1,11 @@
-"""Lets Explore show the errors of a user's own tensors."""
+"""Lets Explore show a user's own tensors or picture. Such a view cannot be linked."""
 
 import streamlit as st
 
 from convlab.row import Row
 from convlab.ui.show import html
 from convlab.ui.state import State, explained
+from convlab.views.catalog.picture import draw_picture, read_picture
 from convlab.views.registry import find
 from convlab.views.uploaded import draw_uploaded, read_arrays
 
@@ -18,5 +19,17 @@ def own_tensors(state: State, row: Row) -> bool:
         st.info("These are your own tensors, so this view cannot be linked.")
         with explained():
             picture = draw_uploaded(row, find("errors").read(state), read_arrays(file.getvalue()))
-            html(picture, "uploaded", state)
+            html(picture, "uploaded", state.set)
+    return file is not None
+
+
+def own_picture(state: State, row: Row) -> bool:
+    """Whether a file took the place of the generated picture."""
+    with st.sidebar.expander("Your own picture"):
+        file = st.file_uploader("A picture", key="explore.picture")
+    if file:
+        st.info("This is your own picture, so this view cannot be linked.")
+        with explained():
+            params = find("picture").read(state)
+            html(draw_picture(row.case, params, read_picture(file.getvalue())), "uploaded")
     return file is not None

@@ -1,0 +1,61 @@
+"""A notebook as a Jupyter notebook that runs, and as one HTML file that needs no network."""
+
+import re
+from collections.abc import Sequence
+
+from convlab.errors import ConvlabError
+from convlab.notebook.cells import Cell, title_of
+from convlab.notebook.prose import prose
+from convlab.views.lab import Lab
+from convlab.views.markup import Html, page, script_json, scripts, styles, tag
+from convlab.views.registry import find, views
+
+_PAGE = "body { max-width: 1000px; margin: 2em auto; padding: 0 1em } body > div { margin-bottom: 1.2em }"
+
+
+def _code(cell: Cell) -> str:
+    own = views()[cell.view].own(cell.params) if cell.view in views() else {}
+    arguments = "".join(f"    {name}={value!r},\n" for name, value in own.items())
+    return f"convlab.view(\n    {cell.view!r},\n{arguments})"
+
+
+def _inert(markdown: str) -> str:
+    """Jupyter would fetch pictures and obey tags. A zero-width space makes both plain text."""
+    return re.sub(r"(!(?=\[)|<(?=[A-Za-z/!?]))", "\\1\N{ZERO WIDTH SPACE}", markdown)
+
+
+def to_jupyter(cells: Sequence[Cell]) -> str:
+    import nbformat.v4 as jupyter
+
+    made = [
+        jupyter.new_code_cell(_code(c)) if c.view else jupyter.new_markdown_cell(_inert(c.text))
+        for c in cells
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    book = jupyter.new_notebook(
+        cells=[jupyter.new_code_cell("import convlab"), *made], metadata={"kernelspec": kernel}
+    )
+    return jupyter.writes(book)
+
+
+def to_html(cells: Sequence[Cell], lab: Lab) -> str:
+    from plotly.offline import get_plotlyjs
+
+    parts, plots = [], False
+    for cell in cells:
+        try:
+            picture = find(cell.view).draw(cell.params, lab) if cell.view else prose(cell.text)
+        except ConvlabError as error:
+            picture = page(tag("p.note", f"{cell.view}: {error}"))
+        if isinstance(picture, Html):
+            parts.append(picture.fragment())
+        else:
+            plots = True
+            place = "document.currentScript.previousElementSibling"
+            figure = f"{{...JSON.parse({script_json(picture.to_json())}), config: {{responsive: true, displayModeBar: false}}}}"
+            parts.append(f"<div></div><script>Plotly.newPlot({place}, {figure})</script>")
+    head = (
+        '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"{tag('title', title_of(cells))}<style>{styles()}{_PAGE}</style><script>{scripts()}</script>"
+    )
+    return head + f"<script>{get_plotlyjs() if plots else ''}</script><body>{''.join(parts)}"

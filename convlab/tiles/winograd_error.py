@@ -1,0 +1,119 @@
+"""The rounding error of a Winograd transform, measured on random 2-D tiles with plain summation."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+from itertools import islice
+
+import numpy as np
+
+from convlab.tiles.winograd import Matrix, Points, transform, usual_points
+
+TRIALS = 5000
+SMALL_RATIONALS = (
+    Fraction(0),
+    *sorted({Fraction(s * n, d) for s in (1, -1) for n in range(1, 5) for d in range(1, 5)}),
+)
+# Barabasz et al., "Error Analysis and Improving the Accuracy of Winograd Convolution for Deep
+# Neural Networks": mean float32 error in 2-D for a 3×3 kernel, by output tile. Tile 1 is direct.
+PUBLISHED: dict[int, tuple[str, float]] = {
+    1: ("", 4.63e-8),
+    2: ("0,1,-1", 7.65e-8),
+    4: ("0,1,-1,1/2,-2", 3.29e-7),
+    6: ("0,1,-1,1/2,-1/2,2,-2", 8.79e-7),
+}
+
+Round = Callable[[np.ndarray], np.ndarray]
+
+
+def _bfloat16(values: np.ndarray) -> np.ndarray:
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    return ((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)
+
+
+def _rounding(dtype: str) -> Round:
+    return _bfloat16 if dtype == "bfloat16" else lambda values: np.asarray(values, dtype)
+
+
+@lru_cache(maxsize=8)
+def _trial(m: int, r: int, dtype: str, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Tiles and filters, with the trial as their last axis, and the true outputs."""
+    chance, fit = np.random.default_rng(0), _rounding(dtype)
+    d, g = (fit(chance.uniform(-1, 1, (n, n, trials))) for n in (m + r - 1, r))
+    wide = np.longdouble if dtype == "float64" else np.float64
+    return d, g, _direct(d.astype(wide), g.astype(wide), np.asarray)
+
+
+def _direct(d: np.ndarray, g: np.ndarray, fit: Round) -> np.ndarray:
+    m = len(d) - len(g) + 1
+    total = np.zeros_like(d[:m, :m])
+    for i, j in np.ndindex(g.shape[:2]):
+        total = fit(total + fit(d[i : i + m, j : j + m] * g[i, j]))
+    return total
+
+
+def _sandwich(matrix: Matrix, tile: np.ndarray, fit: Round) -> np.ndarray:
+    """M · tile · Mᵀ, rounding each product and each sum."""
+    entries = fit(np.array(matrix, float))
+    for _ in range(2):
+        total = np.zeros((len(entries), *tile.shape[1:]), tile.dtype)
+        for column, values in zip(entries.T, tile, strict=True):
+            total = fit(total + fit(column[:, None, None] * values))
+        tile = total.swapaxes(0, 1)
+    return tile
+
+
+@lru_cache(maxsize=2048)
+def error_by_position(
+    m: int, r: int, points: Points | None = None, dtype: str = "float32", trials: int = TRIALS
+) -> np.ndarray:
+    """The mean absolute error of each output of a tile: one channel, inputs uniform in -1 to 1."""
+    (d, g, true), fit, matrices = (
+        _trial(m, r, dtype, trials),
+        _rounding(dtype),
+        transform(m, r, points),
+    )
+    with np.errstate(all="ignore"):
+        product = fit(_sandwich(matrices.G, g, fit) * _sandwich(matrices.BT, d, fit))
+        return abs(_sandwich(matrices.AT, product, fit) - true).mean(-1).astype(float)
+
+
+def mean_error(
+    m: int, r: int, points: Points | None = None, dtype: str = "float32", trials: int = TRIALS
+) -> float:
+    """Infinite where the transform overflows."""
+    mean = float(error_by_position(m, r, points, dtype, trials).mean())
+    return mean if mean == mean else np.inf
+
+
+@lru_cache(maxsize=64)
+def direct_error(r: int, dtype: str = "float32") -> float:
+    d, g, true = _trial(2, r, dtype, TRIALS)
+    return float(abs(_direct(d, g, _rounding(dtype)) - true).mean())
+
+
+@lru_cache(maxsize=64)
+def best_points(m: int, r: int, dtype: str = "float32") -> Points:
+    """A local search among fractions of 1 to 4: swaps a point, or a ± pair, while that helps."""
+
+    def score(points: Points) -> float:
+        return mean_error(m, r, points, dtype, 2400 // m**2 + 100)
+
+    def ordered(points: set[Fraction]) -> Points:
+        return tuple(sorted(points, key=lambda p: (abs(p.numerator) + p.denominator, -abs(p), -p)))
+
+    usual = best = tuple(islice(usual_points(), m + r - 2))
+    while True:
+        held, others = set(best), set(SMALL_RATIONALS) - set(best)
+        swaps = [held - {old} | {new} for old in held for new in others]
+        swaps += [
+            held - {old, -old} | {new, -new} for old in held for new in others if old > 0 < new
+        ]
+        found = min(
+            (ordered(s) for s in swaps if len(s) == len(best)),
+            key=lambda p: (score(p), p),
+            default=best,
+        )
+        if score(found) >= 0.99 * score(best):
+            return min(best, usual, key=lambda points: mean_error(m, r, points, dtype))
+        best = found

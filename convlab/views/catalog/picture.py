@@ -1,0 +1,117 @@
+"""A picture through a well-known filter, with the case's own stride, dilation and padding."""
+
+import io
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from convlab import reference
+from convlab.case import Case
+from convlab.errors import ConvlabError
+from convlab.units import shape_text
+from convlab.views.lab import CaseParams, Lab
+from convlab.views.markup import Html, packed, page, tag
+from convlab.views.registry import view
+
+FILTERS = {
+    "sobel-x": np.outer([1, 2, 1], [-1, 0, 1]),
+    "sobel-y": np.outer([-1, 0, 1], [1, 2, 1]),
+    "laplacian": np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]),
+    "sharpen": np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]]),
+    "emboss": np.array([[-2, -1, 0], [-1, 1, 1], [0, 1, 2]]),
+    "box": np.full((3, 3), 1 / 9),
+    "gaussian": np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256,
+    "bilinear": np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 16,
+}
+_SIDE = 160
+_MOST_PIXELS = 40_000_000
+
+
+@dataclass(frozen=True)
+class PictureParams(CaseParams):
+    filter: Literal[
+        "sobel-x", "sobel-y", "laplacian", "sharpen", "emboss", "box", "gaussian", "bilinear"
+    ] = "sobel-x"
+
+
+def generated(side: int) -> np.ndarray:
+    """A ramp with a disc, a square, a ring and stripes: edges at every angle."""
+    y, x = np.mgrid[:side, :side] / side
+    image = 0.25 + 0.3 * x
+    image[np.hypot(x - 0.3, y - 0.3) < 0.2] = 0.95
+    image[(abs(x - 0.74) < 0.15) & (abs(y - 0.28) < 0.15)] = 0.05
+    image[abs(np.hypot(x - 0.72, y - 0.73) - 0.15) < 0.035] = 1
+    image[(abs(x - 0.28) < 0.2) & (abs(y - 0.75) < 0.16) & ((x + y) * 16 % 2 < 1)] = 0.85
+    return image
+
+
+def read_picture(data: bytes) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "WEBP", "BMP", "GIF")) as image:
+            if image.width * image.height > _MOST_PIXELS:
+                raise Image.DecompressionBombError
+            return np.asarray(
+                ImageOps.contain(ImageOps.exif_transpose(image).convert("F"), (_SIDE, _SIDE)), float
+            )
+    except Image.DecompressionBombError:
+        raise ConvlabError(f"a picture is limited to {_MOST_PIXELS:,} pixels") from None
+    except (OSError, ValueError, SyntaxError):
+        raise ConvlabError("the file is not a PNG, JPEG, WebP, BMP or GIF picture") from None
+
+
+@view("picture", "Picture", "explore")
+def picture(params: PictureParams, lab: Lab) -> Html:
+    return draw_picture(lab.row(params.sweep).case, params, None)
+
+
+def draw_picture(case: Case, params: PictureParams, image: np.ndarray | None) -> Html:
+    if case.rank != 2 or case.op == "winograd_output":
+        raise ConvlabError("a picture goes through a 2-D convolution or pooling")
+    if image is None:
+        image = generated(_SIDE // 4 if case.op == "conv_transpose" else _SIDE * 3 // 5)
+    weight = FILTERS[params.filter]
+    fields = {
+        "batch": 1,
+        "channels": 1,
+        "out_channels": 1,
+        "groups": 1,
+        "bias": False,
+        "size": image.shape,
+        "points": None,
+    }
+    case = case.replace(**fields, **({"kernel": weight.shape} if case.is_conv else {}))
+    if (
+        max(*case.output_size, *(a.span + abs(a.before) + abs(a.after) for a in case.axes))
+        > 4 * _SIDE
+    ):
+        raise ConvlabError("this case makes the picture too large to draw")
+    output = reference.assembled(
+        case, "forward", {"x": image[None, None], "weight": weight[None, None]}
+    )[0, 0]
+    output[~np.isfinite(output)] = image.min()
+    planes = [
+        {"values": packed(p), "shape": p.shape, "low": float(p.min()), "high": float(p.max())}
+        for p in (image, output)
+    ]
+    numbers = tag(
+        "table.matrix", [tag("tr", [tag("td.weight", f"{w:.2g}") for w in row]) for row in weight]
+    )
+    panels = [
+        tag("div", tag("div.caption", name, tag("small", shape_text(p.shape))), tag("canvas"))
+        for name, p in (("input", image), ("output", output))
+    ]
+    middle = (
+        tag("div", tag("div.caption", params.filter), tag("div.scroll", numbers))
+        if case.is_conv
+        else None
+    )
+    note = "Each picture is scaled from its own darkest to its own brightest value."
+    return page(
+        tag("div.grid", panels[0], middle, panels[1]),
+        tag("p.note", note),
+        script="picture",
+        data={"planes": planes},
+    )

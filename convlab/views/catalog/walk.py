@@ -1,0 +1,102 @@
+"""The window walking over small numbers, with its products and their sum."""
+
+import numpy as np
+
+from convlab import reference
+from convlab.case import Case
+from convlab.errors import ConvlabError
+from convlab.tiles.coverage import described
+from convlab.views.lab import CaseParams, Lab
+from convlab.views.markup import Html, page, tag
+from convlab.views.registry import view
+
+_SIDES = (7, 9)
+_MOST_CHANNELS = 3
+_MOST_CELLS = 900
+
+
+def small(case: Case) -> Case:
+    """One output plane of one group, on the last two axes and an input small enough to read."""
+    if case.op == "winograd_output":
+        raise ConvlabError(
+            "Winograd's output transform has no window: see the Winograd page's One tile"
+        )
+    fields = {
+        n: v[-2:] if isinstance(v, tuple) else v
+        for n, v in case.fields().items()
+        if n not in ("tile", "points")
+    }
+    sides = (4, 4) if case.op == "conv_transpose" else _SIDES
+    axes = zip(case.size[::-1], case.axes[::-1], sides[::-1], strict=False)
+    size = [
+        min(
+            n,
+            max(
+                side,
+                a.span + a.stride - min(a.before, 0) - min(a.after, 0),
+                a.before + 1,
+                a.after + 1,
+            ),
+        )
+        for n, a, side in axes
+    ][::-1]
+    channels = min(case.channels // case.groups, _MOST_CHANNELS) if case.is_conv else 1
+    fields |= {"batch": 1, "size": size, "channels": channels, "out_channels": 1, "groups": 1}
+    little = Case(**fields)
+    if (
+        max(
+            np.prod([a.size + abs(a.before) + abs(a.after) for a in little.axes]),
+            np.prod(little.output_size),
+        )
+        > _MOST_CELLS
+    ):
+        raise ConvlabError("this window or its padding is too large to show number by number")
+    return little
+
+
+@view("walk", "Walk", "explore")
+def walk(params: CaseParams, lab: Lab) -> Html:
+    row = lab.row(params.sweep)
+    case, chance = small(row.case), np.random.default_rng(row.settings.seed % 2**64)
+    tensors = {
+        name: chance.integers(*((0, 10) if name == "x" else (-2, 3)), shape).astype(float)
+        for name, shape in case.tensor_shapes().items()
+    }
+    output = reference.assembled(case, "forward", tensors)
+    data = {
+        "axes": described(case.axes, case.pad_mode),
+        **{
+            name: tensor.reshape(case.channels if name != "bias" else 1, -1).tolist()
+            for name, tensor in tensors.items()
+        },
+        "output": [value if np.isfinite(value) else None for value in output.ravel().tolist()],
+        "kind": "max" if case.is_max else "mean" if case.is_average else case.op,
+        "count_pad": case.count_pad,
+        "activation": case.activation,
+    }
+
+    def planes(title: str) -> list[object]:
+        numbered = [f"{title} {n}" if case.channels > 1 else title for n in range(case.channels)]
+        return [tag("div", tag("div.caption", name), tag("canvas")) for name in numbered]
+
+    cut = (case.size, case.channels) != (
+        row.case.size,
+        row.case.channels // row.case.groups if case.is_conv else 1,
+    )
+    return page(
+        tag(
+            "div.bar",
+            tag("button", "Play"),
+            tag("button", "Step"),
+            tag("span.note", "Or hover the output.", " The case is cut down to fit." * cut),
+        ),
+        tag("div.readout"),
+        tag(
+            "div.row",
+            planes("input"),
+            planes("weight") if case.is_conv else None,
+            tag("div", tag("div.caption", "output"), tag("canvas")),
+        ),
+        script="walk",
+        data=data,
+    )

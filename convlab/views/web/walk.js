@@ -1,0 +1,76 @@
+// Walks the window over real numbers. The outputs come from the reference; the terms are spelled out here.
+scripts.walk = (root, data) => {
+  const flat = { size: 1, out: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0, first: 0, last: 0, copies: {} };
+  const [down, across] = [flat, ...data.axes].slice(-2), transposed = data.kind === "conv_transpose";
+  const side = (axis) => {
+    const count = transposed ? axis.size : axis.out, size = transposed ? axis.out : axis.size;
+    const low = transposed ? 0 : Math.min(0, -axis.before), high = transposed ? size : Math.max(size + Math.max(axis.after, 0), windowOf(axis, count - 1).at(-1) + 1);
+    const element = (position) => (transposed || (position >= axis.first && position <= axis.last) ? position : axis.copies[position]);
+    // The (position, tap) pairs that meet in one output.
+    const pairs = (index) => (transposed
+      ? range(size).map((position) => [position, windowOf(axis, position).indexOf(index)]).filter(([, tap]) => tap >= 0)
+      : windowOf(axis, index).map((position, tap) => [position, tap]));
+    return { count, size, low, high, element, pairs, counted: (position) => position < axis.size + axis.after };
+  };
+  const [v, h] = [side(down), side(across)], channels = data.x.length;
+  const canvases = [...root.querySelectorAll("canvas")], readout = root.querySelector(".readout");
+  const wide = channels * (h.high - h.low + (data.weight ? across.kernel : 0)) + h.count * 1.2;
+  const cell = Math.max(20, Math.min(36, (root.clientWidth - 22 * canvases.length) / wide));
+  const board = (rows, columns, width = cell) => new Board(canvases.shift(), rows, columns, { width: Math.min(columns * width, root.clientWidth), height: rows * cell, stretch: true });
+  const inputs = data.x.map(() => board(v.high - v.low, h.high - h.low));
+  const weights = (data.weight ?? []).map(() => board(down.kernel, across.kernel));
+  const output = board(v.count, h.count, cell * 1.2), total = v.count * h.count;
+  const value = (channel, row, column) => data.x[channel][v.element(row) * h.size + h.element(column)];
+  const factor = (x) => (x < 0 ? `(${number(x)})` : `${x}`);
+
+  let at = 0, timer = null, reached = total;
+  const draw = () => {
+    const [rows, columns] = [v.pairs(Math.floor(at / h.count)), h.pairs(at % h.count)];
+    for (const one of [...inputs, ...weights, output]) one.pen.clearRect(0, 0, one.width + 1, one.height + 1);
+    inputs.forEach((one, channel) => {
+      one.fill(one.pattern("padding"), 0, 0, one.rows, one.columns);
+      one.pen.clearRect(-h.low * one.dx, -v.low * one.dy, h.size * one.dx, v.size * one.dy);
+      one.fill(rgba("input", 0.22), -v.low, -h.low, v.size, h.size);
+      one.product(rgba("lit", 0.65), rows.map(([p]) => p - v.low), columns.map(([p]) => p - h.low));
+      for (const r of range(one.rows)) for (const c of range(one.columns)) one.label(value(channel, r + v.low, c + h.low) ?? "", r, c);
+    });
+    weights.forEach((one, channel) => {
+      one.product(rgba("weight", 0.45), rows.map(([, tap]) => tap), columns.map(([, tap]) => tap));
+      data.weight[channel].forEach((w, tap) => one.label(number(w), Math.floor(tap / one.columns), tap % one.columns));
+    });
+    const result = (index) => number(data.output[index] ?? -Infinity);
+    for (const index of range(Math.max(reached, at + 1))) {
+      output.fill(index === at ? rgba("lit", 0.8) : rgba("output", 0.25), Math.floor(index / h.count), index % h.count);
+      output.label(result(index), Math.floor(index / h.count), index % h.count);
+    }
+    for (const one of [...inputs, ...weights, output]) one.grid(rgba("grey", 0.4));
+
+    const terms = range(channels).flatMap((channel) => rows.flatMap(([row, i]) => columns.map(([column, j]) => (
+      { x: value(channel, row, column), w: data.weight?.[channel][i * across.kernel + j], counted: v.counted(row) && h.counted(column) }
+    ))));
+    const real = terms.filter((term) => term.x !== undefined), listed = real.map((term) => term.x);
+    let text = `max(${listed.join(", ")})`;
+    if (data.kind === "mean") text = `(${listed.join(" + ") || 0}) / ${Math.max(data.count_pad ? terms.filter((term) => term.counted).length : real.length, 1)}`;
+    if (data.weight) {
+      text = [...real.map(({ x, w }) => `${x}·${factor(w)}`), ...(data.bias ? [`${factor(data.bias[0][0])} (bias)`] : [])].join(" + ") || "0";
+      if (data.activation !== "none") text = `${data.activation}(${text})`;
+    }
+    readout.innerText = `${text} = ${result(at)}`;
+  };
+  const [play, step] = root.querySelectorAll("button");
+  const stop = () => { clearInterval(timer); timer = null; play.textContent = "Play"; };
+  const advance = () => { at = (at + 1) % total; reached = at + 1; draw(); };
+  play.onclick = () => { if (timer) return stop(); timer = setInterval(advance, 700); play.textContent = "Pause"; advance(); };
+  step.onclick = () => { stop(); advance(); };
+  output.hover((row, column) => { if (!timer) { at = row * h.count + column; draw(); } });
+  draw();
+  return stop;
+};
+
+scripts.picture = (root, { planes }) => {
+  root.querySelectorAll("canvas").forEach((canvas, place) => {
+    const { shape, low, high } = planes[place], values = unpack(planes[place].values);
+    const board = new Board(canvas, ...shape, { height: 340 });
+    board.paint((row, column) => [...Array(3).fill((255 * (values[row * shape[1] + column] - low)) / (high - low || 1)), 1]);
+  });
+};

@@ -1,0 +1,28 @@
+"""Tiles: a convolution as a matrix product, in waves on a GPU, and in spatial tiles."""
+
+import streamlit as st
+
+from convlab.tiles.gemm import GPUS
+from convlab.ui.case_form import case_form
+from convlab.ui.show import share, show
+from convlab.ui.state import State
+from convlab.views.catalog.gemm import DEVICE
+from convlab.views.registry import find, titles
+
+state = State.of("tiles")
+name = state.tabs("view", titles("gemm", "waves", "halo"))
+usual = find(name).defaults
+case = state.text("Case", "sweep", usual["sweep"], label_visibility="collapsed")
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    if "tile" in usual:
+        state.text("GEMM tile", "tile", usual["tile"], width=110)
+    if name == "gemm":
+        state.choice("form", "form", {"im2col": "im2col", "implicit": "implicit GEMM"}, width=160)
+    if name == "waves":
+        gpus = list(dict.fromkeys([*GPUS, DEVICE, state.get("gpu", DEVICE)]))
+        state.choice("GPU, or a count of SMs", "gpu", gpus, width=170, accept_new_options=True)
+        state.choice("against", "vary", ["batch", "out_channels", "channels"], width=150)
+show(name, state)
+share(state, name)
+with st.sidebar:
+    case_form(state, case)
