@@ -66,6 +66,8 @@ def view(name: str, **params: Any) -> Any:
 def assert_correct(kernel: Callable[..., Any] | str, sweep: SweepLike, **options: Any) -> Results:
     """Fails unless each row that the kernel takes is `exact` or `rounding`, and it takes one."""
     __tracebackhide__ = True
+    if not kernel and not callable(kernel):
+        raise ConvlabError(f"the kernel must be a function or a backend's name, not {kernel!r}")
     results = run(sweep, backend=kernel, **options)
     if results.summary.failed(strict=True):
         raise AssertionError(repr(results))

@@ -70,6 +70,8 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
         raise ImpossibleError(
             f"{name} {spelled(value)} has {len(value)} values, but size has {rank}: "
             "give one value, or one for each axis"
+            + ", as in ((1, 2),) for an uneven pair"
+            * (name == "padding")
         )
     return value
 

@@ -4,7 +4,7 @@ import sys
 import convlab
 from convlab.backends.protocol.call import Kernel
 from convlab.backends.protocol.load import load
-from convlab.backends.source import Source
+from convlab.backends.protocol.source import Source
 from convlab.judge.decide import decide
 from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement

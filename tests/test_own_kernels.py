@@ -211,7 +211,7 @@ def test_torch_passes_the_edge_cases():
 def test_explain(fault, sweep, where, when, cause):
     found = convlab.explain(sweep, backend=f"fault_{fault}")
     assert where in found.where and cause in found.cause, found
-    assert when in found.when if when else found.when is None
+    assert when in found.when if when else found.when is None, found
     (smallest,) = convlab.cases([found.smallest])
     assert np.prod(smallest.case.input_shape) <= 12
     assert convlab.run([found.smallest])[0]["verdict"] == found.verdict
@@ -294,7 +294,7 @@ def test_dump_and_compare(tmp_path):
     folder = tmp_path / "dump"
     assert cli("dump", sweep, folder).returncode == 0
     assert "is not empty" in cli("dump", sweep, folder).stderr
-    assert "nothing could be checked" in cli("compare", folder).stdout
+    assert "4 crashed" in cli("compare", folder).stdout
 
     def answer(kernel):
         for place in folder.glob("*/*"):
@@ -314,3 +314,70 @@ def test_dump_and_compare(tmp_path):
     )
     shutil.rmtree(folder / "0000" / "positive")
     assert "budget only: positive has no out.npy" in cli("compare", folder).stdout
+
+
+def stores_overlaps(case, x, weight):
+    y = x.new_zeros(case.output_shape)
+    for i in range(x.shape[2]):
+        y[..., 2 * i : 2 * i + 3] = torch.einsum("nc,ckt->nkt", x[..., i], weight)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("sweep", "kernel", "cause"),
+    [
+        (
+            "op = conv_transpose; channels = 2; size = 9; kernel = 3; stride = 2",
+            stores_overlaps,
+            "stores where it should add",
+        ),
+        (CASE, lambda x, weight: F.conv2d(x, weight).cumsum(0), "wrong batch elements"),
+        (
+            CASE,
+            lambda x, weight: F.conv2d(x, weight[torch.arange(len(weight)) % 2]),
+            "indexes weight wrongly",
+        ),
+        (
+            CASE + "; padding = 1",
+            lambda case, x, weight: F.conv2d(F.pad(x, [case.padding[0][0]] * 4, value=2), weight),
+            "pads with 2",
+        ),
+        (
+            CASE + "; bias = true",
+            lambda x, weight, bias: F.conv2d(x, weight, bias.roll(1)),
+            "indexes the bias wrongly",
+        ),
+    ],
+)
+def test_a_fault_that_is_no_known_neighbour_is_read_off_the_kernel(sweep, kernel, cause):
+    assert cause in convlab.explain(sweep, backend=kernel).cause
+
+
+def test_a_rule_that_fits_a_small_sweep_by_chance_is_not_given():
+    def wide(x, weight):
+        y = F.conv1d(x, weight)
+        return y * (y.shape[-1] <= 16)
+
+    found = convlab.explain("op = conv; size = [14, 19, 21]; kernel = 3", backend=wide)
+    assert "the output width > 16" in found.when
+
+
+@pytest.mark.parametrize("fill", ["uniform", "ones", "integers"])
+def test_a_maximum_through_half_precision_is_imprecise(fill):
+    text = "op = max_pool; channels = 2; size = (9, 10); kernel = 2"
+    assert (
+        judge_text(text, lambda x: F.max_pool2d(x.half(), 2, 1).float(), fill=fill).verdict
+        == "imprecise"
+    )
+
+
+def test_a_bare_assert_cannot_pass_by_mistake():
+    case, x = (
+        convlab.Case(op="avg_pool", size=40, kernel=2),
+        np.linspace(0, 1, 40).reshape(1, 1, 40),
+    )
+    narrow = F.avg_pool1d(torch.tensor(x).half(), 2, 1)
+    assert convlab.compare(case, narrow, x=x) and not convlab.compare(case, 0 * narrow, x=x)
+    assert not convlab.run(CASE, backend="fault_last_tap")
+    with pytest.raises(convlab.ConvlabError, match="must be a function"):
+        convlab.assert_correct(None, CASE)

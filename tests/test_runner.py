@@ -182,3 +182,9 @@ def test_a_script_with_no_main_guard_can_run_its_own_kernel(tmp_path):
         f"print(convlab.run({POOLS!r}, backend=lambda x: x.unfold(2, 2, 1).amax(3)).counts)\n"
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "{'exact': 8}\n"
+
+
+def test_results_do_not_overwrite_their_own_sweep(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("op,size,kernel\nconv,8,3\n")
+    with pytest.raises(ConvlabError, match="the sweep's own file"):
+        convlab.run(path, out=path)

@@ -1,6 +1,7 @@
 """`convlab explain`, `hunt`, `dump` and `compare`."""
 
 import json
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -46,7 +47,9 @@ def _tell(found: Explanation, as_json: bool, script: Path | None) -> None:
         print(json.dumps(found.record(), allow_nan=False))
     else:
         print("\n".join(filter(None, [repr(found), found.link()])))
-    if script and found.example:
+    if script and not found.example:
+        print(f"Nothing fails, so {script} is not written.", file=sys.stderr)
+    elif script:
         if not found.script:
             raise ConvlabError("the smallest case is too large to write out as a script")
         try:
@@ -148,7 +151,7 @@ def dump(plan: Plan, folder: Folder) -> None:
 
 def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
     """Judge the out.npy files that a kernel wrote beside dumped inputs."""
-    plan = Plan(Sweep(read_text(folder / _INDEX)))
+    plan = Plan(Sweep(read_text(folder / _INDEX), path=(folder / _INDEX).resolve()))
     summary, file, start = Summary(), out and ResultFile(out, plan), time.perf_counter()
 
     def deliver(task: Task, answer: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from convlab.cli.options import Out, Strict, Timeout, Workers, takes_sweep
-from convlab.errors import ConvlabError, shown
+from convlab.errors import ConvlabError, plural, shown
 from convlab.formats.rows import json_line
 from convlab.runner.plan import Options, Plan
 from convlab.runner.result_file import as_row
@@ -99,6 +99,10 @@ def run(
     """Check every row of a sweep against the float64 reference."""
     summary = Summary(Options(timeout, expect_algorithm, _shard(shard)))
     note_left_out(plan)
+    if not plan.numbers(summary.options):
+        raise ConvlabError(
+            f"shard {shard} is empty: the sweep has only {plural(plan.count, 'row')}"
+        )
     start = time.perf_counter()
     try:
         with progress(len(plan.numbers(summary.options)), summary) as advance:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from math import log2, prod, sqrt
 
 import numpy as np
 
 from convlab import reference
-from convlab.diagnose.neighbours import Answer, answer, neighbours, on
+from convlab.diagnose.neighbours import ZEROS, Answer, answer, neighbours, on
 from convlab.diagnose.sample import Finding, Sample
 from convlab.geometry import axis_names
 from convlab.judge.budget import rounded, ulp
@@ -16,6 +17,8 @@ from convlab.reference.workspace import HOST
 from convlab.settings import DTYPES, Format
 
 _MOST_PARTS = 64
+# Some variations may meet a second fault.
+_LEAST_SHARE = 0.85
 _NARROW = {
     "float32": DTYPES["float32"],
     "TF32": replace(DTYPES["float32"], bits=11),
@@ -27,48 +30,56 @@ _NARROW = {
 def _agrees(sample: Sample, other: np.ndarray) -> np.ndarray:
     room = 2 * (sample.budget + sample.settings.format.roundoff * abs(other))
     if sample.case.is_max and sample.direction == "forward":
-        room = 4 * sample.settings.format.roundoff * abs(other)
+        room = 4 * sample.settings.format.roundoff * abs(other) + 1e-30
     agrees: np.ndarray = (abs(sample.got - other) <= np.nan_to_num(room, posinf=0)) | (
         sample.got == other
     )
     return agrees
 
 
-def _fit(samples: Sequence[Sample], compute: Answer) -> tuple[int, bool] | None:
-    """If it explains the bad elements: how many, and whether it gives all the others too."""
-    explained, whole = 0, True
-    for sample in samples:
-        try:
-            other = compute(sample)
-        except ValueError:
-            if sample is samples[0]:
-                return None
-            continue
-        agrees = _agrees(sample, other)
-        # An element that is barely off would agree with anything near the truth.
-        if agrees[sample.bad].mean() < 0.98 or _agrees(sample, sample.want)[sample.bad].all():
-            return None
-        explained, whole = explained + sample.count, whole and bool(agrees.all())
-    return (explained, whole) if explained >= 3 else None
+def _fit(sample: Sample, compute: Answer) -> tuple[bool, bool] | None:
+    """Whether it gives the bad elements, and whether all the others too. None if it cannot apply."""
+    try:
+        agrees = _agrees(sample, compute(sample))
+    except ValueError:
+        return None
+    # An element that is barely off would agree with anything near the truth.
+    telling = not _agrees(sample, sample.want)[sample.bad].all()
+    return bool(telling and agrees[sample.bad].mean() >= 0.98), bool(agrees.all())
 
 
 def cause(samples: Sequence[Sample]) -> Finding | None:
+    """What fits the first sample and most others. One small case fits many things by chance."""
     first = samples[0]
+    if first.indices is not None and (first.got == first.want).all():
+        return _indices(samples)
+    best: tuple[float, bool, str] | None = None
     with reference.quiet():
-        if first.indices is not None and (first.got == first.want).all():
-            return _indices(samples)
-        # Many a neighbour is zero somewhere, so zeros are put down to one only if all of it fits.
-        zeros = first.count >= 2 and not any(s.got[s.bad].any() for s in samples)
-        skipped = "Where it fails, it gives zeros, as if those elements were skipped"
-        partly = Finding(skipped, f"all {first.count:,} that are off are 0") if zeros else None
         for claim, compute in _candidates(samples):
-            fit = _fit(samples, compute)
-            if fit and fit[1]:
-                return Finding(claim, f"that gives all {first.got.size:,} elements of its result")
-            if fit and not partly:
-                claim = f"Where it fails, {claim[0].lower()}{claim[1:]}"
-                partly = Finding(claim, f"that gives the {first.count:,} elements that are off")
-        return partly
+            own = _fit(first, compute)
+            # Many a neighbour is zero somewhere, so zeros are put down to one only if all of it fits.
+            if (
+                not own
+                or not own[0]
+                or not (own[1] or first.got[first.bad].any() or claim == ZEROS)
+            ):
+                continue
+            fits = [(s, fit) for s in samples if (fit := _fit(s, compute))]
+            share = sum(fit[0] for _, fit in fits) / len(fits)
+            whole = all(fit[1] for _, fit in fits if fit[0])
+            if sum(s.count for s, fit in fits if fit[0]) >= 3 and (
+                best is None or (share, whole) > best[:2]
+            ):
+                best = share, whole, claim
+            if best and best[:2] == (1, True):
+                break
+    if best is None or best[0] < _LEAST_SHARE:
+        return None
+    _, whole, claim = best
+    if whole:
+        return Finding(claim, f"that gives all {first.got.size:,} elements of its result")
+    claim = f"Where it fails, {claim[0].lower()}{claim[1:]}"
+    return Finding(claim, f"that gives the {first.count:,} elements that are off")
 
 
 def _candidates(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
@@ -78,7 +89,8 @@ def _candidates(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
     if len(got) >= 4 and np.isfinite(got).all() and np.isfinite(want).all() and want.any():
         scale, offset, value = got @ want / (want @ want), np.mean(got - want), got[0]
         yield f"It gives the constant {value:.4g}", lambda s: np.full_like(s.want, value)
-        yield f"Its result is the true one times {scale:.4g}", lambda s: s.want * scale
+        divisor = ", as with a wrong divisor" * first.case.is_average
+        yield f"Its result is the true one times {scale:.4g}{divisor}", lambda s: s.want * scale
         yield f"Its result is the true one plus {offset:.4g}", lambda s: s.want + offset
     for pick, word in ((np.max, "above"), (np.min, "below")):
         bound = pick(first.got)
@@ -97,6 +109,13 @@ def _candidates(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
 def _weighted_parts(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
     """Fits how many times each tap, or each summed channel, was counted."""
     first = samples[0]
+    if (first.case.op == "conv") == (first.direction == "forward"):
+        for block, last in product((4, 8, 16, 32, 64), (False, True)):
+            order = "tap · channel" if last else "channel · tap"
+            words = (
+                f"It leaves out the tail of its {order} sum, past the last full block of {block}"
+            )
+            yield words, on("weight", partial(_without_tail, block, last))
     case, shape = first.case, first.tensors["weight"].shape
     summed = int((case.op == "conv") == (first.direction == "forward"))
     for dim, name in enumerate(axis_names(case.rank), 2):
@@ -114,6 +133,13 @@ def _weighted_parts(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
             _verb(times, f"the kernel's tap {taps}"),
             on("weight", lambda w: w * factors.reshape(case.kernel)),
         )
+
+
+def _without_tail(block: int, channels_last: bool, weight: np.ndarray) -> np.ndarray:
+    ordered = np.moveaxis(weight, 1, -1) if channels_last else weight
+    count = ordered[0].size
+    kept = ordered * (np.arange(count) < count // block * block).reshape(ordered.shape[1:])
+    return np.moveaxis(kept, -1, 1) if channels_last else kept
 
 
 def _counts(sample: Sample, dims: tuple[int, ...]) -> tuple[np.ndarray, int] | None:

@@ -12,6 +12,8 @@ from convlab.case import FIELD_CHOICES, OPERATORS, Case
 from convlab.diagnose.sample import Sample
 from convlab.geometry import axis_names
 
+ZEROS = "It gives zeros, as if the work were skipped"
+
 Edit = Callable[[np.ndarray], np.ndarray]
 Answer = Callable[[Sample], np.ndarray]
 """May raise ValueError, as ConvlabError is, where it does not apply to a sample."""
@@ -110,6 +112,15 @@ def _bias(edit: Edit) -> Answer:
 def _bias_last(sample: Sample) -> np.ndarray:
     bias: np.ndarray = sample.tensors["bias"].reshape(-1, *(1,) * sample.case.rank)
     return answer(sample, sample.case.replace(bias=False)) + bias
+
+
+def _masked(role: str, sample: Sample) -> np.ndarray:
+    if sample.direction == "forward":
+        raise ValueError
+    dy = sample.tensors["dy"]
+    return answer(
+        sample, sample.case.replace(activation="none"), dy=dy * (sample.tensors[role] > 0)
+    )
 
 
 def _groups(edit: Edit) -> Answer:
@@ -282,6 +293,13 @@ def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
                 "It ignores the activation" if name == "none" else f"It applies {name}",
                 _with(activation=name),
             )
+    if case.activation != "none":
+        for role in ("dy", "x"):
+            yield (
+                f"It masks the gradient by the sign of {role}, not of the sum",
+                partial(_masked, role),
+            )
+    yield "It averages over the batch, where it should sum", lambda s: s.want / s.case.batch
     if case.is_max or case.is_average:
         yield from _pooling_mistakes(case)
     if case.is_conv:
@@ -307,7 +325,7 @@ def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
             "It swaps the result's height and width",
             on("dy", lambda y: y.swapaxes(-1, -2).reshape(y.shape)),
         )
-    yield "It gives only zeros, as if the work were skipped", lambda s: np.zeros_like(s.want)
+    yield ZEROS, lambda s: np.zeros_like(s.want)
     if case.bias:
         yield (
             "It gives the bias alone, as if the sum were skipped",

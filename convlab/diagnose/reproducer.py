@@ -8,7 +8,7 @@ import numpy as np
 
 from convlab import reference
 from convlab.backends.protocol.load import wanted_arguments
-from convlab.backends.source import Source
+from convlab.backends.protocol.source import Source
 from convlab.case import FIELDS
 from convlab.formats import pytorch
 from convlab.judge.trial import Inputs, Trial

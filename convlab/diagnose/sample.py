@@ -26,12 +26,17 @@ class Sample:
         return self.settings.direction
 
     @cached_property
-    def live(self) -> np.ndarray:
-        """Where a fault could show: not where a window holds only padding, or nothing is read."""
+    def idle(self) -> np.ndarray:
+        """Where nothing is summed: a window holds only padding, or no window reaches."""
         idle = (self.want == 0) | np.isinf(self.want)
         if self.case.bias and self.direction == "forward":
             idle |= self.want == self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)
-        return np.asarray(self.bad | ~idle)
+        return np.asarray(idle)
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        """Where the fault could show."""
+        return np.asarray(self.bad | ~self.idle)
 
     @cached_property
     def count(self) -> int:

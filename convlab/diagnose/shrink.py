@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
-from convlab.case import DEFAULTS, FLAGS
+from convlab.case import DEFAULTS
 from convlab.errors import ConvlabError
 from convlab.row import Row
 from convlab.settings import Settings
@@ -97,10 +97,9 @@ def _moves(row: Row) -> Iterator[Values]:
                 (before, n) for n in _smaller(after, 0)
             ]
         yield from ({"padding": _at(case.padding, dim, pair)} for pair in pairs if case.kernel)
+    # Modes are kept: a kernel written for one would fail on another for a different reason.
     yield from (
-        {name: DEFAULTS[name]}
-        for name in (*FLAGS, "pad_mode", "activation", "points")
-        if name in own
+        {name: DEFAULTS[name]} for name in ("bias", "ceil", "indices", "points") if name in own
     )
     if case.op == "conv":
         yield {"tile": None, "points": None}

@@ -1,6 +1,8 @@
 """The simplest rule that parts failing rows from passing ones."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from math import prod
@@ -10,11 +12,24 @@ import numpy as np
 
 from convlab.case import FLAGS, OPERATORS
 from convlab.diagnose.sample import Finding
+from convlab.errors import ConvlabError
 from convlab.geometry import axis_names
 from convlab.row import Row
 
 _MOST_VALUES = 24
 _MOST_PARTS = 150
+_MOST_MISSES = 0.1
+_NUMBERS = (
+    "batch",
+    "channels",
+    "out_channels",
+    "size",
+    "kernel",
+    "stride",
+    "dilation",
+    "padding",
+    "out_size",
+)
 _NEGATIONS = {
     " is never ": " is ",
     " is ": " is not ",
@@ -94,6 +109,15 @@ def _facts(row: Row) -> Iterator[tuple[str, Any, float]]:
         any(max(a.before, a.after) >= a.span for a in case.axes),
         1.5,
     )
+    yield "the window is longer than the stride", any(a.span > a.stride for a in case.axes), 1.4
+    yield (
+        "the input size is a multiple of the output size",
+        all(a.size % a.out == 0 for a in case.axes),
+        1.4,
+    )
+    if case.is_conv:
+        yield "the number of terms in a sum", case.channels // case.groups * prod(case.kernel), 1.4
+        yield "out_channels differs from channels", case.out_channels != case.channels, 1.3
     yield "the size of an output plane", prod(case.output_size), 1.6
 
 
@@ -165,46 +189,96 @@ def _both(a: Rule, b: Rule) -> Rule:
     return Rule(f"{a.words} and {b.words}", a.rows & b.rows, a.cost + b.cost)
 
 
-def when(failing: Sequence[Row], passing: Sequence[Row]) -> Finding | None:
+def nearby(rows: Sequence[Row]) -> Iterator[Row]:
+    """Seeded variations of a sweep's rows, in the numbers that the sweep itself varies."""
+    chance, seen = random.Random(0), {row.text for row in rows[:2000]}
+    fields = [row.case.fields() for row in chance.sample(list(rows), min(len(rows), 200))]
+    varied = [name for name in _NUMBERS if len({repr(f[name]) for f in fields if name in f}) > 1]
+    for _ in range(400 if varied else 0):
+        row, donor = chance.choice(rows), chance.choice(fields)
+        values = row.case.fields() | {n: getattr(row.settings, n) for n in row.named}
+        for name in (n for n in varied if n in values and chance.random() < 0.6):
+            step = chance.choice(
+                (-3, -2, -1, 0, 1, 2, 3)
+                if name in ("size", "channels", "out_channels")
+                else (-1, 0, 1, 2)
+            )
+            values[name] = _moved(
+                donor.get(name, values[name]), step * (row.case.groups if "channels" in name else 1)
+            )
+        with suppress(ConvlabError):
+            if (other := Row.of(values)).text not in seen:
+                seen.add(other.text)
+                yield other
+
+
+def _moved(value: Any, step: int) -> Any:
+    """Padding that is not negative stays so."""
+    return (
+        tuple(_moved(item, step) for item in value)
+        if isinstance(value, tuple)
+        else max(value + step, min(value, 0))
+    )
+
+
+def when(
+    failing: Sequence[Row], passing: Sequence[Row], trials: Sequence[tuple[Row, bool]] = ()
+) -> Finding | None:
+    """`trials` are further rows, and whether each fails. They choose among rules that fit the sweep."""
     if not passing:
-        return (
-            Finding("It fails on every row", f"{len(failing):,} of {len(failing):,}")
-            if len(failing) > 1
-            else None
-        )
-    atoms, target = _atoms([*failing, *passing]), (1 << len(failing)) - 1
-    needed = [atom for atom in atoms if atom.rows & target == target][:_MOST_PARTS]
+        every = Finding("It fails on every row", f"{len(failing):,} of {len(failing):,}")
+        return every if len(failing) > 1 else None
+    count = len(failing) + len(passing)
+    atoms = _atoms([*failing, *passing, *(row for row, _ in trials)])
+    sweep, target = (1 << count) - 1, (1 << len(failing)) - 1
+    further = sum(fails << place for place, (_, fails) in enumerate(trials))
+
+    def wrongly(rule: Rule) -> int:
+        return (rule.rows & sweep).bit_count() - len(failing)
+
+    def misses(rule: Rule) -> float:
+        return ((rule.rows >> count) ^ further).bit_count() / max(len(trials), 1)
+
+    needed = [
+        atom for atom in atoms if atom.rows & target == target and wrongly(atom) < len(passing)
+    ][:_MOST_PARTS]
     pairs = _cheapest([_both(a, b) for a, b in combinations(needed, 2)])
     rules = needed + pairs
     # With few rows, some long rule will always fit by chance.
     if min(len(failing), len(passing)) >= 6:
-        tight = sorted(pairs, key=lambda rule: rule.rows.bit_count())[:_MOST_PARTS]
+        tight = sorted(pairs, key=wrongly)[:_MOST_PARTS]
         rules += [
             _both(pair, atom)
             for pair in tight
             for atom in needed
-            if pair.rows & atom.rows == target
+            if pair.rows & atom.rows & sweep == target
         ]
-        enough = [atom for atom in atoms if atom.rows and not atom.rows & ~target][:_MOST_PARTS]
+        enough = [a for a in atoms if a.rows & target and not a.rows & sweep & ~target][
+            :_MOST_PARTS
+        ]
         rules += [
-            Rule(f"{a.words} or {b.words}", target, a.cost + b.cost + 0.1)
+            Rule(f"{a.words} or {b.words}", a.rows | b.rows, a.cost + b.cost + 0.1)
             for a, b in combinations(enough, 2)
-            if a.rows | b.rows == target
+            if (a.rows | b.rows) & sweep == target
         ]
-    if not rules:
-        return None
-    # A rule that is not exact has to earn each of its parts.
+    # Each part of a rule has to earn its place.
     best = min(
         rules,
         key=lambda r: (
-            r.rows != target,
-            r.cost
-            if r.rows == target
-            else (r.rows.bit_count() - len(failing)) / len(passing) + 0.1 * r.cost,
+            r.cost + 15 * misses(r) + 2.5 * bool(wrongly(r)) + 10 * wrongly(r) / len(passing)
         ),
+        default=None,
     )
-    wrongly = best.rows.bit_count() - len(failing)
-    if wrongly > len(passing) / 2:
+    if best is None or wrongly(best) > len(passing) / 2:
         return None
-    counts = f"{len(failing):,} of {len(failing):,} failing rows, {wrongly:,} of {len(passing):,} passing"
-    return Finding(f"It fails {'only' if wrongly else 'exactly'} when {best.words}", counts)
+    refuted = misses(best) > _MOST_MISSES
+    if refuted and min(len(failing), len(passing)) < 6:
+        return None
+    counts = f"{len(failing):,} of {len(failing):,} failing rows, {wrongly(best):,} of {len(passing):,} passing"
+    claim = f"fails {'only' if wrongly(best) else 'exactly'} when {best.words}"
+    return Finding(
+        f"In this sweep, though not on all shapes near it, it {claim}"
+        if refuted
+        else f"It {claim}",
+        counts,
+    )

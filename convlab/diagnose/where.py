@@ -18,6 +18,7 @@ _SIDES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("le
 # and if they fill a fair part of it.
 _SURPRISE = 7
 _LEAST_FILLED = 0.3
+_MOST_COVERED = 0.8
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     off = f"{first.count:,} of {first.bad.size:,} elements are off"
     if max(sample.count for sample in samples) == 1 and max(s.bad.size for s in samples) > 8:
         return Finding(f"In a single element, {np.argwhere(first.bad)[0].tolist()}", off)
+    linear = first.case.activation == "none" and not first.case.is_max
+    if linear and all(s.idle[s.bad].all() for s in samples) and sum(s.count for s in samples) > 8:
+        return Finding("Only where no term belongs, between strides, or on padding alone", off)
     spatial = tuple(range(2, first.bad.ndim))
     families = [(spatial, _planes(samples)), ((1,), _channels(samples, 1)), ((0,), _batch(samples))]
     if first.direction == "backward_weight":
@@ -73,8 +77,9 @@ def _best(
             surprise -= sample.count * log(mask.sum() / live.sum())
         else:
             filled = region.sparse or sum(bad.sum() for bad in seen) >= _LEAST_FILLED * size
+            narrow = region.sparse or size <= _MOST_COVERED * sum(live.sum() for live in lives)
             # Of two that are nearly as tight, the earlier is the plainer account.
-            if filled and surprise > _SURPRISE and size < 0.97 * least:
+            if filled and narrow and surprise > _SURPRISE and size < 0.97 * least:
                 best, least = region, size
     return best
 

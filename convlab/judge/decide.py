@@ -165,22 +165,25 @@ def _refuse_unclamped(trial: Trial, outcome: Outcome) -> None:
 
 def _maximum(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tally) -> Judgement:
     """A maximum has no budget. It is imprecise only if it is the true one, narrowed."""
-    if not tally.passes:
-        extent = findings.extent(tally, trial.case, "forward")
-        for narrow in (torch.float32, torch.float16, torch.bfloat16):
-            x = inputs.tensors["x"].to(narrow).to(trial.dtype)
-            if narrow != trial.dtype and trial.tally(Inputs({"x": x}), outcome).passes:
-                name = str(narrow).removeprefix("torch.")
-                return findings.judged(tally, "imprecise", f"it passes through {name}: {extent}")
-        raise ViolationError(f"not the window's maximum: {extent}")
+    narrowed = None if tally.passes else _narrowed(trial, inputs, outcome, tally, "")
     for fill in _maximum_fills(trial):
         other = trial.draw(fill)
-        found = trial.measure(other)
+        result = trial.run(other)
+        found = trial.tally(other, result)
         _refuse_plain_faults(trial, other, found)
-        if found.worst:
-            evidence = found.worst.sentence("output")
-            raise WrongError(f"not the window's maximum: on {fill} inputs, {evidence}", other)
-    return findings.passed(tally)
+        if not found.passes:
+            message = _narrowed(trial, other, result, found, f"on {fill} inputs, ")
+            narrowed = narrowed or message
+    return findings.judged(tally, "imprecise", narrowed) if narrowed else findings.passed(tally)
+
+
+def _narrowed(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tally, on: str) -> str:
+    extent = on + findings.extent(tally, trial.case, "forward")
+    for narrow in (torch.float32, torch.float16, torch.bfloat16):
+        x = inputs.tensors["x"].to(narrow).to(trial.dtype)
+        if narrow != trial.dtype and trial.tally(Inputs({"x": x}), Outcome(outcome.values)).passes:
+            return f"it passes through {str(narrow).removeprefix('torch.')}: {extent}"
+    raise WrongError(f"not the window's maximum: {extent}", inputs)
 
 
 def _maximum_fills(trial: Trial) -> Iterator[str]:

@@ -68,8 +68,12 @@ class Recorded(Trial):
         path = place / f"{name}.npy"
         try:
             tensor = torch.from_numpy(np.load(path))
-        except (OSError, ValueError, EOFError, TypeError) as error:
-            raise ConvlabError(f"cannot read {path} as a NumPy array: {error}") from None
+        except OSError as error:
+            raise ConvlabError(f"cannot read {path}: {error.strerror}") from None
+        except (ValueError, EOFError, TypeError):
+            raise ConvlabError(
+                f"{path} is not a whole .npy file: it needs NumPy's header"
+            ) from None
         if self.dtype == torch.bfloat16 and tensor.dtype == torch.float32:
             tensor = tensor.bfloat16()
         return tensor.movedim(-1, 1) if self._moved(name, tensor.ndim) else tensor
@@ -100,8 +104,10 @@ class Recorded(Trial):
         missing = [p for r in self.every_set() if not ((p := self._place(r)) / "out.npy").exists()]
         if not missing:
             return decide(self)
+        if (self.folder / "unsupported").exists():
+            return Judgement("unsupported", "its folder holds a file named unsupported")
         if missing[0].name == "main":
-            return Judgement("unsupported", f"there is no {missing[0] / 'out.npy'}")
+            return Judgement("crashed", f"there is no {missing[0] / 'out.npy'}")
         inputs = self.draw(self.settings.fill)
         try:
             outcome = self.run(inputs)

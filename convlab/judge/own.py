@@ -9,7 +9,7 @@ from convlab import reference
 from convlab.case import Case
 from convlab.errors import ConvlabError
 from convlab.judge import findings
-from convlab.judge.budget import Budget, budget_for, with_operands_in
+from convlab.judge.budget import Budget, budget_for, rounded, with_operands_in
 from convlab.judge.kinks import near_kinks
 from convlab.judge.tally import Grader
 from convlab.judge.verdict import Judgement
@@ -22,7 +22,7 @@ _NO_PROBE = "Judged by the budget only: with your own tensors there is no probe.
 
 def _array(name: str, value: Any) -> Array:
     """A torch tensor stays one; it is read a block at a time."""
-    if hasattr(value, "detach"):
+    if hasattr(value, "detach") and not value.is_complex():
         return value.detach()
     try:
         array = np.asarray(value)
@@ -131,9 +131,17 @@ def compare(
     direction = checked_setting("direction", direction)
     tensors = checked_tensors(case, direction, {"x": x, "weight": weight, "bias": bias, "dy": dy})
     values = got[0] if isinstance(got, tuple) and len(got) == 2 else got
-    found = judged_alone(
-        case, Settings(dtype=dtype_of(values, dtype), direction=direction), tensors, got
-    )
+    settings = Settings(dtype=dtype_of(values, dtype), direction=direction)
+    found = judged_alone(case, settings, tensors, got)
+    if not found.passed and any(t.itemsize > settings.format.bytes for t in tensors.values()):
+        # The inputs were given wider than the result, so the kernel may have had them rounded.
+        with reference.quiet():
+            narrow = {n: HOST.read(t) for n, t in tensors.items()}
+            narrow = {
+                n: np.where(np.isfinite(t), rounded(HOST, t, settings.format), t)
+                for n, t in narrow.items()
+            }
+        found = judged_alone(case, settings, narrow, got)
     return replace(found, message=f"{found.message} {_NO_PROBE}".strip())
 
 

@@ -19,3 +19,7 @@ class Judgement:
     @property
     def passed(self) -> bool:
         return self.verdict in PASSING
+
+    def __bool__(self) -> bool:
+        """So that `assert compare(...)` checks something."""
+        return self.passed

@@ -9,7 +9,7 @@ from convlab.runner.tasks import attempt
 
 
 def findings(request: Request) -> object:
-    """`detail` says whether to vary the case."""
+    """`detail` is other cases that fail alike, or None if the case must not be varied."""
     return attempt(request, lambda trial: study(trial, request.detail))
 
 

@@ -1,14 +1,16 @@
 """From a sweep's results to an explanation of its worst kind of failure."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from math import prod
 from typing import Any
 
 from convlab.diagnose.shrink import shrink
-from convlab.diagnose.when import when
+from convlab.diagnose.when import nearby, when
 from convlab.judge.verdict import PASSING, Judgement
 from convlab.row import Row
 from convlab.runner.job import Crash
@@ -23,6 +25,8 @@ _WORST_FIRST = ("wrong", "crashed", "imprecise", "rounding", "exact", "unsupport
 _SHRINK_SECONDS = 8
 _STUDY_SECONDS = 0.02
 _ROWS_STUDIED = 3
+_MOST_TRIALS = 80
+_TRIAL_SECONDS = 4
 _NO_PATTERN = "No pattern found."
 
 
@@ -61,7 +65,9 @@ class Explanation:
 
     def __repr__(self) -> str:
         parts = (f"{name:<9} " + text.replace("\n", "\n" + " " * 10) for name, text in self.parts())
-        return "\n".join([self.summary, *parts])
+        return "\n".join(
+            filter(None, [self.summary, *parts] if self.example else [self.summary, self.message])
+        )
 
 
 def kind_of(verdict: str, message: str) -> tuple[str, ...]:
@@ -89,9 +95,16 @@ class Examiner:
         judgement: Judgement = crashed(answer) if isinstance(answer, Crash) else answer[0]
         return judgement
 
-    def findings(self, row: Row) -> tuple[Any, Any]:
+    def findings(self, row: Row, others: list[Row]) -> tuple[Any, Any]:
         """If a variation kills the worker, the row is studied by itself."""
-        for vary in (True, False):
+        alike = [
+            o.case
+            for o in others
+            if (o.case.op, o.case.rank, o.settings) == (row.case.op, row.case.rank, row.settings)
+            and o.case != row.case
+            and seconds(o) < _STUDY_SECONDS
+        ]
+        for vary in (alike[:: len(alike) // 6 + 1], None):
             if isinstance(found := self.ask("diagnose_tasks:findings", row, vary, 30), tuple):
                 return found
         return None, None
@@ -101,13 +114,15 @@ class Examiner:
         outcomes = list(outcomes)
         verdict = min((outcome[1] for outcome in outcomes), key=_WORST_FIRST.index)
         if verdict not in _WORST_FIRST[:3]:
-            return Explanation(verdict, summary)
+            return Explanation(verdict, summary, outcomes[0][2] or None)
         failing = [(row, message) for row, found, message in outcomes if found == verdict]
         # A row that only loses bits does not have a fault that makes others wrong.
         fine = (*PASSING, "imprecise") if verdict != "imprecise" else PASSING
-        rule = when(
-            [row for row, _ in failing], [row for row, found, _ in outcomes if found in fine]
+        bad, good = (
+            [row for row, _ in failing],
+            [row for row, found, _ in outcomes if found in fine],
         )
+        rule = when(bad, good, self._trials(bad + good, verdict, fine) if good else [])
         kind = Counter(kind_of(verdict, message) for _, message in failing).most_common(1)[0][0]
         alike = sorted(
             (pair for pair in failing if kind_of(verdict, pair[1]) == kind),
@@ -122,7 +137,7 @@ class Examiner:
 
         example, place, cause = alike[0][0], None, alike[0][1].partition("\n")[0]
         if verdict != "crashed":
-            example, place, cause = self._study([row for row, _ in alike[:_ROWS_STUDIED]], fails)
+            example, place, cause = self._study([row for row, _ in alike], fails)
         smallest = shrink(example, fails, _SHRINK_SECONDS)
         script = self.ask("diagnose_tasks:script", smallest, verdict != "crashed", 30)
         return Explanation(
@@ -139,17 +154,32 @@ class Examiner:
             script if isinstance(script, str) else None,
         )
 
+    def _trials(
+        self, rows: list[Row], verdict: str, fine: tuple[str, ...]
+    ) -> list[tuple[Row, bool]]:
+        """Further rows near the sweep's, and whether each fails: they tell a rule from a fluke."""
+        deadline, trials = time.monotonic() + _TRIAL_SECONDS, []
+        for row in islice(nearby(rows), _MOST_TRIALS):
+            if time.monotonic() > deadline:
+                break
+            if seconds(row) < 5 * _STUDY_SECONDS and (found := self.judge(row).verdict) in (
+                verdict,
+                *fine,
+            ):
+                trials.append((row, found == verdict))
+        return trials
+
     def _study(self, rows: list[Row], fails: Callable[[Row], bool]) -> tuple[Row, Any, Any]:
         """The first of a few rows that gives both a place and a cause, or else the most."""
         studies: list[tuple[Row, Any, Any]] = []
-        for row in rows:
+        for row in rows[:_ROWS_STUDIED]:
             row = (
                 shrink(row, fails, _SHRINK_SECONDS, lambda r: seconds(r) < _STUDY_SECONDS)
                 if seconds(row) > _STUDY_SECONDS
                 else row
             )
             place, cause = (
-                self.findings(row) if seconds(row) < 50 * _STUDY_SECONDS else (None, None)
+                self.findings(row, rows) if seconds(row) < 50 * _STUDY_SECONDS else (None, None)
             )
             studies.append((row, place, cause))
             if all(studies[-1]):

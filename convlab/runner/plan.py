@@ -9,7 +9,7 @@ from typing import Any
 
 from convlab import __version__
 from convlab.backends import check_backend
-from convlab.backends.source import Source
+from convlab.backends.protocol.source import Source
 from convlab.errors import ConvlabError, shown
 from convlab.judge.verdict import Judgement
 from convlab.row import Row
@@ -65,8 +65,10 @@ class Options:
     shard: tuple[int, int] = (1, 1)
 
     def __post_init__(self) -> None:
-        if self.timeout is not None and not self.timeout > 0:
-            raise ConvlabError(f"timeout must be more than 0 seconds, not {self.timeout}")
+        if self.timeout is not None and not (
+            isinstance(self.timeout, int | float) and self.timeout > 0
+        ):
+            raise ConvlabError(f"timeout must be more than 0 seconds, not {shown(self.timeout)}")
         try:
             re.compile(self.expect_algorithm or "")
         except re.error as error:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from convlab.backends.source import Source
+from convlab.backends.protocol.source import Source
 from convlab.case import Case
 from convlab.row import Row
 from convlab.runner.job import Task

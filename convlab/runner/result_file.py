@@ -31,6 +31,8 @@ class ResultFile:
             raise ConvlabError(
                 f"cannot write {path}: it needs a folder that exists and is writable"
             )
+        if self.path == plan.sweep.path:
+            raise ConvlabError(f"the results would overwrite the sweep's own file {path}")
         samples = (row.record(every_setting=True) for row in plan.samples.values())
         self._columns = files.csv_columns(samples) if suffix == ".csv" else None
         self._heading = files.csv_line(self._columns).encode() if self._columns else b""

@@ -63,11 +63,20 @@ class Summary:
                 yield f"row {record['row']}, {record['verdict']}: {message}\n  {as_row(record).text}"
 
 
+class ResultRow(dict[str, Any]):
+    """Its columns are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"a result row has no column {name}")
+        return self[name]
+
+
 class Results(Sequence[Record]):
     """The result rows of a run, as dicts, in the sweep's order."""
 
     def __init__(self, rows: list[Record], summary: Summary, left_out: str = "") -> None:
-        self.rows = sorted(rows, key=lambda row: row["row"])
+        self.rows: list[Record] = sorted(map(ResultRow, rows), key=lambda row: row["row"])
         self.summary, self.left_out = summary, left_out
 
     @overload
@@ -88,6 +97,10 @@ class Results(Sequence[Record]):
     def passed(self) -> bool:
         """As the command line's exit status, without --strict."""
         return not self.summary.failed()
+
+    def __bool__(self) -> bool:
+        """So that `assert run(...)` checks something."""
+        return self.passed
 
     def to_frame(self) -> Any:
         """A pandas DataFrame, with each helper variable in a column `vars.NAME`."""

@@ -8,10 +8,11 @@ from convlab.runner.plan import Options, Plan, Record
 from convlab.runner.pool import Pool, default_workers, shared_pool
 from convlab.runner.result_file import ResultFile
 from convlab.runner.results import Results, Summary
+from convlab.values import whole
 
 
 def pool_of(workers: int | None) -> Pool:
-    return shared_pool(default_workers() if workers is None else workers)
+    return shared_pool(default_workers() if workers is None else whole("workers", workers))
 
 
 def run_plan(

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
@@ -55,10 +56,10 @@ class Expression:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(f"({source}\n)", mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise ConvlabError(
-                f"cannot read {shown(source)}. Write a size as (23, 24), an axis as [1, 2], "
-                'and quote text that is not one plain word, as in "cuda:1"'
-            ) from None
+            advice = "Write a size as (23, 24), an axis as [1, 2], and other text in quotes"
+            if re.search(r"(?<![=<>!])=(?!=)", source):
+                advice = "Part statements with ; or a new line, and compare with =="
+            raise ConvlabError(f"cannot read {shown(source)}. {advice}") from None
         self.bare_tuple = isinstance(tree, ast.Tuple) and tree.col_offset == 0 and tree.lineno == 1
         self.values = self._axis(tree, 0)
 

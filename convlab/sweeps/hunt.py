@@ -22,6 +22,10 @@ def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> di
         for n, v in fixed.items()
         if isinstance(v, tuple) and n in OPERATORS["conv"] and n != "points"
     ]
+    if rank and ("size" in fixed or given) and rank != (len(given[0]) if given else 1):
+        raise ConvlabError(
+            f"--rank is {rank}, but the sweep's own values have another number of axes"
+        )
     rank = (
         len(given[0]) if given else 1 if "size" in fixed else rank or chance.choice((1, 2, 2, 2, 3))
     )

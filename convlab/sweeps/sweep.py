@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -54,6 +54,8 @@ class Sweep:
     """A preset's name, sweep text, or the text of a file of rows. Never a path or a link."""
     overrides: Overrides = field(default_factory=dict)
     """Settings that replace the sweep's own, each an axis."""
+    path: Path | None = None
+    """The file that it was read from."""
 
     @property
     def text(self) -> str:
@@ -73,7 +75,7 @@ class Sweep:
                 if not values or values[MOST_ROWS:]:
                     raise ConvlabError(f"{name} needs 1 to {MOST_ROWS:,} values")
                 overrides[name] = tuple(dict.fromkeys(checked_setting(name, v) for v in values))
-        return Sweep(self.source, overrides)
+        return replace(self, overrides=overrides)
 
     def params(self) -> dict[str, str]:
         """The sweep as a link holds it."""
@@ -203,7 +205,7 @@ def resolve(sweep: SweepLike) -> Sweep:
     if isinstance(sweep, str) and (sweep in presets() or not os.path.exists(sweep)):
         return from_text(sweep)
     if isinstance(sweep, str | os.PathLike):
-        return from_text(read_text(Path(sweep)))
+        return replace(from_text(read_text(Path(sweep))), path=Path(sweep).resolve())
     if isinstance(sweep, Case | Row):
         return Sweep((Row(sweep) if isinstance(sweep, Case) else sweep).text)
     if not isinstance(sweep, Iterable):

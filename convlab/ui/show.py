@@ -8,7 +8,7 @@ from typing import Any
 
 import streamlit as st
 
-from convlab.backends.source import KERNELS_VARIABLE, Source
+from convlab.backends.protocol.source import KERNELS_VARIABLE, Source
 from convlab.notebook.cells import Cell
 from convlab.ui.pins import pin
 from convlab.ui.state import State, explained

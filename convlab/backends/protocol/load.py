@@ -17,7 +17,7 @@ import torch
 from convlab.backends.faults import FAULTS
 from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError
 from convlab.backends.protocol.fence import Fenced
-from convlab.backends.source import Source
+from convlab.backends.protocol.source import Source
 from convlab.errors import ConvlabError, hint
 
 ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
@@ -80,7 +80,12 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
-    parameters = inspect.signature(function).parameters
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters
+    except ValueError:
+        raise ConvlabError(
+            f"{name} is built in: wrap it, as in lambda x, weight: {name}(x, weight)"
+        ) from None
     for parameter in parameters.values():
         variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if (
@@ -92,7 +97,11 @@ def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
                 f"{name} takes {parameter.name}, but a kernel's arguments are chosen from "
                 f"{', '.join(ARGUMENTS)}"
             )
-    return tuple(argument for argument in ARGUMENTS if argument in parameters)
+    # One that takes any keyword gets those that do not change what is asked of it.
+    implied = ARGUMENTS[:4] if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else ()
+    return tuple(
+        argument for argument in ARGUMENTS if argument in parameters or argument in implied
+    )
 
 
 def _user_kernel(function: Callable[..., Any], name: str) -> Kernel:

@@ -44,7 +44,7 @@ class GemmParams:
 
 @dataclass(frozen=True)
 class LayerParams:
-    sweep: str = "op = conv; batch = 32; channels = 256; size = (14, 14); kernel = 3; padding = 1; dtype = float16"
+    sweep: str = "op = conv; batch = 128; channels = 256; size = (14, 14); kernel = 3; padding = 1; dtype = float16"
 
 
 @dataclass(frozen=True)
