@@ -13,6 +13,7 @@ def main() -> None:
         st.Page("pages/explore.py", title="Explore"),
         st.Page("pages/tiles.py", title="Tiles"),
         st.Page("pages/winograd.py", title="Winograd"),
+        st.Page("pages/port.py", title="Port"),
         st.Page("pages/notebook.py", title="Notebook"),
         st.Page("pages/view.py", title="View", visibility="hidden"),
     ]

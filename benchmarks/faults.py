@@ -40,10 +40,10 @@ op = winograd_output; batch = 2; channels = 6; size = (9, 12); kernel = 3; tile 
 
 
 def changes_answer(row: Row) -> bool:
-    """Whether a faulty kernel differs from torch's in float64, on signed, negative or equal inputs."""
+    """Whether a faulty kernel differs from torch's in float64, on any of several inputs."""
     settings = replace(row.settings, dtype="float64", device="cpu")
     faulty, right = (Trial(row.case, settings, load(name)) for name in (settings.backend, "torch"))
-    for fill in ("uniform", "negative", "ones"):
+    for fill in ("uniform", "negative", "rising", "falling", "ones"):
         recipes = dict.fromkeys(row.case.tensor_shapes(settings.direction), Recipe("uniform"))
         inputs = right.draw(recipes | {"x": Recipe(fill)})
         a, b = faulty.run(inputs), right.run(inputs)

@@ -8,6 +8,7 @@ from convlab.errors import ConvlabError
 
 if TYPE_CHECKING:
     from convlab.api import assert_correct, cases, explain, link, run, view
+    from convlab.formats.trace import trace
     from convlab.judge.own import compare, expected
 
 __version__ = "0.1.0"
@@ -21,10 +22,11 @@ __all__ = [
     "explain",
     "link",
     "run",
+    "trace",
     "view",
 ]
 
-_HOMES = {"compare": "judge.own", "expected": "judge.own"}
+_HOMES = {"compare": "judge.own", "expected": "judge.own", "trace": "formats.trace"}
 
 
 def __getattr__(name: str) -> Any:

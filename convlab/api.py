@@ -1,6 +1,7 @@
 """The Python interface to sweeps."""
 
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,20 +9,28 @@ from convlab.case import Case
 from convlab.errors import ConvlabError
 from convlab.row import Row
 from convlab.runner.explain import Explanation, explain_plan
-from convlab.runner.plan import Options, Plan, checked_rows, with_flags
+from convlab.runner.plan import Kernels, Options, Plan, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
 from convlab.runner.run import pool_of, results_of
-from convlab.sweeps.sweep import SweepLike, resolve
+from convlab.sweeps.sources import SweepLike, resolve
+from convlab.sweeps.sweep import Sweep
+
+
+def _read(sweep: SweepLike, settings: dict[str, Any]) -> tuple[Sweep, Kernels]:
+    read, kernels = with_flags(sweep, settings)
+    for note in read.notes[1:]:
+        warnings.warn(note, stacklevel=3)
+    return read, kernels
 
 
 def cases(sweep: SweepLike, **settings: Any) -> list[Row]:
     """The rows of a sweep. A setting given here, as one value or a list, overrides the sweep's."""
-    return list(checked_rows(*with_flags(sweep, settings)))
+    return list(checked_rows(*_read(sweep, settings)))
 
 
 def link(sweep: SweepLike, base: str | None = None, **settings: Any) -> str:
     """The link that opens a sweep, at `base`, else at CONVLAB_URL, else on this machine."""
-    return Plan(*with_flags(sweep, settings)).sweep.link().url(base)
+    return Plan(*_read(sweep, settings)).sweep.link().url(base)
 
 
 def run(
@@ -36,14 +45,14 @@ def run(
 ) -> Results:
     """Checks every row. `backend` may be a function, or a list with functions in it."""
     options = Options(timeout, expect_algorithm)
-    return results_of(Plan(*with_flags(sweep, settings)), pool_of(workers), options, out, resume)
+    return results_of(Plan(*_read(sweep, settings)), pool_of(workers), options, out, resume)
 
 
 def explain(
     sweep: SweepLike, *, workers: int | None = None, timeout: float | None = None, **settings: Any
 ) -> Explanation:
     """Runs a sweep, and says where, when and why it fails, down to the smallest case."""
-    plan = Plan(*with_flags(sweep, settings))
+    plan = Plan(*_read(sweep, settings))
     return explain_plan(plan, pool_of(workers), Summary(Options(timeout)))
 
 

@@ -12,7 +12,7 @@ from convlab.views.catalog.stack import StackParams
 from convlab.views.lab import CaseParams
 from convlab.views.registry import titles
 
-VIEWS = ("shapes", "tiles", "errors", "compare", "explain", "walk", "picture", "stack")
+VIEWS = ("shapes", "tiles", "errors", "compare", "explain", "walk", "picture", "stack", "code")
 UPLOADS = {"errors": own_tensors, "picture": own_picture}
 
 state = State.of("explore")

@@ -13,9 +13,9 @@ WAYS = {
         Link("sweep", {"sweep": "megengine-group-conv", "backend": "fault_partial_tile"}),
     ),
     "Bug or rounding?": (
-        "No tolerance to tune: each element has a budget for what honest arithmetic explains.",
-        "Compare number formats",
-        Link("explore", {"view": "compare"}),
+        "Or another padding rule? See the same layer in each framework, and where they part.",
+        "Port a layer",
+        Link("port", {}),
     ),
     "How does it work?": (
         "Output sizes, windows, tiles and Winograd, with real numbers. Every view is a link.",

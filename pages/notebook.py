@@ -5,7 +5,7 @@ import streamlit as st
 from convlab.errors import ConvlabError, hint, shown
 from convlab.notebook.cells import Cell, lessons, read_notebook, title_of, write_notebook
 from convlab.notebook.exports import to_html, to_jupyter
-from convlab.sweeps.sweep import decoded
+from convlab.sweeps.sources import decoded
 from convlab.ui.notebook_cells import editor, live_cell
 from convlab.ui.pins import history, keep, remember
 from convlab.ui.show import share, shop

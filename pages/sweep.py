@@ -4,7 +4,7 @@ import streamlit as st
 
 from convlab.ui.show import lab, share
 from convlab.ui.state import State, explained
-from convlab.ui.sweep_form import sweep_form
+from convlab.ui.sweep_form import import_notes, sweep_form
 from convlab.ui.sweep_results import results
 from convlab.views.lab import SweepParams
 from convlab.views.registry import find
@@ -14,8 +14,10 @@ state.setdefault("sweep", SweepParams.sweep)
 with st.sidebar:
     sweep_form(state, state["sweep"])
 
+with st.container():
+    import_notes(state)
 board = None
-with explained():
+with st.container(), explained():
     board = lab().board(find("counts").read(state).read())
 if board:
     results(state, board)

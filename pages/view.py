@@ -6,6 +6,9 @@ from convlab.ui.show import show
 from convlab.ui.state import State
 
 state = State.of("view")
-if st.context.is_embedded:
-    st.html('<style>[data-testid="stMainBlockContainer"] { padding: .8rem !important; }</style>')
+# On a slide there is nothing to navigate to.
+st.html(
+    '<style>[data-testid="stHeader"] { display: none; } '
+    '[data-testid="stMainBlockContainer"] { padding: .8rem !important; }</style>'
+)
 show(state.get("view", "tiles"), state)

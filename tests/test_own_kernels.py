@@ -220,7 +220,7 @@ def test_explain(fault, sweep, where, when, cause):
 def test_scattered_errors_get_no_guess():
     def scattered(x, weight):
         y = F.conv2d(x, weight)
-        return y + 3 * x[..., 1:-1, 1:-1] * (
+        return y + 3 * x[..., 1:-1, 1:-1] ** 2 * (
             torch.rand(y.shape, generator=torch.Generator().manual_seed(1)) < 0.1
         )
 
@@ -381,3 +381,13 @@ def test_a_bare_assert_cannot_pass_by_mistake():
     assert not convlab.run(CASE, backend="fault_last_tap")
     with pytest.raises(convlab.ConvlabError, match="must be a function"):
         convlab.assert_correct(None, CASE)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_window_that_reads_one_too_far_is_wrong_on_every_seed(direction, seed):
+    def overlong(x):
+        return torch.stack([x[..., :33].amax(2), x[..., 32:].amax(2)], 2)
+
+    text = f"op = adaptive_max_pool; size = 64; out_size = 2; seed = {seed}"
+    assert judge_text(text, overlong, direction=direction).verdict == "wrong"

@@ -12,7 +12,8 @@ from convlab import ConvlabError
 from convlab.sweeps import statements
 from convlab.sweeps.links import Link, read_link
 from convlab.sweeps.presets import presets
-from convlab.sweeps.sweep import LeftOut, Sweep, from_text
+from convlab.sweeps.sources import from_text
+from convlab.sweeps.sweep import LeftOut, Sweep
 
 BASE = "op = conv; size = 8; "
 SUITES = {

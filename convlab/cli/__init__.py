@@ -15,7 +15,8 @@ for command in (
     *(kernels.explain, kernels.hunt, kernels.dump, kernels.compare),
     winograd.winograd,
 ):
-    cli.command()(command)
+    # A SWEEP can start like a flag, as a benchdnn line does.
+    cli.command(context_settings={"ignore_unknown_options": command is not app.app})(command)
 
 
 @cli.callback(invoke_without_command=True)

@@ -32,7 +32,8 @@ from convlab.runner.result_file import ResultFile
 from convlab.runner.results import Summary
 from convlab.runner.run import pool_of
 from convlab.sweeps.hunt import random_rows
-from convlab.sweeps.sweep import Sweep, read_text
+from convlab.sweeps.sources import read_text
+from convlab.sweeps.sweep import Sweep
 
 Script = Annotated[
     Path | None, typer.Option(help="Write the smallest case as a script, which pytest runs too.")

@@ -1,6 +1,7 @@
 """Arguments and flags that several commands share."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -50,7 +51,9 @@ def _with_flags(
     def with_sweep(sweep: str, **given: Any) -> None:
         flags = {name: given.pop(name) for name in SETTINGS}
         settings = {name: ",".join(values) for name, values in flags.items() if values}
-        command(*prepare(*with_flags(sweep, settings)), **given)
+        read, kernels = with_flags(sweep, settings | {"sizes": given.pop("sizes")})
+        print(*read.notes, sep="\n", end="\n" * bool(read.notes), file=sys.stderr)
+        command(*prepare(read, kernels), **given)
 
     def parameter(name: str, annotation: Any, **default: Any) -> inspect.Parameter:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -65,6 +68,8 @@ def _with_flags(
     for name in SETTINGS:
         option = typer.Option(help=f"A comma list of: {_HELP[name]}.", metavar="LIST")
         parameters.append(parameter(name, Annotated[list[str] | None, option], default=None))
+    option = typer.Option(help="An ONNX model's symbolic sizes.", metavar="NAME=N,...")
+    parameters.append(parameter("sizes", Annotated[str | None, option], default=None))
     with_sweep.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_sweep.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_sweep

@@ -11,6 +11,8 @@ import typer
 
 from convlab.cli.options import Out, Strict, Timeout, Workers, takes_sweep
 from convlab.errors import ConvlabError, plural, shown
+from convlab.formats.explicit import UnsayableError
+from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
 from convlab.runner.plan import Options, Plan
 from convlab.runner.result_file import as_row
@@ -18,6 +20,7 @@ from convlab.runner.results import Summary
 from convlab.runner.run import pool_of, run_plan
 from convlab.sweeps.links import Link
 from convlab.units import time_text
+from convlab.values import choice
 
 
 def note_left_out(plan: Plan) -> None:
@@ -26,10 +29,22 @@ def note_left_out(plan: Plan) -> None:
 
 
 @takes_sweep
-def cases(plan: Plan) -> None:
-    """Print one JSON line for each row of a sweep."""
-    sys.stdout.writelines(json_line(row.record()) for row in plan.rows())
+def cases(
+    plan: Plan,
+    form: Annotated[str, typer.Option("--as", help=f"json, {', '.join(EXPORTS)}.")] = "json",
+) -> None:
+    """Print each row of a sweep, as a JSON line or in another tool's terms."""
+    form, refused = choice("--as", form, ("json", *EXPORTS)), []
+    for number, row in enumerate(plan.rows()):
+        try:
+            text = json_line(row.record()) if form == "json" else EXPORTS[form][1](row)
+        except UnsayableError as error:
+            refused.append(f"row {number}: {error}")
+            text = f"# {refused[-1]}\n"
+        sys.stdout.write("\n\n" * (number > 0 and "import" in text[:30]) + text)
     note_left_out(plan)
+    if refused:
+        raise ConvlabError(f"{plural(len(refused), 'row')} could not be written. {refused[0]}")
 
 
 @takes_sweep

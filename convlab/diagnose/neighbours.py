@@ -114,6 +114,11 @@ def _bias_last(sample: Sample) -> np.ndarray:
     return answer(sample, sample.case.replace(bias=False)) + bias
 
 
+def _largest_magnitude(sample: Sample) -> np.ndarray:
+    least = -answer(sample, x=-sample.tensors["x"])
+    return np.where(abs(least) > abs(sample.want), least, sample.want)
+
+
 def _masked(role: str, sample: Sample) -> np.ndarray:
     if sample.direction == "forward":
         raise ValueError
@@ -252,6 +257,10 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
             lambda s: _sums(s) / prod(s.case.kernel),
         )
         yield "It sums the window, and does not divide", _sums
+        yield (
+            "It divides by the strides, not by the window",
+            lambda s: _sums(s) / prod(s.case.stride),
+        )
         yield "It repeats the border where zeros belong", _prepadded(partial(_padded, mode="edge"))
     if case.is_max:
         yield "It pads with zero, not with -inf", _prepadded(_padded)
@@ -259,6 +268,7 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
             "Its maximum starts from zero, not from -inf",
             _forward(lambda s: np.maximum(s.want, 0)),
         )
+        yield "It picks the element of largest magnitude", _forward(_largest_magnitude)
         yield "It takes the minimum", _forward(lambda s: -answer(s, x=-s.tensors["x"]))
         yield "It takes the largest magnitude", _forward(lambda s: answer(s, x=abs(s.tensors["x"])))
     other = case.op.replace("max", "avg") if case.is_max else case.op.replace("avg", "max")

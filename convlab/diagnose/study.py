@@ -79,6 +79,8 @@ def _bolder(case: Case) -> Iterator[Case]:
     """More of what the case has already, so that two mistakes that agree on it can differ."""
     changes: list[dict[str, Any]] = []
     for more in (1, 2):
+        if case.kernel and case.op != "winograd_output":
+            changes.append({"stride": [step + more for step in case.stride]})
         if case.groups > 1:
             groups = case.groups + more
             each = {"channels": case.channels, "out_channels": case.out_channels}
@@ -149,14 +151,16 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     if found is None and message.startswith("precision lost"):
         claim = "It sums the right terms with so few bits that the answer is lost"
         found = Finding(claim, message.partition(": ")[2])
-    found = found or _traced(trial, inputs, first)
+    if found is None or found.claim.startswith("Where it fails, it leaves out"):
+        measured = _traced(trial, inputs, first)
+        found = measured if not found or (measured and "stores" in measured.claim) else found
     fill = (inputs.recipes or {}).get("x", Recipe("")).fill
-    if trial.is_own(inputs) or fill not in ("negative", "positive"):
+    if trial.is_own(inputs) or fill not in ("negative", "positive", "rising", "falling"):
         return place, found
     return _on(fill, place), _on(fill, found)
 
 
 def _on(fill: str, found: Finding | None) -> Finding | None:
     return found and replace(
-        found, claim=f"On all-{fill} inputs, {found.claim[0].lower()}{found.claim[1:]}"
+        found, claim=f"On {fill} inputs, {found.claim[0].lower()}{found.claim[1:]}"
     )

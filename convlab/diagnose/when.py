@@ -109,7 +109,10 @@ def _facts(row: Row) -> Iterator[tuple[str, Any, float]]:
         any(max(a.before, a.after) >= a.span for a in case.axes),
         1.5,
     )
-    yield "the window is longer than the stride", any(a.span > a.stride for a in case.axes), 1.4
+    if case.kernel:
+        yield "the window is longer than the stride", any(a.span > a.stride for a in case.axes), 1.4
+        yield "the kernel differs from the stride", case.kernel != case.stride, 1.4
+        yield "the number of taps", prod(case.kernel), 1.4
     yield (
         "the input size is a multiple of the output size",
         all(a.size % a.out == 0 for a in case.axes),
@@ -203,9 +206,11 @@ def nearby(rows: Sequence[Row]) -> Iterator[Row]:
                 if name in ("size", "channels", "out_channels")
                 else (-1, 0, 1, 2)
             )
-            values[name] = _moved(
-                donor.get(name, values[name]), step * (row.case.groups if "channels" in name else 1)
-            )
+            value = donor.get(name, values[name])
+            if isinstance(value, tuple) and name != "padding" and chance.random() < 0.4:
+                # Unequal axes tell a rule about one of them from a rule about their product.
+                value = tuple(max(round(n * chance.choice((0.4, 1, 2))), 1) for n in value)
+            values[name] = _moved(value, step * (row.case.groups if "channels" in name else 1))
         with suppress(ConvlabError):
             if (other := Row.of(values)).text not in seen:
                 seen.add(other.text)

@@ -105,6 +105,7 @@ def _along(samples: Sequence[Sample], dim: int, noun: str) -> Iterator[Region]:
     yield Region(f"in the last {noun}", _line(dim, lambda i, n: i == n - 1))
     yield Region(f"in the first {noun}", _line(dim, lambda i, _: i == 0))
     yield Region(f"past the first {noun}", _line(dim, lambda i, _: i > 0))
+    yield Region(f"before the last {noun}", _line(dim, lambda i, n: i < n - 1))
     if len(places) == 1:
         yield Region(f"in {noun} {places[0]}", _line(dim, lambda i, _: i == places[0]))
     for period in sorted(_BLOCKS):
@@ -185,6 +186,11 @@ def _flat_tail(block: int, sample: Sample) -> np.ndarray:
     return _in_tail(block, np.arange(prod(shape)), prod(shape)).reshape(shape)
 
 
+def _flat_from(count: int, sample: Sample) -> np.ndarray:
+    shape = sample.bad.shape[2:]
+    return np.arange(prod(shape)).reshape(shape) >= count
+
+
 def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
     case, direction = samples[0].case, samples[0].direction
     names = axis_names(case.rank)
@@ -224,6 +230,10 @@ def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
                 )
         words = f"in the tail of each flattened plane, past the last full block of {block}"
         yield Region(words, partial(_flat_tail, block))
+    for count in (32, 64, 128, 256, 512, 1024, 2048, 4096) if case.rank > 1 else ():
+        yield Region(
+            f"past the first {count} elements of each flattened plane", partial(_flat_from, count)
+        )
     for axis in reversed(range(case.rank)):
         for region in _along(samples, axis + 2, _LINES[names[axis]]):
             yield Region(region.words, _union((axis, region.mask)))

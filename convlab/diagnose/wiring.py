@@ -123,6 +123,8 @@ def _described(wiring: Wiring) -> Finding | None:
     extra, missing = off & (want == 0), off & (got == 0)
     if not off.any():
         return None
+    if found := _permuted(wiring.sample):
+        return found
     if not extra.any() and not missing.any():
         return _factors(wiring, off)
     if (
@@ -151,6 +153,22 @@ def _described(wiring: Wiring) -> Finding | None:
     return Finding(
         f"It {verb} {count:,} of {np.count_nonzero(want):,} terms",
         f"one is {wiring.source(column)} in {wiring.result(row)}",
+    )
+
+
+def _permuted(sample: Sample) -> Finding | None:
+    """Whether every channel of the result is right, but not in its place."""
+    got, want, room = (
+        np.moveaxis(a, 1, 0).reshape(a.shape[1], -1)
+        for a in (sample.got, sample.want, sample.budget)
+    )
+    matches = [np.flatnonzero((abs(channel - want) <= 2 * room).all(1)).tolist() for channel in got]
+    order = [found[0] for found in matches if len(found) == 1]
+    if sorted(order) != list(range(len(got))):
+        return None
+    return Finding(
+        "It computes every channel rightly, and stores them in another order",
+        f"they come as {order[:12]}",
     )
 
 
@@ -219,10 +237,21 @@ def _factors(wiring: Wiring, off: np.ndarray) -> Finding:
             return Finding(
                 f"It indexes {name} wrongly", f"it multiplies {term} by {used}, where {due} is due"
             )
+    if sample.case.pad_mode != "zeros":
+        evidence = f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due"
+        return Finding(
+            f"Its {sample.case.pad_mode} padding copies other elements, or its factors are wrong",
+            evidence,
+        )
     return Finding(
         "It reads the right elements with the wrong factors",
         f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due",
     )
+
+
+def _tap(place: Sequence[int], windows: Sequence[range]) -> int:
+    taps = [(p - window.start) // window.step for p, window in zip(place, windows, strict=True)]
+    return int(np.ravel_multi_index(taps, list(map(len, windows)), "clip"))
 
 
 def _chosen(sample: Sample) -> Finding | None:
@@ -260,4 +289,11 @@ def _chosen(sample: Sample) -> Finding | None:
                     f"Its windows are too short, and miss their {which} tap along the {name}",
                     evidence,
                 )
+    # The latest tap that it ever gave, against the earliest true maximum that it passed over.
+    given = max(_tap(place[2:], windows) for _, place, windows in inside)
+    missed = min(
+        _tap(np.argwhere(x[at[:2]] == sample.want[at])[0], windows) for at, _, windows in inside
+    )
+    if len(inside) >= 8 and given < missed:
+        return Finding(f"It looks only at the first {missed} taps of each window", evidence)
     return Finding("It picks an element of the window that is not the largest", evidence)

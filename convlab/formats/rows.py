@@ -5,27 +5,18 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from convlab.errors import ConvlabError, hint, shown
+from convlab.formats.torch_calls import TORCH_NAMES
 from convlab.row import NAMES, RESULT_COLUMNS
 from convlab.values import frozen, listed, typed
 
 Record = tuple[int, dict[str, Any]]
 """A line's number, and its flat names and values."""
 
-_ALIASES = {
-    "operator": "op",
-    "in_channels": "channels",
-    "batch_size": "batch",
-    "input_size": "size",
-    "kernel_size": "kernel",
-    "output_size": "out_size",
-    "padding_mode": "pad_mode",
-    "ceil_mode": "ceil",
-    "count_include_pad": "count_pad",
-    "return_indices": "indices",
-}
+_ALIASES = {**TORCH_NAMES, "operator": "op", "batch_size": "batch", "input_size": "size"}
 _IGNORED = frozenset((*RESULT_COLUMNS, "input_shape", "weight_shape"))
 _TEXT = ("label", "backend", "device")
 _SEPARATORS = ",;\t|"
@@ -33,6 +24,7 @@ _SEPARATORS = ",;\t|"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+@lru_cache(maxsize=256)
 def _name(heading: str) -> str:
     heading = heading.strip()
     if heading.lower().startswith("vars."):
@@ -106,7 +98,6 @@ def _heading(text: str) -> tuple[int, str] | None:
 
 
 def is_csv(text: str) -> bool:
-    # The names of a table in sweep text can look like a heading, but an = follows them.
     return _heading(text) is not None
 
 

@@ -113,14 +113,14 @@ def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tal
     if not tally.passes:
         _refuse_unclamped(trial, outcome)
     # Equal integers hide a misplaced term, so a suspect is probed several times.
-    blind = _budget_is_blind(trial)
+    blind = _budget_is_blind(trial) or (case.is_max and trial.kernel.guarded)
     draws = _DRAWS if not tally.passes or (blind and trial.kernel.guarded) else int(blind)
     gross = not tally.passes and _lost(trial, inputs, outcome)
     if gross and case.terms > _COSTLY_TERMS:
         raise ViolationError(f"other terms, or precision lost: {extent}")
     try:
         _probe(trial, draws)
-        if case.is_max and (draws or trial.kernel.guarded):
+        if case.is_max and draws:
             _ties(trial)
     except WrongError as error:
         raise WrongError(
@@ -192,6 +192,8 @@ def _maximum_fills(trial: Trial) -> Iterator[str]:
     if trial.kernel.guarded:
         # A zero that stands in for -inf wins only where the whole window is negative.
         yield "negative"
+        # A window that is one too long or short seldom changes a random maximum. On a slope it does.
+        yield from ("rising", "falling")
 
 
 def _probe(trial: Trial, draws: int) -> None:

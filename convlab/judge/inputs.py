@@ -18,7 +18,7 @@ _ROLES = ("x", "weight", "bias", "dy")
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to fill one tensor: with one of the `fill` setting's, `negative`, or `probe`."""
+    """How to fill one tensor: with one of the `fill` setting's, `negative`, `rising`, `falling` or `probe`."""
 
     fill: str
     draw: int = 0
@@ -56,6 +56,9 @@ def _shaped(recipe: Recipe, unit: np.ndarray) -> np.ndarray:
             return 1 - unit
         case "negative":
             return unit - 1
+        case "rising" | "falling":
+            # Saw teeth of prime length, whose steps even bfloat16 holds.
+            return (np.arange(len(unit)) % 251 + 1) * (1 if recipe.fill == "rising" else -1) / 256
         case "ones":
             return np.ones_like(unit)
         case "integers":

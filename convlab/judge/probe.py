@@ -12,6 +12,8 @@ from convlab.reference.winograd import coefficients
 from convlab.settings import Settings
 
 MOST_PARTS = 16
+# What a maximum's gradient is routed by, draw after draw.
+_MAXIMA = ("negative", "uniform", "rising", "falling")
 # Sums of about this size stay exact even in a bfloat16 accumulator, which holds integers to 256.
 _TYPICAL_SUM = 32
 
@@ -92,7 +94,7 @@ class Probe:
                     )
                     for role in case.tensor_shapes(direction)
                 }
-                yield recipes | {"x": Recipe("uniform", draw)} if case.is_max else recipes
+                yield recipes | {"x": Recipe(_MAXIMA[draw % 4], draw)} if case.is_max else recipes
 
 
 def _mean_square(largest: int) -> float:

@@ -10,7 +10,7 @@ from convlab.runner.explain import Examiner, Explanation
 from convlab.runner.plan import Options, Plan
 from convlab.runner.results import Summary
 from convlab.runner.run import results_of
-from convlab.sweeps.sweep import resolve
+from convlab.sweeps.sources import resolve
 
 
 def hunt(

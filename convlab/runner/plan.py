@@ -16,7 +16,8 @@ from convlab.row import Row
 from convlab.runner.job import Crash, Job, Task
 from convlab.runner.request import Request, seconds, task_for
 from convlab.settings import names_code
-from convlab.sweeps.sweep import LeftOut, Sweep, SweepLike, resolve
+from convlab.sweeps.sources import SweepLike, resolve
+from convlab.sweeps.sweep import LeftOut, Sweep
 
 Record = dict[str, Any]
 Kernels = Mapping[str, Source]
@@ -42,6 +43,7 @@ def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, di
     """A SWEEP under the settings of a flag or a call: the one place where code may be named."""
     kernels: dict[str, Source] = {}
     settings, given = dict(settings), settings.get("backend")
+    sizes = settings.pop("sizes", None)
     if given is not None:
         backends = given.split(",") if isinstance(given, str) else given
         names = []
@@ -55,7 +57,7 @@ def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, di
                 kernels[name] = source
             names.append(name)
         settings["backend"] = names
-    return resolve(sweep).with_settings(settings), kernels
+    return resolve(sweep, sizes).with_settings(settings), kernels
 
 
 @dataclass(frozen=True)

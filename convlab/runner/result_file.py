@@ -13,7 +13,7 @@ from convlab.formats import rows as files
 from convlab.judge.verdict import VERDICTS
 from convlab.row import RESULT_COLUMNS, Row
 from convlab.runner.plan import Plan, Record
-from convlab.sweeps.sweep import decoded
+from convlab.sweeps.sources import decoded
 
 _TEXT_COLUMNS = ("verdict", "algorithm", "message")
 

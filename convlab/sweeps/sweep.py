@@ -1,30 +1,26 @@
 """`Sweep`: whatever a user gave as a SWEEP, read into rows."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
 
-from convlab.case import FIELDS, OPERATORS, Case
+from convlab.case import FIELDS, OPERATORS
 from convlab.errors import ConvlabError, ImpossibleError, hint, plural, shown
 from convlab.formats import rows as files
 from convlab.row import NAMES, Row
-from convlab.settings import SETTINGS, checked_setting
+from convlab.settings import checked_setting
 from convlab.sweeps import language
 from convlab.sweeps.expressions import MOST_ROWS, too_many
-from convlab.sweeps.links import Link, is_link, read_link
+from convlab.sweeps.links import Link
 from convlab.sweeps.presets import presets
-from convlab.sweeps.statements import tidy
-from convlab.values import frozen, plain
-
-MOST_FILE_BYTES = 1_000_000_000
+from convlab.values import plain
 
 Overrides = Mapping[str, tuple[Any, ...]]
-SweepLike = str | os.PathLike[str] | Case | Row | Iterable[Case | Row | Mapping[str, Any]]
 
 
 @dataclass
@@ -50,20 +46,26 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Sweep:
-    source: str
+    source: str = ""
     """A preset's name, sweep text, or the text of a file of rows. Never a path or a link."""
     overrides: Overrides = field(default_factory=dict)
     """Settings that replace the sweep's own, each an axis."""
     path: Path | None = None
     """The file that it was read from."""
+    given: tuple[Row, ...] | None = None
+    """In the place of a source: rows from Python, or from another tool's format."""
+    notes: tuple[str, ...] = ()
+    """What an import has to say: a summary, then anything that was changed or not read."""
 
-    @property
+    @cached_property
     def text(self) -> str:
-        return presets().get(self.source.strip().lower(), self.source)
+        if self.given is not None:
+            return _json_text(self.given)
+        return presets().get(self.source[:100].strip().lower(), self.source)
 
-    @property
+    @cached_property
     def is_rows(self) -> bool:
-        return files.is_json(self.text) or files.is_csv(self.text)
+        return self.given is not None or files.is_json(self.text) or files.is_csv(self.text)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Sweep":
         """Takes each setting as one value, a list, or text with commas."""
@@ -82,7 +84,7 @@ class Sweep:
         source = self.source
         if self.is_rows:
             # A result file's verdicts and versions are no part of the sweep.
-            source = _json_text(Sweep(source).rows())
+            source = _json_text(replace(self, overrides={}).rows())
         flags = {name: ",".join(map(str, values)) for name, values in self.overrides.items()}
         return {"sweep": source.strip(), **flags}
 
@@ -91,6 +93,9 @@ class Sweep:
 
     def rows(self, left_out: LeftOut | None = None) -> Iterator[Row]:
         """The rows in order. Impossible combinations are told to `left_out`."""
+        if self.given and not self.overrides:
+            yield from self.given
+            return
         left_out = LeftOut() if left_out is None else left_out
         flags = [dict(zip(self.overrides, v, strict=True)) for v in self._flag_values()]
         count = 0
@@ -126,8 +131,13 @@ class Sweep:
         return product(*self.overrides.values())
 
     def _combinations(self, left_out: LeftOut, copies: int) -> Iterator[tuple[str, dict[str, Any]]]:
-        text = self.text
         distinct = _Distinct()
+        if self.given is not None:
+            foreign = dict.fromkeys(OPERATORS, tuple(self.overrides))
+            every = (row.values() for row in self.given)
+            yield from (("", values) for values in every if distinct.admits(values, foreign))
+            return
+        text = self.text
         if self.is_rows:
             reader = files.read_json if files.is_json(text) else files.read_csv
             ops = {str(values.get("op")).lower() for _, values in reader(text)}
@@ -171,57 +181,9 @@ class _Distinct:
         return self.first.setdefault(kept, repr(taken)) == repr(taken)
 
 
-def from_text(text: str) -> Sweep:
-    """A preset's name, sweep text, rows or a link. Reads no file, so it is safe for the app."""
-    text = tidy(text)
-    return from_params(read_link(text).params) if is_link(text) else Sweep(text)
+def _json_text(rows: Iterable[Row]) -> str:
+    def record(row: Row) -> dict[str, Any]:
+        rest = {k: v for k, v in row.record().items() if k not in (*FIELDS, "output_shape")}
+        return {name: plain(value) for name, value in row.case.brief().items()} | rest
 
-
-def from_params(params: Mapping[str, str]) -> Sweep:
-    if "sweep" not in params:
-        raise ConvlabError("the link holds no sweep: it may be cut short")
-    flags = {name: params[name] for name in SETTINGS if params.get(name)}
-    return Sweep(tidy(params["sweep"])).with_settings(flags)
-
-
-def decoded(data: bytes, name: str) -> str:
-    try:
-        return tidy(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ConvlabError(f"{name} is not UTF-8 text: save it as UTF-8") from None
-
-
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MOST_FILE_BYTES:
-            raise ConvlabError(f"{path} is larger than {MOST_FILE_BYTES:,} bytes, the limit")
-        return decoded(path.read_bytes(), str(path))
-    except OSError as error:
-        raise ConvlabError(f"cannot read {path}: {error.strerror}") from None
-
-
-def resolve(sweep: SweepLike) -> Sweep:
-    """Any SWEEP of the command line or Python, where a path may be named."""
-    if isinstance(sweep, str) and (sweep in presets() or not os.path.exists(sweep)):
-        return from_text(sweep)
-    if isinstance(sweep, str | os.PathLike):
-        return replace(from_text(read_text(Path(sweep))), path=Path(sweep).resolve())
-    if isinstance(sweep, Case | Row):
-        return Sweep((Row(sweep) if isinstance(sweep, Case) else sweep).text)
-    if not isinstance(sweep, Iterable):
-        raise ConvlabError(f"{shown(sweep)} is no sweep: give text, a path, a Case or a list")
-    return Sweep(_json_text([sweep] if isinstance(sweep, Mapping) else sweep))
-
-
-def _json_text(items: Iterable[Any]) -> str:
-    return "".join(files.json_line(_brief_record(item)) for item in items)
-
-
-def _brief_record(item: Any) -> Mapping[str, Any]:
-    if isinstance(item, Mapping):
-        return {name: plain(frozen(value)) for name, value in item.items()}
-    if not isinstance(item, Case | Row):
-        raise ConvlabError(f"{shown(item)} is not a Case, a row or a dict of fields")
-    row = Row(item) if isinstance(item, Case) else item
-    rest = {k: v for k, v in row.record().items() if k not in (*FIELDS, "output_shape")}
-    return {name: plain(value) for name, value in row.case.brief().items()} | rest
+    return "".join(files.json_line(record(row)) for row in rows)

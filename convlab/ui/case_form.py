@@ -12,7 +12,7 @@ from convlab.errors import ConvlabError
 from convlab.geometry import axis_names
 from convlab.row import NAMES, statements
 from convlab.settings import DEVICES, SETTING_CHOICES, Settings
-from convlab.sweeps.sweep import from_text
+from convlab.sweeps.sources import from_text
 from convlab.ui.show import shop
 from convlab.ui.state import State
 from convlab.values import listed, rational, spelled, typed

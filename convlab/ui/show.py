@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,8 +21,11 @@ from convlab.views.registry import find
 _MOUNT = """
 export default ({ parentElement, data, setTriggerValue }) => {
   const root = parentElement.querySelector(".convlab");
-  if (root.shown !== data) mount(root, JSON.parse(data), (params) => setTriggerValue("params", params));
-  root.shown = data;
+  // An earlier call can finish loading after a later one.
+  const [stamp, view] = [+data.slice(0, data.indexOf(" ")), data.slice(data.indexOf(" "))];
+  if (stamp < root.stamp) return;
+  if (root.shown !== view) mount(root, JSON.parse(view), (params) => setTriggerValue("params", params));
+  Object.assign(root, { stamp, shown: view });
 };
 """
 
@@ -55,7 +59,9 @@ def html(picture: Html, key: str, changed: Callable[..., None] | None = None) ->
             changed(**params)
 
     # Wrapped in text, the data is not searched for tables, and is cheap to compare.
-    _component()(key=key, data=json.dumps(picture.payload()), on_params_change=sent)
+    _component()(
+        key=key, data=f"{time.time()} {json.dumps(picture.payload())}", on_params_change=sent
+    )
 
 
 def show(

@@ -82,8 +82,10 @@ class State(dict[str, str]):
             options["default" if listing else "value"] = value
         kind(*args, key=key, on_change=report, **options)
 
-    def _setter(self, name: str, default: Any) -> Callable[[Any], None]:
-        return lambda value: self.set(**{name: None if value == default else value})
+    def _setter(self, name: str, default: Any, clears: Sequence[str] = ()) -> Callable[[Any], None]:
+        return lambda value: self.set(
+            **dict.fromkeys(clears), **{name: None if value == default else value}
+        )
 
     def choice(
         self,
@@ -92,9 +94,10 @@ class State(dict[str, str]):
         options: Sequence[str] | Mapping[str, str],
         default: str | None = None,
         kind: Any = None,
+        clears: Sequence[str] = (),
         **more: Any,
     ) -> str:
-        """A mapping gives each option the words to show for it."""
+        """A mapping gives each option the words to show for it. A new choice removes `clears`."""
         default = next(iter(options)) if default is None else default
         value = self.get(name, default)
         if value not in options:
@@ -110,7 +113,7 @@ class State(dict[str, str]):
             kind or st.selectbox,
             name,
             value,
-            self._setter(name, default),
+            self._setter(name, default, clears),
             label,
             list(options),
             format_func=lambda option: words.get(option, option),
@@ -126,6 +129,7 @@ class State(dict[str, str]):
             options,
             kind=st.segmented_control,
             required=True,
+            wrap=True,
             label_visibility="collapsed",
         )
 

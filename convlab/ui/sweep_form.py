@@ -1,5 +1,6 @@
 """Three ways to edit a sweep, kept in step: a preset, a form for its axes, and its text."""
 
+from contextlib import suppress
 from functools import partial
 
 import streamlit as st
@@ -9,9 +10,11 @@ from convlab.errors import ConvlabError
 from convlab.settings import SETTINGS
 from convlab.sweeps import statements
 from convlab.sweeps.presets import presets
-from convlab.sweeps.sweep import Sweep, decoded, from_text
+from convlab.sweeps.sources import from_bytes, from_text
+from convlab.sweeps.sweep import Sweep
 from convlab.ui.case_form import setting_options
 from convlab.ui.state import State, complaining
+from convlab.ui.text import literal
 from convlab.values import spelled
 
 _OWN = "(your own)"
@@ -19,12 +22,25 @@ _NEEDED = {"size": "(16, 16)", "kernel": "3", "out_size": "[1, 2]"}
 
 
 def adopt(state: State, text: str) -> None:
-    """Takes up typed text, a pasted link or an uploaded file."""
+    """Takes up typed text, a pasted link or a log. If it cannot be read, it stays for editing."""
     state.set(x=None, y=None, sweep=text or " ")
-    sweep = from_text(text)
-    same = [name for name, preset in presets().items() if preset.strip() == sweep.source.strip()]
+    with suppress(ConvlabError):
+        _take(state, from_text(text))
+
+
+def _take(state: State, sweep: Sweep) -> None:
+    """Of an import, the page keeps the cases, not the file."""
+    source = sweep.source if sweep.given is None else sweep.text
+    same = [name for name, preset in presets().items() if preset.strip() == source.strip()]
     flags = {name: ",".join(map(str, values)) for name, values in sweep.overrides.items()}
-    state.set(sweep=same[0] if same else sweep.source or " ", **flags)
+    state.set(x=None, y=None, sweep=same[0] if same else source or " ", **flags)
+    st.session_state["sweep.notes"] = state["sweep"], sweep.notes
+
+
+def import_notes(state: State) -> None:
+    source, notes = st.session_state.get("sweep.notes", ("", ()))
+    if notes and source == state["sweep"]:
+        (st.warning if notes[1:] else st.info)(literal("\n".join(notes)))
 
 
 def sweep_form(state: State, source: str) -> None:
@@ -44,7 +60,7 @@ def sweep_form(state: State, source: str) -> None:
             label_visibility="collapsed",
         )
         st.caption(
-            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. Links and rows work too."
+            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. Links, rows and logs work too."
         )
     elif editor == "form":
         _form(state, text)
@@ -60,9 +76,19 @@ def _upload(state: State) -> None:
     def uploaded() -> None:
         if file := st.session_state["sweep.upload"]:
             with complaining():
-                adopt(state, decoded(file.getvalue(), file.name))
+                _take(
+                    state,
+                    from_bytes(file.getvalue(), file.name, st.session_state.get("sweep.sizes")),
+                )
 
-    st.file_uploader("Sweep text, CSV or JSON Lines", key="sweep.upload", on_change=uploaded)
+    kinds = "Sweep text, CSV, JSON Lines, an ONNX model, or a MIOpen, oneDNN or benchdnn file"
+    st.file_uploader(kinds, key="sweep.upload", on_change=uploaded)
+    st.text_input(
+        "A model's symbolic sizes",
+        key="sweep.sizes",
+        placeholder="height=224, width=224",
+        on_change=uploaded,
+    )
 
 
 def _form(state: State, text: str) -> None:

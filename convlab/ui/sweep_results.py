@@ -70,10 +70,11 @@ def _controls(state: State, board: Board, polling: bool) -> None:
         board.leave(visitor())
 
     with st.container(horizontal=True, vertical_alignment="center"):
+        button = st.empty()
         if polling:
-            st.button("Cancel", on_click=cancel)
+            button.button("Cancel", on_click=cancel)
         elif board.done < plan.count:
-            st.button("Run the rest" if board.done else "Run", type="primary", on_click=start)
+            button.button("Run the rest" if board.done else "Run", type="primary", on_click=start)
         cost = time_text(plan.seconds / shop().sweeps.size)
         st.markdown(f"**{plural(plan.count, 'row')}**, about {cost}", width="content")
         show("counts", state, waits=False)
@@ -130,9 +131,8 @@ def _table(state: State, board: Board) -> None:
         height=min(36 + 35 * len(frame), 320) + 2,
         on_select="rerun",
         selection_mode="single-cell",
-        column_config={
-            name: st.column_config.NumberColumn(format=f) for name, f in formats.items()
-        },
+        column_config={name: st.column_config.NumberColumn(format=f) for name, f in formats.items()}
+        | {"verdict": st.column_config.Column(width=90)},
     )
     for place, _ in event["selection"]["cells"]:
         if place < len(frame):

@@ -15,7 +15,8 @@ from convlab.runner.job import Crash
 from convlab.runner.plan import Kernels, checked_rows, crashed
 from convlab.runner.pool import Pool, cores, default_workers, shared_pool
 from convlab.runner.request import Request, seconds, task_for
-from convlab.sweeps.sweep import Sweep, from_text
+from convlab.sweeps.sources import from_text
+from convlab.sweeps.sweep import Sweep
 from convlab.units import time_text
 from convlab.views.board import Board
 
@@ -130,7 +131,7 @@ class Lab:
 
     def board(self, sweep: Sweep) -> Board:
         """A sweep's columns, with whatever has been run of it."""
-        key = (sweep.source, *sweep.overrides.items(), *self.shop.stamps().values())
+        key = (sweep.text, *sweep.overrides.items(), *self.shop.stamps().values())
         return self.shop.boards.get(key, lambda: Board(sweep, self.shop.kernels))
 
     def results(self, params: "SweepParams") -> Board:

@@ -22,7 +22,6 @@ def test_a_link_loads_code_only_where_a_flag_gave_it(visit):
         with page.expect_download() as download:
             page.get_by_role("button", name="Download it as a test").click()
         assert "def test_kernel" in download.value.path().read_text()
-        page.close()
 
 
 def test_own_tensors(visit, tmp_path):

@@ -83,7 +83,9 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
 
     def panel(title: str, note: str, strip: bool = False) -> object:
         channels = [tag("small", "channels of a group"), tag("canvas")] if strip else None
-        return tag("div", tag("div.caption", title, tag("small", note)), tag("canvas"), channels)
+        return tag(
+            "div", tag("div.caption.clipped", title, tag("small", note)), tag("canvas"), channels
+        )
 
     data = {
         "axes": described(case.axes, case.pad_mode),
@@ -106,7 +108,7 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
             "div",
             panel("A", f"M×K, from the {source}"),
             panel("B", f"K×N, {other}"),
-            panel("C", f"M×N, {count} of {shape_text(tile)}"),
+            panel("C", f"M×N, {count}"),
             style="display:grid;grid-template-columns:minmax(0,4fr) minmax(0,3fr) minmax(0,3fr);gap:14px",
         ),
         tag("div.readout"),

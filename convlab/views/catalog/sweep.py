@@ -1,5 +1,6 @@
 """Views of a whole sweep. A point's `customdata` is the number of the row that it stands for."""
 
+import re
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -35,7 +36,11 @@ def axes_of(board: Board, params: AxisParams) -> tuple[str, str]:
         if name not in board.columns:
             raise ConvlabError(f"the sweep has no axis {shown(name)}.{hint(name, board.columns)}")
     x = params.x or board.axes[0]
-    others = (n for n in board.axes if board.key([x, n]).max() >= len(board.columns[x].values))
+    cells = {name: board.key([x, name]).max() + 1 for name in board.axes[:8]}
+    across = len(board.columns[x].values)
+    # First those that fill the whole grid.
+    parting = [name for name, count in cells.items() if count > across]
+    others = iter(sorted(parting, key=lambda n: cells[n] < across * len(board.columns[n].values)))
     return x, params.y or next(others, "op" if x != "op" else "dtype")
 
 
@@ -124,7 +129,11 @@ def heatmap(params: AxisParams, lab: Lab) -> Figure:
         "y": ys[rows],
         "text": labels,
         "textfont": {
-            "color": np.where(np.isnan(z[ys[rows], xs[rows]]), "#8a8f98", "#10151c").tolist()
+            "color": np.select(
+                [np.isnan(shade := z[ys[rows], xs[rows]]), shade > 0.85],
+                ["#8a8f98", "white"],
+                "#10151c",
+            ).tolist()
         },
         "marker": {"opacity": 0, "size": 18},
         "customdata": rows.tolist(),
@@ -203,7 +212,7 @@ def speed(params: SweepParams, lab: Lab) -> Figure:
         rows = board.worst_by(np.arange(len(times)) % (_MOST_POINTS - 11))
     series: dict[str, list[int]] = {}
     for number, name in zip(rows, rival_names(board, rows), strict=True):
-        family = board.texts["algorithm"][number].split(",")[0].split(" of ")[0]
+        family = re.split(r", (?!\d)| of ", board.texts["algorithm"][number])[0]
         series.setdefault(f"{name}: {family}", []).append(int(number))
     # A log axis has no zero, so exact results sit on a floor below all others.
     floor = np.nanmin(errors[errors > 0], initial=1) / 10

@@ -1,0 +1,15 @@
+"""The formats that a row can be written in."""
+
+from collections.abc import Callable
+
+from convlab.formats import benchdnn, keras, miopen, onnx_code, pytorch
+from convlab.row import Row
+
+EXPORTS: dict[str, tuple[str, Callable[[Row], str]]] = {
+    "pytorch": ("PyTorch", lambda row: pytorch.write(row.case)),
+    "keras": ("Keras", keras.write),
+    "onnx": ("ONNX", onnx_code.write),
+    "miopen": ("MIOpenDriver", miopen.write),
+    "benchdnn": ("benchdnn", benchdnn.write),
+}
+"""Each with its title. A writer raises `UnsayableError` for a row that its format cannot hold."""

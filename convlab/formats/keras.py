@@ -1,0 +1,141 @@
+"""A case as Keras 3 code, with an explicit pad or crop where Keras cannot say it directly."""
+
+from convlab.case import Case, shortest
+from convlab.formats import explicit
+from convlab.row import Row
+
+
+def _sliced(dim: int, part: str) -> str:
+    return f"[{':, ' * (dim + 1)}{part}]"
+
+
+def _pad(name: str, pairs: list[tuple[int, int]], value: str = "") -> list[str]:
+    grow = [(0, 0), *((max(b, 0), max(a, 0)) for b, a in pairs), (0, 0)]
+    crop = ", ".join(f"{-b if b < 0 else ''}:{a if a < 0 else ''}" for b, a in pairs)
+    lines = [f"{name} = ops.pad({name}, {grow}{f', constant_values={value}' * bool(value)})"] * any(
+        map(any, grow)
+    )
+    return lines + [f"{name} = {name}[:, {crop}]"] * (min(map(min, pairs)) < 0)
+
+
+def _is_same(case: Case) -> bool:
+    plain = (
+        case.pad_mode == "zeros"
+        and not case.ceil
+        and max(case.dilation) == 1
+        and any(map(any, case.padding))
+    )
+    return plain and case.replace(padding="same") == case
+
+
+def _convolution(case: Case) -> list[str]:
+    same, both = _is_same(case), max(case.stride) > 1 and max(case.dilation) > 1
+    lines = [] if same or case.pad_mode != "zeros" else _pad("x", list(case.padding))
+    for dim, axis in enumerate(case.axes if case.pad_mode != "zeros" else ()):
+        positions = f"np.pad(np.arange({axis.kept.start}, {axis.kept.stop}), {(max(axis.before, 0), max(axis.after, 0))}, "
+        mode = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[case.pad_mode]
+        lines.append(f'x = ops.take(x, {positions}"{mode}"), axis={dim + 1})')
+    options = f", strides={1 if both else shortest('', case.stride)}" + ', padding="same"' * same
+    options += f", dilation_rate={shortest('', case.dilation)}" * (
+        max(case.dilation) > 1
+    ) + f", groups={case.groups}" * (case.groups > 1)
+    options += ", use_bias=False" * (not case.bias) + f', activation="{case.activation}"' * (
+        case.activation != "none"
+    )
+    lines += [
+        f"layer = layers.Conv{case.rank}D({case.out_channels}, {shortest('', case.kernel)}{options})",
+        "layer.build(x.shape)",
+        f"layer.set_weights([weight{', bias' * case.bias}])",
+        "y = layer(x)",
+    ]
+    steps = ", ".join(f"::{stride}" for stride in case.stride)
+    return lines + [f"y = y[:, {steps}]  # Keras takes a stride or a dilation, not both"] * both
+
+
+def _transposed(case: Case) -> list[str]:
+    spans = tuple(axis.span for axis in case.axes)
+    lines = []
+    if max(case.dilation) > 1:
+        taps = ", ".join(f"::{step}" for step in case.dilation)
+        lines += [
+            f"dilated = np.zeros({spans} + weight.shape[-2:], weight.dtype)",
+            f"dilated[{taps}] = weight",
+            "weight = dilated",
+        ]
+    layer = f"layers.Conv{case.rank}DTranspose({case.out_channels // case.groups}, {shortest('', spans)}, strides={shortest('', case.stride)}, use_bias=False)"
+    run = [f"layer = {layer}", "layer.build(x.shape)", "layer.set_weights([weight])"]
+    if case.groups == 1:
+        lines += [*run, "y = layer(x)"]
+    else:
+        split = f"zip(ops.split(x, {case.groups}, -1), np.split(weight, {case.groups}, -1))"
+        lines += [
+            "parts = []  # Keras has no grouped transposed convolution",
+            f"for x, weight in {split}:",
+        ]
+        lines += [
+            *(f"    {line}" for line in (*run, "parts.append(layer(x))")),
+            "y = ops.concatenate(parts, -1)",
+        ]
+    # Unpadded, Keras gives (size - 1) * stride + max(span, stride).
+    return (
+        lines
+        + _pad("y", [(-a.before, -a.after - max(a.stride - a.span, 0)) for a in case.axes])
+        + ["y = ops.add(y, bias)"] * case.bias
+    )
+
+
+def _pooling(case: Case) -> list[str]:
+    kind, reduce = ("Max", "max") if case.is_max else ("Average", "mean")
+    if case.out_size and max(case.out_size) == 1:
+        return [f"y = layers.Global{kind}Pooling{case.rank}D(keepdims=True)(x)"]
+    if case.out_size:
+        lines = []
+        for dim, axis in enumerate(case.axes):
+            bounds = f"i * {axis.size} // {axis.out} : -(-(i + 1) * {axis.size} // {axis.out})"
+            lines.append(
+                f"x = ops.stack([ops.{reduce}(x{_sliced(dim, bounds)}, {dim + 1}) for i in range({axis.out})], {dim + 1})"
+            )
+        return [*lines, "y = x"]
+    window = f"{shortest('', case.kernel)}, strides={shortest('', case.stride)}"
+    if case.is_max and _is_same(case):
+        return [f'y = layers.MaxPooling{case.rank}D({window}, padding="same")(x)']
+    lines = [f"pool = layers.{kind}Pooling{case.rank}D({window})"]
+    if max(case.dilation) > 1:
+        lines = ["def pool(t):  # Keras has no dilated pooling"]
+        for dim, a in enumerate(case.axes):
+            taps = f"t{_sliced(dim, f'i : i + {(a.out - 1) * a.stride + 1} : {a.stride}')} for i in range(0, {a.span}, {a.dilation})"
+            lines.append(f"    t = ops.{reduce}(ops.stack([{taps}]), 0)")
+        lines.append("    return t")
+    overhang = [
+        (0, a.window(a.out - 1).stop - a.size - a.after if case.ceil else 0) for a in case.axes
+    ]
+    filler = "-np.inf" * case.is_max
+    pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang, filler)]
+    if case.is_max or not pads or (case.count_pad and not case.ceil):
+        return [*pads, *lines, "y = pool(x)"]
+    counted = [
+        "counted = ops.ones_like(x)",
+        *_pad("counted", list(case.padding), "1" * case.count_pad),
+        *_pad("counted", overhang),
+    ]
+    return [*counted, *pads, *lines, "y = ops.divide_no_nan(pool(x), pool(counted))"]
+
+
+def weight_order(case: Case) -> tuple[int, ...]:
+    """From torch's weight to Keras's: the kernel's axes, then torch's second, then its first."""
+    return (*range(2, case.rank + 2), 1, 0)
+
+
+def write(row: Row) -> str:
+    """A function `kernel` on channels-last arrays."""
+    case = row.case
+    if case.op == "winograd_output" or case.indices:
+        raise explicit.UnsayableError(
+            f"Keras has no {'indices of maxima' if case.indices else 'Winograd output transform'}"
+        )
+    lines = (_convolution if case.op == "conv" else _transposed if case.is_conv else _pooling)(case)
+    note = f"# x: {(case.batch, *case.size, case.channels)}, channels last"
+    if case.is_conv:
+        note += f"; weight: torch's, after transpose{weight_order(case)}"
+    body = "".join(f"    {line}\n" for line in (note, *lines, "return y"))
+    return f"import numpy as np\nfrom keras import layers, ops\n\n\ndef kernel({', '.join(case.tensor_shapes())}):\n{body}"

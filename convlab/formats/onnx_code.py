@@ -1,0 +1,74 @@
+"""A case as Python that builds its ONNX nodes."""
+
+from convlab.case import Case
+from convlab.formats import explicit, onnx_nodes
+from convlab.formats.onnx_model import node_fields
+from convlab.row import Row
+
+
+def write(row: Row) -> str:
+    """It ends with `model`. Weights are inputs, in torch's layout, which is ONNX's too."""
+    case = row.case
+    try:
+        chain = onnx_nodes.nodes(case)
+    except NotImplementedError as error:
+        raise explicit.UnsayableError(str(error)) from None
+    kind = {"float64": "DOUBLE", "float16": "FLOAT16", "bfloat16": "BFLOAT16"}.get(
+        row.settings.dtype, "FLOAT"
+    )
+    shapes = case.tensor_shapes() | {"offset": (case.out_channels, *(1,) * case.rank)}
+    inputs, nodes, constants, last = {"x": case.input_shape}, [], [], "x"
+    for place, node in enumerate(chain):
+        inputs |= {name: shapes[name] for name in node.tensors}
+        names = [f"c{place}_{number}" for number in range(len(node.constants))]
+        for name, value in zip(names, node.constants, strict=True):
+            spec = (
+                f"kind, [], [{value}]"
+                if isinstance(value, float)
+                else f"TensorProto.INT64, [{len(value)}], {value}"
+            )
+            constants.append(f"helper.make_tensor({name!r}, {spec})")
+        main = "Conv" in node.op or "Pool" in node.op
+        outputs = [
+            "y" if node is chain[-1] else f"t{place}",
+            *["indices"] * (main and case.indices),
+        ]
+        attributes = node.attributes | (
+            {"doc_string": note} if main and (note := _note(row, node)) else {}
+        )
+        keywords = "".join(f", {name}={value!r}" for name, value in attributes.items())
+        nodes.append(
+            f"    helper.make_node({node.op!r}, {[last, *node.tensors, *names]}, {outputs}{keywords}),\n"
+        )
+        last = outputs[0]
+    results = [f"helper.make_tensor_value_info('y', kind, {case.output_shape})"]
+    results += [
+        f"helper.make_tensor_value_info('indices', TensorProto.INT64, {case.output_shape})"
+    ] * case.indices
+    return (
+        "from onnx import TensorProto, helper\n\n"
+        + "# ONNX counts an index from the start of the whole tensor, not of the plane.\n"
+        * case.indices
+        + f"kind = TensorProto.{kind}\nnodes = [\n{''.join(nodes)}]\n"
+        f"inputs = [helper.make_tensor_value_info(name, kind, shape) for name, shape in {inputs}.items()]\n"
+        f"graph = helper.make_graph(nodes, {case.op!r}, inputs, [{', '.join(results)}], [{', '.join(constants)}])\n"
+        f"model = helper.make_model(graph, opset_imports=[helper.make_opsetid('', {onnx_nodes.OPSET})], ir_version=10)\n"
+    )
+
+
+def _note(row: Row, node: onnx_nodes.Node) -> str:
+    """What the main node leaves to those around it."""
+    case = row.case
+    size = case.size
+    if case.op in ("conv", "max_pool", "avg_pool"):
+        outside = [
+            [side if case.pad_mode != "zeros" else min(side, 0) for side in pair]
+            for pair in case.padding
+        ]
+        size = tuple(n + sum(pair) for n, pair in zip(size, outside, strict=True))
+    fields = node_fields(
+        node.op, node.attributes, (case.batch, case.channels, *size), case.weight_shape
+    )
+    return explicit.comment(
+        case, Case(**fields, bias="bias" in node.tensors, indices=case.indices), []
+    )

@@ -1,0 +1,65 @@
+"""A call of one of torch's convolution or pooling functions, as a case's fields."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from convlab.errors import ConvlabError
+
+FUNCTION = re.compile(
+    r"_?(conv|conv_transpose|(?:adaptive_)?(?:max|avg)_pool)([123])d(_with_indices)?"
+)
+ARGUMENTS = {
+    "conv": ("weight", "bias", "stride", "padding", "dilation", "groups"),
+    "conv_transpose": (
+        "weight",
+        "bias",
+        "stride",
+        "padding",
+        "output_padding",
+        "groups",
+        "dilation",
+    ),
+    "max_pool": ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"),
+    "avg_pool": (
+        "kernel_size",
+        "stride",
+        "padding",
+        "ceil_mode",
+        "count_include_pad",
+        "divisor_override",
+    ),
+    "adaptive_avg_pool": ("output_size",),
+    "adaptive_max_pool": ("output_size", "return_indices"),
+}
+"""After the input, in order."""
+TORCH_NAMES = {
+    "in_channels": "channels",
+    "kernel_size": "kernel",
+    "output_size": "out_size",
+    "padding_mode": "pad_mode",
+    "ceil_mode": "ceil",
+    "count_include_pad": "count_pad",
+    "return_indices": "indices",
+}
+
+
+def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> dict[str, Any]:
+    """From the input's shape, batch included, and the other arguments by torch's names."""
+    if given.get("divisor_override") is not None:
+        raise ConvlabError("convlab has no divisor_override")
+    fields = {
+        TORCH_NAMES.get(n, n): v[0] if isinstance(v, list | tuple) and len(v) == 1 else v
+        for n, v in given.items()
+        if n != "divisor_override"
+    }
+    if op in ("max_pool", "avg_pool"):
+        fields["stride"] = fields.get("stride") or fields.get("kernel")
+    if op.startswith("adaptive"):
+        wanted = fields.get("out_size")
+        if isinstance(wanted, list | tuple) and len(wanted) == len(shape) - 2:
+            fields["out_size"] = [
+                size if out is None else out for out, size in zip(wanted, shape[2:], strict=True)
+            ]
+        fields.pop("indices", None)
+    return fields | {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}

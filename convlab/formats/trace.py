@@ -1,0 +1,104 @@
+"""The convolutions and pooling that a live torch module runs."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from convlab.errors import ConvlabError
+from convlab.formats.imports import Import
+from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
+from convlab.row import Row
+
+_OTHERS = re.compile(r"(lp|fractional_max)_pool|max_unpool|conv_tbc|_?convolution")
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found = Import("a torch module", "call in")
+        self.inside: list[tuple[str, torch.nn.Module]] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name, (layer, module) = (
+            getattr(func, "__name__", ""),
+            self.inside[-1] if self.inside else ("", None),
+        )
+        if (match := FUNCTION.fullmatch(name)) or _OTHERS.match(name):
+            with self.found.at([layer or "the model"]):
+                if not match:
+                    raise ConvlabError(f"convlab has no {name}")
+                given = dict(zip(("input", *ARGUMENTS[match[1]]), args, strict=False)) | (
+                    kwargs or {}
+                )
+                self._record(
+                    match[1],
+                    int(match[2]),
+                    given | ({"return_indices": True} if match[3] else {}),
+                    layer,
+                    module,
+                )
+        return result
+
+    def _record(self, op: str, rank: int, given: dict[str, Any], layer: str, module: Any) -> None:
+        x, weight = given.pop("input"), given.pop("weight", None)
+        fields = call_fields(
+            op, (1, *x.shape)[-rank - 2 :], given | {"bias": given.get("bias") is not None}
+        )
+        if weight is not None:
+            filters = weight.shape[0] if op == "conv" else weight.shape[1] * fields.get("groups", 1)
+            fields |= {"kernel": tuple(weight.shape[2:]), "out_channels": filters}
+        if op == "conv" and getattr(module, "padding_mode", "zeros") != "zeros":
+            # The layer has padded its input itself, by these amounts.
+            sides = module._reversed_padding_repeated_twice
+            pairs = list(zip(sides[-2::-2], sides[::-2], strict=True))
+            size = [n - sum(pair) for n, pair in zip(fields["size"], pairs, strict=True)]
+            fields |= {"size": size, "padding": pairs, "pad_mode": module.padding_mode}
+        last = x.ndim == rank + 2 and not x.is_contiguous() and x.movedim(1, -1).is_contiguous()
+        settings = {"dtype": self.found.dtype(str(x.dtype).removeprefix("torch."))}
+        self.found.add(
+            fields | settings | ({"layout": "channels_last"} if last else {}), label=layer
+        )
+
+
+def trace(model: Callable[..., Any], example: Any, *more: Any) -> list[Row]:
+    """Each distinct convolution and pooling of one forward pass, functional calls included.
+
+    `example` is a tensor, a tuple of arguments, or a dict of keyword arguments. The pass runs in
+    evaluation mode, and leaves the model as it was.
+    """
+    if isinstance(model, torch.jit.ScriptModule):
+        raise ConvlabError(
+            "a TorchScript module cannot be traced: use the module that it was made from"
+        )
+    recorder = _Recorder()
+    with ExitStack() as undo:
+        for name, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+            undo.callback(setattr, module, "training", module.training)
+            module.training = False
+            undo.enter_context(
+                module.register_forward_pre_hook(
+                    lambda m, _, n=name: recorder.inside.append((n, m))
+                )
+            )  # type: ignore[misc]
+            undo.enter_context(
+                module.register_forward_hook(
+                    lambda *_: recorder.inside.__delitem__(-1), always_call=True
+                )
+            )
+        with torch.no_grad(), recorder:
+            if isinstance(example, Mapping):
+                model(**example)
+            else:
+                model(*(example if isinstance(example, tuple) else (example,)), *more)
+    rows = list(recorder.found.rows())
+    for note in recorder.found.notes()[1:]:
+        warnings.warn(note, stacklevel=2)
+    return rows

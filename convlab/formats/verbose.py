@@ -1,0 +1,65 @@
+"""oneDNN's logs under ONEDNN_VERBOSE, from version 1.1."""
+
+import re
+from typing import Any
+
+from convlab.errors import ConvlabError
+from convlab.formats.benchdnn import LAST_TAGS, POOLINGS, geometry
+from convlab.formats.imports import Import, distinct_lines
+from convlab.values import choice
+
+NAME = "a oneDNN log"
+
+_DRIVERS = {
+    "convolution": "conv",
+    "deconvolution": "deconv",
+    "pooling": "pool",
+    "pooling_v2": "pool",
+}
+_DIRECTIONS = {
+    **dict.fromkeys(("forward_training", "forward_inference"), "forward"),
+    "backward_data": "backward_data",
+    "backward_weights": "backward_weight",
+}
+_MARKER = r"(?:onednn|dnnl|mkldnn)_verbose,"
+_CALL = re.compile(rf"{_MARKER}(?:[\w.]+,){{0,3}}exec,(?:[\w:]+,)?((?:{'|'.join(_DRIVERS)}),.*)")
+# A tensor's name, its type and its layout, as in src_f32::blocked:abcd:f0 and src:f32:a:blocked:abcd::f0.
+_TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|bia)[_:](\w+):\w*:\w*:(\w*)")
+
+
+def holds(text: str) -> bool:
+    return "dnn_verbose," in text or "dnnl_verbose," in text
+
+
+def read(text: str, found: Import) -> None:
+    def call(line: str) -> str | None:
+        """Without the time, which differs from call to call."""
+        match = _CALL.search(line)
+        return match[1].rpartition(",")[0] if match else None
+
+    for (line, _), places in distinct_lines(text, call, found).items():
+        with found.at(places):
+            found.add(_problem(line.split(","), found), len(places))
+
+
+def _problem(fields: list[str], found: Import) -> dict[str, Any]:
+    if len(fields) < 6:
+        raise ConvlabError("the line is cut short")
+    kind, _, direction, memory, *middle, descriptor = fields
+    tensors = {name: (dtype, tag) for name, dtype, tag in reversed(_TENSOR.findall(memory))}
+    if "src" not in tensors:
+        raise ConvlabError("it names no data type, as logs from before oneDNN 1.1 do not")
+    values, _ = geometry(descriptor, _DRIVERS[kind])
+    if _DRIVERS[kind] == "pool":
+        algorithm = re.search(r"alg:(\w+)|$", " ".join(middle))
+        values |= POOLINGS[choice("alg", algorithm and algorithm[1], POOLINGS)]
+    else:
+        values["bias"] = tensors.get("bia", ("undef",))[0] != "undef"
+    if any("post" in field for field in middle):
+        found.remark("Post-ops are left out.")
+    dtype, tag = tensors["src"]
+    return values | {
+        "dtype": found.dtype(dtype),
+        "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
+        "direction": _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)],
+    }

@@ -1,0 +1,125 @@
+"""From whatever a user gave as a SWEEP to a `Sweep`. The format is told from the content."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from convlab.case import Case
+from convlab.errors import ConvlabError, shown
+from convlab.formats import benchdnn, miopen, onnx_model, verbose
+from convlab.formats import rows as files
+from convlab.formats.imports import Import
+from convlab.row import Row
+from convlab.settings import SETTINGS
+from convlab.sweeps.links import is_link, read_link
+from convlab.sweeps.presets import presets
+from convlab.sweeps.statements import tidy
+from convlab.sweeps.sweep import Sweep
+from convlab.values import listed, typed, whole
+
+MOST_FILE_BYTES = 2_000_000_000
+
+SweepLike = str | os.PathLike[str] | Case | Row | Iterable[Case | Row | Mapping[str, Any]]
+Sizes = Mapping[str, int] | str | None
+"""An ONNX model's symbolic sizes, as a dict or as `height=224,width=224`."""
+
+
+def _imported(found: Import) -> Sweep:
+    return Sweep(given=found.rows(), notes=found.notes())
+
+
+def _from_source(text: str, path: Path | None = None) -> Sweep:
+    sweep = Sweep(text)
+    if sweep.is_rows or _is_sweep_text(text):
+        return sweep
+    for module in (miopen, verbose):
+        if module.holds(text):
+            module.read(text, found := Import(module.NAME))
+            return _imported(found)
+    if benchdnn.holds(text):
+        benchdnn.read(text, found := Import(benchdnn.NAME), path, read_text)
+        return _imported(found)
+    return sweep
+
+
+def _is_sweep_text(text: str) -> bool:
+    """Only sweep text sets `op`, whatever its labels and comments may quote."""
+    return (
+        re.search(r"(?im)^(?:[^#\n]*[;,])?[ \t]*op[ \t]*(?:=|,[\w ,]*=)", text[:20_000]) is not None
+    )
+
+
+def from_text(text: str, path: Path | None = None) -> Sweep:
+    """Without `path` it reads no file, so it is safe for the app."""
+    text = tidy(text)
+    return from_params(read_link(text).params) if is_link(text) else _from_source(text, path)
+
+
+def from_params(params: Mapping[str, str]) -> Sweep:
+    if "sweep" not in params:
+        raise ConvlabError("the link holds no sweep: it may be cut short")
+    flags = {name: params[name] for name in SETTINGS if params.get(name)}
+    return _from_source(tidy(params["sweep"])).with_settings(flags)
+
+
+def from_bytes(data: bytes, name: str, sizes: Sizes = None, path: Path | None = None) -> Sweep:
+    if onnx_model.holds(data):
+        onnx_model.read(data, found := Import(onnx_model.NAME, "node"), _sizes(sizes))
+        return _imported(found)
+    return from_text(decoded(data, name), path)
+
+
+def _sizes(sizes: Sizes) -> dict[str, int]:
+    if isinstance(sizes, str):
+        pairs = (word.rpartition("=") for word in listed(re.sub(r"\s*=\s*", "=", sizes)))
+        return {name: whole(f"the size {name}".strip(), typed(value)) for name, _, value in pairs}
+    return {name: whole(f"the size {name}", value) for name, value in (sizes or {}).items()}
+
+
+def decoded(data: bytes, name: str) -> str:
+    try:
+        return tidy(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ConvlabError(f"{name} is not UTF-8 text: save it as UTF-8") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_FILE_BYTES:
+            raise ConvlabError(f"{path} is larger than {MOST_FILE_BYTES:,} bytes, the limit")
+        return path.read_bytes()
+    except OSError as error:
+        raise ConvlabError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return decoded(read_bytes(path), str(path))
+
+
+def resolve(sweep: SweepLike, sizes: Sizes = None) -> Sweep:
+    """Any SWEEP of the command line or Python, where a path may be named."""
+    if isinstance(sweep, str) and (sweep in presets() or not os.path.exists(sweep)):
+        return from_text(sweep)
+    if isinstance(sweep, str | os.PathLike):
+        path = Path(sweep).absolute()
+        return replace(
+            from_bytes(read_bytes(Path(sweep)), str(sweep), sizes, path), path=path.resolve()
+        )
+    if isinstance(sweep, Case | Row):
+        return Sweep((Row(sweep) if isinstance(sweep, Case) else sweep).text)
+    if hasattr(sweep, "SerializeToString"):
+        return from_bytes(sweep.SerializeToString(), "the model", sizes)
+    if not isinstance(sweep, Iterable):
+        raise ConvlabError(f"{shown(sweep)} is no sweep: give text, a path, a Case or a list")
+    return Sweep(given=tuple(map(_row, [sweep] if isinstance(sweep, Mapping) else sweep)))
+
+
+def _row(item: Any) -> Row:
+    if isinstance(item, Mapping):
+        return Row.of(files.row_values(1, files.flat(item).items())[1])
+    if not isinstance(item, Case | Row):
+        raise ConvlabError(f"{shown(item)} is not a Case, a row or a dict of fields")
+    return Row(item) if isinstance(item, Case) else item

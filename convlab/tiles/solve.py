@@ -1,0 +1,33 @@
+"""The output-size formula backwards: which padding gives this size?"""
+
+from convlab.case import Case
+from convlab.errors import ConvlabError, ImpossibleError
+
+_MOST = 6
+
+
+def paddings_for(case: Case, dim: int, out: int) -> list[tuple[tuple[int, int], int]]:
+    """Along one axis, as (padding, output_padding): the plainest few."""
+    if case.out_size:
+        raise ConvlabError("adaptive pooling takes its output size directly, as out_size")
+    axis, size, transposed = case.axes[dim], case.size[dim], case.op == "conv_transpose"
+    found = []
+    for more in range(min(axis.stride, 64)):
+        if transposed:
+            total, extra = (size - 1) * axis.stride + axis.span + more - out, more
+        else:
+            total, extra = (
+                (out - 1) * axis.stride + axis.span - size + (-more if case.ceil else more),
+                0,
+            )
+        before = max(total // 2, 0)
+        pairs, extras = list(case.padding), list(case.output_padding)
+        pairs[dim], extras[dim] = (before, total - before), extra
+        try:
+            if case.replace(padding=pairs, output_padding=extras).output_size[dim] == out:
+                found.append((pairs[dim], extra))
+        except ImpossibleError:
+            continue
+    return sorted(
+        found, key=lambda one: (one[0][0] != one[0][1], one[0][1] < 0, abs(sum(one[0])), one[1])
+    )[:_MOST]
