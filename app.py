@@ -11,6 +11,7 @@ def main() -> None:
         st.Page("pages/home.py", title="convlab", default=True),
         st.Page("pages/sweep.py", title="Sweep"),
         st.Page("pages/explore.py", title="Explore"),
+        st.Page("pages/diff.py", title="Diff"),
         st.Page("pages/tiles.py", title="Tiles"),
         st.Page("pages/winograd.py", title="Winograd"),
         st.Page("pages/port.py", title="Port"),

@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-PARTS = ("sweeps", "faults")
+PARTS = ("sweeps", "reference", "startup", "memory", "scale", "pages", "classroom", "gpu", "faults")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")

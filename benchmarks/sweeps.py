@@ -6,7 +6,6 @@ from statistics import geometric_mean
 
 import convlab
 from benchmarks import baseline
-from convlab.sweeps.presets import presets
 
 SUITES = [
     ("megengine-group-conv", "forward"),
@@ -18,6 +17,7 @@ SUITES = [
     ("mobilenet", "forward"),
     ("megengine-group-conv", "backward_data,backward_weight"),
     ("megengine-pooling", "backward_data"),
+    ("megengine-chanwise-conv3d", "backward_data,backward_weight"),
     ("resnet-50", "backward_data,backward_weight"),
 ]
 
@@ -37,7 +37,7 @@ def measure(quick: bool) -> Iterator[str]:
     convlab.run("megengine-pooling")
     ratios = []
     for name, direction in SUITES:
-        if name not in presets() or (quick and name == "miopen-pooling3d"):
+        if quick and name == "miopen-pooling3d":
             continue
         settings = {"direction": direction, "device": "cpu"}
         rows = convlab.cases(name, **settings)

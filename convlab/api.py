@@ -11,7 +11,7 @@ from convlab.row import Row
 from convlab.runner.explain import Explanation, explain_plan
 from convlab.runner.plan import Kernels, Options, Plan, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
-from convlab.runner.run import pool_of, results_of
+from convlab.runner.run import pool_of, results_of, runner_for
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import Sweep
 
@@ -39,13 +39,16 @@ def run(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     workers: int | None = None,
+    cluster: str | None = None,
     timeout: float | None = None,
     expect_algorithm: str | None = None,
     **settings: Any,
 ) -> Results:
     """Checks every row. `backend` may be a function, or a list with functions in it."""
     options = Options(timeout, expect_algorithm)
-    return results_of(Plan(*_read(sweep, settings)), pool_of(workers), options, out, resume)
+    return results_of(
+        Plan(*_read(sweep, settings)), runner_for(workers, cluster), options, out, resume
+    )
 
 
 def explain(

@@ -58,6 +58,7 @@ FIELD_CHOICES = {
 }
 WORDS = frozenset(geometry.PADDINGS).union(*FIELD_CHOICES.values())
 MOST_POINTS = 31
+_CODED = frozenset((*FLAGS, *FIELD_CHOICES))
 
 _SPATIAL = (
     *("size", "kernel", "stride", "dilation", "padding", "output_padding"),
@@ -102,19 +103,16 @@ class Case:
         own = OPERATORS[op]
         held = {**DEFAULTS, "op": op}
         for name, value in given.items():
-            if name not in FIELDS:
-                raise ConvlabError(f"a case has no field {shown(name)}.{hint(name, FIELDS)}")
-            if value is None:
-                continue
-            value = value if type(value) is int else frozen(value)
-            if name in FLAGS:
-                value = flag(name, value)
-            elif name in FIELD_CHOICES:
-                value = choice(name, value, FIELD_CHOICES[name])
-            if name in own:
+            if type(value) is int and name in own and name not in _CODED:
                 held[name] = value
-            elif not _is_default(name, value, given.get("channels", 1)):
-                raise ConvlabError(f"{op} has no {name}, but it is set to {spelled(value)}")
+            elif name not in FIELDS:
+                raise ConvlabError(f"a case has no field {shown(name)}.{hint(name, FIELDS)}")
+            elif value is not None:
+                value = _decoded(name, value)
+                if name in own:
+                    held[name] = value
+                elif not _is_default(name, value, given.get("channels", 1)):
+                    raise ConvlabError(f"{op} has no {name}, but it is set to {spelled(value)}")
         if held["out_channels"] is None:
             held["out_channels"] = held["channels"]
         for name in ("batch", "channels", "out_channels", "groups"):
@@ -151,6 +149,10 @@ class Case:
 
     def __repr__(self) -> str:
         return f"Case({', '.join(f'{name}={value!r}' for name, value in self.brief().items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The fields alone are quicker to send to a worker than all that follows from them."""
+        return _rebuilt, (self.fields(),)
 
     def _repr_html_(self) -> str:
         """For Jupyter. No field holds free text, so there is nothing to escape."""
@@ -263,6 +265,16 @@ class Case:
     @property
     def flops(self) -> int:
         return self.terms * (2 if self.is_conv or self.op == "winograd_output" else 1)
+
+
+def _decoded(name: str, value: Any) -> Any:
+    if name in FIELD_CHOICES:
+        return choice(name, value, FIELD_CHOICES[name])
+    return flag(name, frozen(value)) if name in FLAGS else frozen(value)
+
+
+def _rebuilt(fields: dict[str, Any]) -> Case:
+    return Case(**fields)
 
 
 def _is_default(name: str, value: Any, channels: Any) -> bool:

@@ -11,7 +11,7 @@ from convlab.errors import ConvlabError
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(app.app, sweeps.cases, sweeps.run, sweeps.link),
+    *(app.app, sweeps.cases, sweeps.run, sweeps.link, sweeps.diff),
     *(kernels.explain, kernels.hunt, kernels.dump, kernels.compare),
     winograd.winograd,
 ):

@@ -1,4 +1,4 @@
-"""`convlab cases`, `run` and `link`."""
+"""`convlab cases`, `run`, `link` and `diff`."""
 
 import re
 import sys
@@ -14,11 +14,13 @@ from convlab.errors import ConvlabError, plural, shown
 from convlab.formats.explicit import UnsayableError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
+from convlab.runner.diff import diff as diff_files
 from convlab.runner.plan import Options, Plan
 from convlab.runner.result_file import as_row
 from convlab.runner.results import Summary
-from convlab.runner.run import pool_of, run_plan
+from convlab.runner.run import run_plan, runner_for
 from convlab.sweeps.links import Link
+from convlab.sweeps.sources import read_bytes
 from convlab.units import time_text
 from convlab.values import choice
 
@@ -110,6 +112,9 @@ def run(
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Do only the rows --out lacks.")] = False,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do every Nth row.")] = "1/1",
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.")
+    ] = None,
 ) -> None:
     """Check every row of a sweep against the float64 reference."""
     summary = Summary(Options(timeout, expect_algorithm, _shard(shard)))
@@ -121,10 +126,20 @@ def run(
     start = time.perf_counter()
     try:
         with progress(len(plan.numbers(summary.options)), summary) as advance:
-            run_plan(plan, pool_of(workers), summary, out, resume, advance)
+            run_plan(plan, runner_for(workers, cluster), summary, out, resume, advance)
     except KeyboardInterrupt:
         rest = f". {out} holds them, and --resume does the rest" if out and summary.counts else ""
         print(f"Interrupted after {summary.headline()}{rest}", file=sys.stderr)
         raise typer.Exit(130) from None
     report(summary, time.perf_counter() - start)
     raise typer.Exit(int(summary.failed(strict)))
+
+
+def diff(first: Path, second: Path) -> None:
+    """Compare two result files. Exit status 1 if a verdict changed, or a row is in only one."""
+    found = diff_files(*((str(path), read_bytes(path)) for path in (first, second)))
+    for text, a, b in found.changed:
+        message = str(b["message"] or a["message"] or "").partition("\n")[0]
+        print(f"{a['verdict']} → {b['verdict']}: {text}\n  {message}")
+    print(*found.summary(), sep="\n")
+    raise typer.Exit(int(found.differs))

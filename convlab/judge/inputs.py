@@ -74,11 +74,12 @@ def drawn(
 ) -> Tensor:
     count = prod(shape)
     pool = _pool(recipe, seed, role, min(max(1 << count.bit_length(), 4096), POOL), dtype, device)
-    flat = torch.empty(count, dtype=dtype, device=device)
-    whole = count // len(pool) * len(pool)
-    if whole:
-        flat[:whole].view(-1, len(pool)).copy_(pool)
-    flat[whole:] = pool[: count - whole]
+    if count <= len(pool):
+        flat = pool[:count].clone()
+    else:
+        flat, whole = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
+        flat[:whole].view(-1, POOL).copy_(pool)
+        flat[whole:] = pool[: count - whole]
     if recipe.fill == "special":
         places = _generator(seed, role, 0, 2).choice(count, min(1 + count // 16, 6), replace=False)
         for place, value in zip(places, (nan, inf, -inf) * 2, strict=False):

@@ -130,14 +130,14 @@ class Grader:
                 tally.used = most
                 tally.worst = self._element(block, error if most == inf else used, got, want)
             if tally.exact:
-                tally.exact = most <= 1 and self._is_rounded(got, want, error)
+                tally.exact = most <= 1 and self._is_rounded(tally.worst, got, want, error)
         if unfit is not None:
             error, used = xp.where(unfit, inf, error), xp.where(unfit, inf, used)
         return error, used
 
-    def _is_rounded(self, got: Array, want: Array, error: Array) -> bool:
+    def _is_rounded(self, worst: Element | None, got: Array, want: Array, error: Array) -> bool:
         kind = self.settings.format
-        if (error > abs(want) * kind.roundoff + kind.tiniest).any():
+        if worst and abs(worst.got - worst.want) > abs(worst.want) * kind.roundoff + kind.tiniest:
             return False
         return bool(((got == rounded(self.ws, want, kind)) | (error == 0)).all())
 
@@ -172,7 +172,7 @@ class Grader:
 
     def _element(self, block: Block, scores: Array, got: Array, want: Array) -> Element:
         """The one with the highest score."""
-        place = np.unravel_index(int((scores * 1).argmax()), tuple(scores.shape))
+        place = self.ws.highest(scores)
         at = tuple(
             int(offset) + part.start for offset, part in zip(place, block.index, strict=True)
         )

@@ -35,10 +35,13 @@ def _mean_square(ws: Workspace, x: Array, groups: int) -> Array:
 
 def _energy(ws: Workspace, block: Array, groups: int) -> Array:
     """Squares summed over each group's channels."""
-    squares = finite(ws, block * block)
     if block.shape[1] == groups:
-        return squares
-    return squares.reshape(block.shape[0], groups, -1, *block.shape[2:]).sum(2)
+        return finite(ws, block * block)
+    grouped = block.reshape(block.shape[0], groups, block.shape[1] // groups, -1)
+    energy = ws.xp.einsum("ngcp,ngcp->ngp", grouped, grouped)
+    if not ws.xp.isfinite(energy.sum()):
+        energy = finite(ws, grouped * grouped).sum(2)
+    return energy.reshape(block.shape[0], groups, *block.shape[2:])
 
 
 def _by_group(block: Array, groups: int) -> Array:
@@ -75,8 +78,7 @@ def correlate(ws: Workspace, case: Case, x: Array, weight: Array, norms: bool) -
         y = y.reshape(-1, len(batch), *map(len, outs)).swapaxes(0, 1)
         found = Block(index(batch, scaled(groups, filters), *outs), y)
         if norms:
-            parts = [windows.unpadded(a, len(o)) for a, o in zip(case.axes, outs, strict=True)]
-            energy = windows.gather(ws, _energy(ws, block, len(groups)), parts)
+            energy = windows.window_sums(ws, _energy(ws, block, len(groups)), case.axes, outs)
             found.norm = _norm(ws, energy, floor[index(batch, groups)], w_energy[index(groups)])
         yield found
 

@@ -15,10 +15,13 @@ from convlab.geometry import Axis
 from convlab.reference.workspace import Array, Index, Workspace
 
 Box = tuple[range, ...]
+_ALL = (slice(None),) * 5
 
 
 def boxes(shape: Sequence[int], most: int) -> Iterator[Box]:
     """Even boxes of at most `most` cells that cover a shape, whole along the inner axes."""
+    if prod(shape) <= most:
+        return iter([tuple(map(range, shape))])
     steps = []
     for size in reversed(shape):
         parts = -(-size // max(most, 1))
@@ -41,7 +44,7 @@ def scaled(groups: range, size: int) -> range:
 
 
 def _along(dim: int, part: slice) -> Index:
-    return (*(slice(None),) * dim, part)
+    return (*_ALL[:dim], part)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Stretch:
                 found.append((tap, windows, slice(start, stop, axis.stride)))
         return found
 
-    @property
+    @cached_property
     def by_window(self) -> bool:
         """Whether it takes fewer steps to go window by window than tap by tap."""
         return self.axis.adaptive or self.axis.kernel > 8 * len(self.outs)
@@ -224,6 +227,27 @@ def columns(ws: Workspace, block: Array, groups: int, axes: Sequence[Axis], outs
     ]
     view = ws.strided(block, (groups, channels, *kernel, batch, *counts), steps)
     return ws.xp.reshape(view, (groups, channels * prod(kernel), batch * prod(counts)))
+
+
+def window_sums(ws: Workspace, block: Array, axes: Sequence[Axis], outs: Box) -> Array:
+    """As `gather`, over a padded and dense block.
+
+    A tap is then one shift of the flattened block, which makes one long addition of many short ones.
+    What is summed across the end of a row is never picked.
+    """
+    flat = block.reshape(-1)
+    pitches = [prod(block.shape[dim:]) for dim in range(1, block.ndim + 1)]
+    for axis, pitch in zip(axes, pitches[2:], strict=True):
+        shift = pitch * axis.dilation
+        length = flat.shape[0] - (axis.kernel - 1) * shift
+        if axis.kernel > 1:
+            total = flat[:length] + flat[shift : shift + length]
+            for tap in range(2, axis.kernel):
+                total += flat[tap * shift : tap * shift + length]
+            flat = total
+    strides = (1, 1, *(axis.stride for axis in axes))
+    steps = [(0, pitch * stride) for pitch, stride in zip(pitches, strides, strict=True)]
+    return ws.strided(flat, (*block.shape[:2], *map(len, outs)), steps)
 
 
 @lru_cache(maxsize=1024)

@@ -31,6 +31,9 @@ class Workspace:
 
     def peek(self, tensor: Array, index: Index = ()) -> Array:
         """Part of a tensor, not to be written to, in float32 where that holds it exactly."""
+        if not isinstance(tensor, np.ndarray) and tensor.is_cpu and tensor.element_size() >= 4:
+            # NumPy slices in a tenth of torch's time.
+            return tensor.numpy(force=True)[index]
         part = tensor[index]
         if not isinstance(part, np.ndarray):
             half = part.is_floating_point() and part.element_size() < 4
@@ -62,6 +65,13 @@ class Workspace:
         strides = [array.strides[axis] * places for axis, places in steps]
         return np.ndarray(shape, array.dtype, array, 0, strides)
 
+    def highest(self, scores: Array) -> tuple[int, ...]:
+        """The place of a highest score, searched in the order of memory."""
+        order = np.argsort(scores.strides, stable=True)[::-1]
+        ordered = scores.transpose(order)
+        place = np.unravel_index(ordered.argmax(), ordered.shape)
+        return tuple(int(place[dim]) for dim in np.argsort(order))
+
     def to_host(self, array: Array) -> Array:
         return array
 
@@ -87,6 +97,9 @@ class TorchWorkspace(Workspace):
         self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]
     ) -> Array:
         return array.as_strided(shape, [array.stride(axis) * places for axis, places in steps])
+
+    def highest(self, scores: Array) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(int((scores * 1).argmax()), tuple(scores.shape))))
 
     def to_host(self, array: Array) -> Array:
         return array.numpy(force=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_BATCH_SECONDS = 0.02
+_BATCH_SECONDS = 0.05
 _GRACE_SECONDS = 0.3
 
 
@@ -47,6 +47,8 @@ class Job:
         self.function, self.total, self.stamps = function, total, stamps or {}
         self.error: BaseException | None = None
         self.finished = threading.Event()
+        self.latest: Task | None = None
+        """The last task handed out, while the job lasts."""
         self._deliver = deliver
         self._groups = iter(groups)
         self._head = next(self._groups, None)
@@ -91,13 +93,14 @@ class Job:
         """The next batch. Batches shrink towards the end, so that workers finish together."""
         with self._lock:
             batch: list[Task] = []
-            most, seconds = (self.total - self._handed_out) // (4 * workers), 0.0
+            most, seconds = (self.total - self._handed_out) // (2 * workers) + 1, 0.0
             while self._head and (not batch or self._head[0].device == batch[0].device):
                 seconds += sum(task.seconds for task in self._head)
                 if batch and (len(batch) >= most or seconds > _BATCH_SECONDS):
                     break
                 batch += self._head
                 self._head = next(self._groups, None)
+            self.latest = batch[-1] if batch else self.latest
             self._handed_out += len(batch)
             self._running += bool(batch)
             return batch
@@ -114,4 +117,5 @@ class Job:
 
     def _finish_if_done(self) -> None:
         if not self._running and not self._head:
+            self.latest = None
             self.finished.set()

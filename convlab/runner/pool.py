@@ -62,6 +62,11 @@ class Pool:
             raise ConvlabError("the workers were shut down")
         return answers[0]
 
+    @property
+    def backlog(self) -> float:
+        """About how long the workers may be held by the tasks that they have now."""
+        return max((task.seconds for job in list(self._jobs) if (task := job.latest)), default=0)
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -172,6 +177,6 @@ class Pool:
 
 
 @cache
-def shared_pool(size: int) -> Pool:
+def shared_pool(size: int, threads: int | None = None) -> Pool:
     """Kept for the life of the process, so that later runs find warm workers."""
-    return Pool(size)
+    return Pool(size, threads)

@@ -4,11 +4,18 @@ import os
 from collections.abc import Callable
 
 from convlab.errors import ConvlabError
+from convlab.runner.cluster import Cluster
 from convlab.runner.plan import Options, Plan, Record
 from convlab.runner.pool import Pool, default_workers, shared_pool
 from convlab.runner.result_file import ResultFile
 from convlab.runner.results import Results, Summary
 from convlab.values import whole
+
+
+def runner_for(workers: int | None, cluster: str | None) -> Pool | Cluster:
+    if cluster and workers:
+        raise ConvlabError("a cluster has its own workers: leave out --workers")
+    return Cluster(cluster) if cluster else pool_of(workers)
 
 
 def pool_of(workers: int | None) -> Pool:
@@ -17,7 +24,7 @@ def pool_of(workers: int | None) -> Pool:
 
 def run_plan(
     plan: Plan,
-    pool: Pool,
+    pool: Pool | Cluster,
     summary: Summary,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
@@ -54,7 +61,7 @@ def run_plan(
 
 def results_of(
     plan: Plan,
-    pool: Pool,
+    pool: Pool | Cluster,
     options: Options,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,

@@ -26,7 +26,7 @@ _MOST_TABLE_ROWS = 20_000
 def results(state: State, board: Board) -> None:
     """A cheap sweep runs by itself; a costly one waits for a click."""
     if board.job is None and board.plan.seconds <= CHEAP_SECONDS:
-        board.start(shop().sweeps)
+        board.start(shop().pool_for(board.plan.seconds))
     polling = _following(board)
     st.fragment(_live, run_every=_POLL_SECONDS if polling else None)(state, board, polling)
 
@@ -63,7 +63,7 @@ def _controls(state: State, board: Board, polling: bool) -> None:
 
     def start() -> None:
         st.session_state.pop("left", None)
-        board.start(shop().sweeps)
+        board.start(shop().pool_for(board.plan.seconds))
 
     def cancel() -> None:
         st.session_state["left"] = board.job

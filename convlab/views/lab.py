@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 CHEAP_SECONDS = 2.0
 """What costs more than this, on one core, waits for a click."""
+_PATIENCE_SECONDS = 0.2
 
 
 class CostlyError(ConvlabError):
@@ -87,6 +88,11 @@ class Shop:
         """Single cases have workers of their own, so that no sweep can keep them waiting."""
         return Pool(max(cores() // 8, 1), self.sweeps.threads)
 
+    def pool_for(self, estimate: float) -> Pool:
+        """A cheap sweep does not wait behind another visitor's long rows."""
+        held_up = estimate <= CHEAP_SECONDS and self.sweeps.backlog > _PATIENCE_SECONDS
+        return self.quick if held_up else self.sweeps
+
     def stamps(self) -> dict[str, str]:
         return {name: source.stamp() for name, source in self.kernels.items()}
 
@@ -138,7 +144,7 @@ class Lab:
         board = self.board(params.read())
         if self.waits and board.done < board.plan.count:
             self.afford(board.plan.seconds)
-            board.start(self.shop.sweeps)
+            board.start(self.shop.pool_for(board.plan.seconds))
             if board.job:
                 board.job.wait()
         return board

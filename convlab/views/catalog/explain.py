@@ -23,7 +23,7 @@ def _explained(
     if key not in shop.answers:
         lab.afford(cost)
     found: Explanation = shop.answers.get(
-        key, lambda: Examiner(shop.sweeps, shop.kernels).explain(outcomes(), summary)
+        key, lambda: Examiner(shop.pool_for(cost), shop.kernels).explain(outcomes(), summary)
     )
     return found
 

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+from distributed import Client, LocalCluster
+from helpers import cli
+
+import convlab
+from convlab.sweeps.sweep import Sweep
+from convlab.views.lab import Lab, SweepParams
+
+SWEEP = "op = max_pool; size = range(4, 64); kernel = 2; device = cpu"
+SLOW = """
+import time
+def kernel(case, x):
+    time.sleep(0.01)
+    return x.unfold(2, 2, 1).amax(3) * (case.size[0] != 9)
+"""
+
+
+def timeless(path):
+    return [json.loads(line) | {"time_ms": 0} for line in path.open()]
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_rows(tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW)
+    run = ["run", SWEEP, "--backend", f"{tmp_path / 'slow.py'}:kernel", "--out"]
+    local, remote = tmp_path / "local.jsonl", tmp_path / "remote.jsonl"
+    assert cli(*run, local).returncode == 1
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        address = cluster.scheduler_address
+        command = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            address,
+            "--nthreads=1",
+            "--no-nanny",
+            "--no-dashboard",
+        ]
+        workers = [psutil.Popen(command, stderr=subprocess.DEVNULL) for _ in "12"]
+        try:
+            client.wait_for_workers(2, timeout=60)
+            process = subprocess.Popen(
+                [sys.executable, "-m", "convlab", *run, remote, "--cluster", address]
+            )
+            while not remote.exists() and process.poll() is None:
+                time.sleep(0.01)
+            assert process.poll() is None
+            workers[0].kill()
+            assert process.wait(100) == 1
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+    assert timeless(remote) == timeless(local)
+
+
+def test_shards_cover_the_sweep_once(tmp_path):
+    for shard in "123":
+        cli("run", SWEEP, "--shard", f"{shard}/3", "--out", tmp_path / f"{shard}.jsonl")
+    assert sorted(row["row"] for path in tmp_path.glob("*") for row in timeless(path)) == list(
+        range(60)
+    )
+
+
+def test_diff(tmp_path):
+    a, b, c = tmp_path / "a.jsonl", tmp_path / "b.csv", tmp_path / "c.csv"
+    for path, backend in ((a, "torch"), (b, "torch_native"), (c, "fault_partial_tile")):
+        convlab.run(SWEEP, backend=backend, out=path)
+    same, other = cli("diff", a, b), cli("diff", a, c)
+    assert (same.returncode, other.returncode) == (0, 1)
+    assert "Of 60 runs in both, 45 changed verdict; 45 exact → wrong." in other.stdout
+    assert "torch 2." in same.stdout and "device CPU" in same.stdout
+    c.write_text("op,size,kernel\nconv,8,3\n")
+    assert "is no result file" in cli("diff", a, c).stderr
+
+
+def test_a_heavy_sweep_neither_starves_nor_cancels_another_visitors():
+    lab = Lab()
+    heavy = lab.board(Sweep("op = avg_pool; size = (3000, 3000); kernel = 15; seed = range(999)"))
+    heavy.start(lab.shop.sweeps)
+    try:
+        heavy.watch("first")
+        assert lab.results(SweepParams(SWEEP)).done == 60
+        assert lab.board(Sweep(heavy.plan.sweep.source)) is heavy
+        heavy.watch("first")
+        heavy.leave("second")
+        assert heavy.running
+    finally:
+        heavy.leave("first")
+    assert not heavy.running
