@@ -7,37 +7,33 @@ from functools import partial
 
 from benchmarks.sweeps import best
 
+_CONV = "op = conv; kernel = 3; size ="
+# Each with the exit status that shows it did its work.
 COMMANDS = {
-    "`import torch`, the baseline": ["-c", "import torch"],
-    "`import convlab`": ["-c", "import convlab"],
-    "`convlab --help`": ["-m", "convlab", "--help"],
-    "`convlab cases`": ["-m", "convlab", "cases", "megengine-group-conv"],
-    "`convlab link`": ["-m", "convlab", "link", "megengine-group-conv"],
-    "`convlab run`, one small case": [
-        "-m",
-        "convlab",
-        "run",
-        "op = conv; size = (9, 9); kernel = 3",
-    ],
-    "`convlab explain`, 126 rows": [
-        "-m",
-        "convlab",
+    "`convlab --help`": (0, "--help"),
+    "`convlab cases`": (0, "cases", "megengine-group-conv"),
+    "`convlab link`": (0, "link", "megengine-group-conv"),
+    "`convlab run`, one small case": (0, "run", f"{_CONV} (9, 9)"),
+    "`convlab explain`, 126 rows": (
+        1,
         "explain",
         "edge-cases-conv",
         "--backend",
         "fault_tile_seam",
-    ],
-    "Refusing `range(10**12)`": [
-        "-m",
-        "convlab",
-        "run",
-        "op = conv; kernel = 1; size = range(10**12)",
-    ],
-    "Refusing a case of 8 TB": ["-m", "convlab", "run", "op = conv; kernel = 1; size = 10**12"],
+    ),
+    "Refusing `range(10**12)`": (2, "run", f"{_CONV} range(10**12)"),
+    "Refusing a case of 8 TB": (1, "run", f"{_CONV} 10**12"),
 }
+
+
+def _run(status: int, *arguments: str) -> None:
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr, done
 
 
 def measure(quick: bool) -> Iterator[str]:
     yield "| Command | Seconds |\n|---|--:|"
-    for name, arguments in COMMANDS.items():
-        yield f"| {name} | {best(partial(subprocess.run, [sys.executable, *arguments], capture_output=True), 2):.2f} |"
+    for module in ("torch", "convlab"):
+        yield f"| `import {module}` | {best(partial(_run, 0, '-c', f'import {module}'), 2):.2f} |"
+    for name, (status, *arguments) in COMMANDS.items():
+        yield f"| {name} | {best(partial(_run, status, '-m', 'convlab', *arguments), 2):.2f} |"
