@@ -3,7 +3,18 @@
 import argparse
 from importlib import import_module
 
-PARTS = ("sweeps", "reference", "startup", "memory", "scale", "pages", "classroom", "gpu", "faults")
+PARTS = (
+    "sweeps",
+    "reference",
+    "startup",
+    "memory",
+    "scale",
+    "pages",
+    "classroom",
+    "gpu",
+    "faults",
+    "survey",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 import convlab
 from convlab.backends.faults import FAULTS
@@ -80,6 +81,12 @@ def alarms(row: Row) -> dict[str, bool] | None:
 
 
 def measure(quick: bool) -> Iterator[str]:
+    # On cases this small, torch's threads and NumPy's only get in each other's way.
+    with threadpool_limits(1):
+        yield from _table()
+
+
+def _table() -> Iterator[str]:
     yield "| Runs | dtype | Count | convlab | `assert_close` | `allclose`, 1e-2 |\n|---|---|--:|--:|--:|--:|"
     for title, faulty in (("Faulty, missed", True), ("Right, called wrong", False)):
         for dtype in DTYPES:

@@ -20,4 +20,7 @@ def measure(quick: bool) -> Iterator[str]:
     torch.backends.cudnn.allow_tf32 = False
     verdicts = convlab.run(rows).summary.headline()
     ours, theirs = best(lambda: convlab.run(rows)), best(lambda: baseline.loop(rows, "cuda"))
-    yield f"{torch.cuda.get_device_name()}: loop {theirs:.3g} s, convlab {ours:.3g} s, {theirs / ours:.2f}×. {verdicts}."
+    yield (
+        f"{torch.cuda.get_device_name()}: loop {theirs:.3g} s, convlab {ours:.3g} s, "
+        f"{theirs / ours:.2f}×. {verdicts}."
+    )

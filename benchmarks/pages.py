@@ -12,7 +12,8 @@ from convlab.sweeps.links import Link
 
 # From a click to the first frame after the watched element has changed.
 _CLICK = """async ([target, watched]) => {
-  const deep = (root) => [...root.querySelectorAll("*")].flatMap((e) => [e, ...(e.shadowRoot ? deep(e.shadowRoot) : [])]);
+  const deep = (root) =>
+    [...root.querySelectorAll("*")].flatMap((e) => [e, ...(e.shadowRoot ? deep(e.shadowRoot) : [])]);
   const holder = document.querySelector(watched);
   const drawn = () => deep(holder).filter((e) => e.matches(".convlab")).map((e) => e.shown).join() + holder.textContent;
   const before = drawn(), start = performance.now();
@@ -51,7 +52,7 @@ def measure(quick: bool) -> Iterator[str]:
                 page.get_by_role("button", name="Run", exact=True).click()
                 page.get_by_text("100,000 exact").wait_for(timeout=600_000)
             for label, values in (
-                ("x axis", ("kernel", "channels", "size") * 2),
+                ("x axis", ("channels", "size", "kernel") * 2),
                 ("Filter", ("stride=2", "kernel=3") * 3),
             ):
                 times = []

@@ -12,11 +12,17 @@ from convlab.sweeps.sweep import Sweep
 
 
 def sweep(thousands: int) -> str:
-    return f"op = max_pool; size = range(8, 58); kernel = range(1, 6); stride = range(1, 5); channels = range(1, {thousands + 1})"
+    return (
+        "op = max_pool; size = range(8, 58); kernel = range(1, 6); stride = range(1, 5); "
+        f"channels = range(1, {thousands + 1})"
+    )
 
 
 def _log(distinct: int) -> str:
-    line = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convfp16 -n {} -c 16 -H {} -W 40 -k 32 -y 3 -x 3 -p 1 -q 1 -u 2 -v 1 -l 1 -j 1 -m conv -g 1 -F 1 -t 1\n"
+    line = (
+        "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convfp16 -n {} -c 16 -H "
+        "{} -W 40 -k 32 -y 3 -x 3 -p 1 -q 1 -u 2 -v 1 -l 1 -j 1 -m conv -g 1 -F 1 -t 1\n"
+    )
     return "".join(line.format(1 + n % distinct // 500, 8 + n % 500) for n in range(100_000))
 
 

@@ -9,7 +9,7 @@ from benchmarks.sweeps import best
 
 _CONV = "op = conv; kernel = 3; size ="
 # Each with the exit status that shows it did its work.
-COMMANDS = {
+COMMANDS: dict[str, tuple[int, *tuple[str, ...]]] = {
     "`convlab --help`": (0, "--help"),
     "`convlab cases`": (0, "cases", "megengine-group-conv"),
     "`convlab link`": (0, "link", "megengine-group-conv"),

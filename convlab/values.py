@@ -15,7 +15,7 @@ _NUMBER = r"[-+]?[0-9]{1,20}(?:\.0*)?"
 
 def whole(name: str, value: Any, least: int = 1, most: int = LARGEST) -> int:
     if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, Real):
+        if isinstance(value, bool) or not isinstance(value, Real) or value - value != 0:
             raise ConvlabError(f"{name} must be a whole number, not {shown(value)}")
         number: Any = value
         if number % 1:

@@ -65,11 +65,17 @@ def test_the_corpus_is_read_whole_with_the_sizes_that_it_states(name, distinct, 
     [
         (
             "x: ./MIOpenDriver convfp16 -n 8 -c 16 -H 30 -W 40 -k 32 -u 2 -p 1 -q 1 -F 4 -I NHWC -f NHWC -O NHWC -t 1",
-            "op=conv; batch=8; channels=16; out_channels=32; size=(30,40); kernel=3; stride=(2,1); padding=1; dtype=float16; layout=channels_last; direction=backward_weight",
+            (
+                "op=conv; batch=8; channels=16; out_channels=32; size=(30,40); kernel=3; "
+                "stride=(2,1); padding=1; dtype=float16; layout=channels_last; direction=backward_weight"
+            ),
         ),
         (
             "MIOpenDriver pool -M 0 --input 8x16x30x40,19200x1x640x16 -v 2 -m avg -F 0",
-            "op=avg_pool; batch=8; channels=16; size=(30,40); kernel=3; stride=(2,1); count_pad=false; layout=channels_last; direction=[forward,backward_data]",
+            (
+                "op=avg_pool; batch=8; channels=16; size=(30,40); kernel=3; stride=(2,1); "
+                "count_pad=false; layout=channels_last; direction=[forward,backward_data]"
+            ),
         ),
         (
             "MIOpenDriver.exe conv -n 1 -H 8 -W 8 -u 2 -v 2 -z same -F 1",
@@ -77,7 +83,10 @@ def test_the_corpus_is_read_whole_with_the_sizes_that_it_states(name, distinct, 
         ),
         (
             "MIOpenDriver conv -n 1 -_ 3 -! 4 -# 2 -% 1 -m trans -F 1",
-            "op=conv_transpose; channels=3; out_channels=32; size=(4,32,32); kernel=3; stride=(2,1,1); output_padding=(1,0,0)",
+            (
+                "op=conv_transpose; channels=3; out_channels=32; size=(4,32,32); kernel=3; "
+                "stride=(2,1,1); output_padding=(1,0,0)"
+            ),
         ),
         (
             "ic1oc1ih56oh28kh1sh2",
@@ -89,7 +98,10 @@ def test_the_corpus_is_read_whole_with_the_sizes_that_it_states(name, distinct, 
         ),
         (
             "dnnl_verbose,1.5,exec,cpu,pooling_v2,jit,backward_data,src_bf16::blocked:acdb:f0,,alg:pooling_max,mb1ic2_ih4oh2kh2sh2ph0_iw4ow2kw2sw2pw0,0.1",
-            "op=max_pool; channels=2; size=(4,4); kernel=2; stride=2; dtype=bfloat16; layout=channels_last; direction=backward_data",
+            (
+                "op=max_pool; channels=2; size=(4,4); kernel=2; stride=2; dtype=bfloat16; "
+                "layout=channels_last; direction=backward_data"
+            ),
         ),
     ],
     ids=range(7),
@@ -301,7 +313,10 @@ def test_functional_calls_are_traced():
             return torch.conv_transpose1d(y[0], torch.ones(4, 3, 2), groups=2)
 
     assert [row.text for row in convlab.trace(Net(), torch.ones(1, 2, 9))] == [
-        "op = conv; channels = 2; size = 9; kernel = 4; padding = ((1, 2),); out_channels = 4; bias = true; pad_mode = reflect",
+        (
+            "op = conv; channels = 2; size = 9; kernel = 4; padding = ((1, 2),); "
+            "out_channels = 4; bias = true; pad_mode = reflect"
+        ),
         "op = max_pool; channels = 4; size = 9; kernel = 2; stride = 2; indices = true",
         "op = conv_transpose; channels = 4; size = 4; kernel = 2; out_channels = 6; groups = 2",
     ]

@@ -99,7 +99,7 @@ def _moves(row: Row) -> Iterator[Values]:
         yield from ({"padding": _at(case.padding, dim, pair)} for pair in pairs if case.kernel)
     # Modes are kept: a kernel written for one would fail on another for a different reason.
     yield from (
-        {name: DEFAULTS[name]} for name in ("bias", "ceil", "indices", "points") if name in own
+        {str(name): DEFAULTS[name]} for name in ("bias", "ceil", "indices", "points") if name in own
     )
     if case.op == "conv":
         yield {"tile": None, "points": None}

@@ -127,8 +127,8 @@ def _traced(trial: Trial, inputs: Inputs, first: Sample) -> Finding | None:
 
         with suppress(ViolationError), reference.quiet():
             if found := traced(sample, run):
-                size = f", at size {shape_text(sample.case.size)}" * (sample is not first)
-                return replace(found, evidence=found.evidence + size)
+                at = f", at size {shape_text(sample.case.size)}" * (sample is not first)
+                return replace(found, evidence=found.evidence + at)
     return None
 
 
@@ -141,7 +141,8 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
         return None, rule
     if judgement.verdict == "imprecise":
         return where([first]), rule or precision(first)
-    near, far = [first], []
+    near = [first]
+    far: list[Sample] = []
     if others is not None:
         near += _failing(trial, inputs, _variations(trial.case))
         far += _failing(trial, inputs, [*others, *_bolder(trial.case)])

@@ -145,7 +145,10 @@ def _described(wiring: Wiring) -> Finding | None:
                 )
                 return Finding(
                     claim,
-                    f"{wiring.result(row)} sums {wiring.role} over {_listed(noun, reads)}, where {_listed(noun, due)} {'is' if len(due) < 2 else 'are'} due",
+                    (
+                        f"{wiring.result(row)} sums {wiring.role} over {_listed(noun, reads)}, "
+                        f"where {_listed(noun, due)} {'is' if len(due) < 2 else 'are'} due"
+                    ),
                 )
     row, column = np.argwhere(extra if extra.any() else missing)[0]
     verb = "adds" if extra.any() else "leaves out"
@@ -202,11 +205,12 @@ def _overwritten(wiring: Wiring) -> Finding | None:
 
 def _skipped(wiring: Wiring) -> Finding | None:
     """Whether whole slices of the source are never read, and all else is right."""
-    unread = (wiring.want.any(0) & ~wiring.got.any(0)).reshape(wiring.shape)
-    lost = ((wiring.want != 0) & (wiring.got == 0)).any(0).reshape(wiring.shape)
+    unread = np.asarray(wiring.want.any(0) & ~wiring.got.any(0)).reshape(wiring.shape)
+    read = np.asarray(wiring.got.any(0)).reshape(wiring.shape)
+    lost = np.asarray(((wiring.want != 0) & (wiring.got == 0)).any(0)).reshape(wiring.shape)
     for dim, noun in enumerate(wiring.nouns()):
         others = tuple(d for d in range(unread.ndim) if d != dim)
-        gone = unread.any(others) & ~wiring.got.any(0).reshape(wiring.shape).any(others)
+        gone = np.asarray(unread.any(others) & ~read.any(others))
         if gone.any() and not gone.all() and not (lost.any(others) & ~gone).any():
             places = _listed(noun, np.flatnonzero(gone).tolist())
             return Finding(
@@ -257,7 +261,8 @@ def _tap(place: Sequence[int], windows: Sequence[range]) -> int:
 def _chosen(sample: Sample) -> Finding | None:
     """For a maximum: which elements it gave instead, found by their values."""
     x, case = sample.tensors["x"], sample.case
-    outside, inside = [], []
+    outside: list[tuple[tuple[int, ...], list[int], list[range]]] = []
+    inside = outside.copy()
     for at in map(tuple, np.argwhere(sample.bad & (sample.got != sample.want))[:200].tolist()):
         found = np.argwhere(x == sample.got[at]).tolist()
         if len(found) != 1:

@@ -17,11 +17,12 @@ from convlab.values import choice, typed, whole
 NAME = "benchdnn descriptors"
 DRIVERS = ("conv", "deconv", "pool")
 POOLINGS: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("max", "pooling_max"), {"op": "max_pool"}),
-    **dict.fromkeys(
-        ("avg_np", "pooling_avg_exclude_padding"), {"op": "avg_pool", "count_pad": False}
-    ),
-    **dict.fromkeys(("avg_p", "pooling_avg_include_padding"), {"op": "avg_pool"}),
+    "max": {"op": "max_pool"},
+    "avg_np": {"op": "avg_pool", "count_pad": False},
+    "avg_p": {"op": "avg_pool"},
+    "pooling_max": {"op": "max_pool"},
+    "pooling_avg_exclude_padding": {"op": "avg_pool", "count_pad": False},
+    "pooling_avg_include_padding": {"op": "avg_pool"},
 }
 LAST_TAGS = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
 
@@ -263,7 +264,8 @@ def write(row: Row) -> str:
         )
         head = f"g{case.groups}mb{case.batch}_ic{case.channels}oc{case.out_channels}"
     else:
-        options = f"--pool --reset --tag={tag} --alg={'max' if case.is_max else 'avg_p' if case.count_pad else 'avg_np'}"
+        algorithm = "max" if case.is_max else "avg_p" if case.count_pad else "avg_np"
+        options = f"--pool --reset --tag={tag} --alg={algorithm}"
         head = f"mb{case.batch}ic{case.channels}"
     sizes = zip("dhw"[-case.rank :], case.size, case.output_size, case.axes, strict=True)
     axes = "".join(

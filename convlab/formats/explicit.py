@@ -56,7 +56,10 @@ def padded_first(case: Case, kept: list[tuple[int, int]], target: str) -> tuple[
         return case, []
     if case.op == "conv_transpose":
         return case.replace(padding=kept), [
-            f"Crop the output by {spelled(rest)}, where a negative number adds zeros{', then add the bias' * case.bias}."
+            (
+                f"Crop the output by {spelled(rest)}, "
+                f"where a negative number adds zeros{', then add the bias' * case.bias}."
+            )
         ]
     if case.is_average and not case.count_pad and max(map(max, rest)) > 0:
         raise UnsayableError(f"{target} cannot leave this padding out of an average's divisor")

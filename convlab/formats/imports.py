@@ -1,5 +1,6 @@
 """What reading another tool's format gives: distinct rows, and an account of all the rest."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ DTYPES = {
     **dict.fromkeys(("f64", "fp64", "double", "float64"), "float64"),
 }
 _MOST_LISTED = 50
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Import:
@@ -80,7 +82,7 @@ def distinct_lines(text: str, payload: Any, found: Import) -> dict[tuple[Any, st
     """The numbers of the lines with each (payload, export comment). Logs repeat themselves."""
     places: dict[tuple[Any, str], list[int]] = {}
     comment = ""
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_COLOUR_CODE.sub("", text).split("\n"), 1):
         if line.lstrip().startswith("#"):
             comment = line
         elif (held := payload(line)) is not None:

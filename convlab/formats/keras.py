@@ -32,7 +32,10 @@ def _convolution(case: Case) -> list[str]:
     same, both = _is_same(case), max(case.stride) > 1 and max(case.dilation) > 1
     lines = [] if same or case.pad_mode != "zeros" else _pad("x", list(case.padding))
     for dim, axis in enumerate(case.axes if case.pad_mode != "zeros" else ()):
-        positions = f"np.pad(np.arange({axis.kept.start}, {axis.kept.stop}), {(max(axis.before, 0), max(axis.after, 0))}, "
+        positions = (
+            f"np.pad(np.arange({axis.kept.start}, {axis.kept.stop}), "
+            f"{(max(axis.before, 0), max(axis.after, 0))}, "
+        )
         mode = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[case.pad_mode]
         lines.append(f'x = ops.take(x, {positions}"{mode}"), axis={dim + 1})')
     options = f", strides={1 if both else shortest('', case.stride)}" + ', padding="same"' * same
@@ -62,7 +65,10 @@ def _transposed(case: Case) -> list[str]:
             f"dilated[{taps}] = weight",
             "weight = dilated",
         ]
-    layer = f"layers.Conv{case.rank}DTranspose({case.out_channels // case.groups}, {shortest('', spans)}, strides={shortest('', case.stride)}, use_bias=False)"
+    layer = (
+        f"layers.Conv{case.rank}DTranspose({case.out_channels // case.groups}, "
+        f"{shortest('', spans)}, strides={shortest('', case.stride)}, use_bias=False)"
+    )
     run = [f"layer = {layer}", "layer.build(x.shape)", "layer.set_weights([weight])"]
     if case.groups == 1:
         lines += [*run, "y = layer(x)"]
@@ -93,7 +99,8 @@ def _pooling(case: Case) -> list[str]:
         for dim, axis in enumerate(case.axes):
             bounds = f"i * {axis.size} // {axis.out} : -(-(i + 1) * {axis.size} // {axis.out})"
             lines.append(
-                f"x = ops.stack([ops.{reduce}(x{_sliced(dim, bounds)}, {dim + 1}) for i in range({axis.out})], {dim + 1})"
+                f"x = ops.stack([ops.{reduce}(x{_sliced(dim, bounds)}, "
+                f"{dim + 1}) for i in range({axis.out})], {dim + 1})"
             )
         return [*lines, "y = x"]
     window = f"{shortest('', case.kernel)}, strides={shortest('', case.stride)}"
@@ -103,7 +110,10 @@ def _pooling(case: Case) -> list[str]:
     if max(case.dilation) > 1:
         lines = ["def pool(t):  # Keras has no dilated pooling"]
         for dim, a in enumerate(case.axes):
-            taps = f"t{_sliced(dim, f'i : i + {(a.out - 1) * a.stride + 1} : {a.stride}')} for i in range(0, {a.span}, {a.dilation})"
+            taps = (
+                f"t{_sliced(dim, f'i : i + {(a.out - 1) * a.stride + 1} : {a.stride}')} for i in "
+                f"range(0, {a.span}, {a.dilation})"
+            )
             lines.append(f"    t = ops.{reduce}(ops.stack([{taps}]), 0)")
         lines.append("    return t")
     overhang = [
@@ -138,4 +148,7 @@ def write(row: Row) -> str:
     if case.is_conv:
         note += f"; weight: torch's, after transpose{weight_order(case)}"
     body = "".join(f"    {line}\n" for line in (note, *lines, "return y"))
-    return f"import numpy as np\nfrom keras import layers, ops\n\n\ndef kernel({', '.join(case.tensor_shapes())}):\n{body}"
+    return (
+        "import numpy as np\nfrom keras import layers, "
+        f"ops\n\n\ndef kernel({', '.join(case.tensor_shapes())}):\n{body}"
+    )

@@ -185,7 +185,7 @@ def _onnx(
         name,
         given | {"group": whole("group", given.get("group", 1))},
         shape,
-        weight and tuple(weight),
+        tuple(weight) if weight else None,
     )
 
 

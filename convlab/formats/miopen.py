@@ -23,7 +23,10 @@ def _flags(table: str) -> dict[str, str]:
 
 
 # -u is the stride along the height for a convolution, and along the width for pooling.
-_BOTH = "n batchsize  c in_channels  H in_h  p pad_h  q pad_w  m mode  z pad_mode  F forw  t time  i iter  V verify  w wall  r pad_val  P print  P printconv "
+_BOTH = (
+    "n batchsize  c in_channels  H in_h  p pad_h  q pad_w  m mode  z pad_mode  F forw  t "
+    "time  i iter  V verify  w wall  r pad_val  P print  P printconv "
+)
 _CONV = _flags(
     _BOTH
     + """k out_channels  _ spatial_dim  g group_count  ! in_d  W in_w  @ fil_d  y fil_h  x fil_w
@@ -38,7 +41,7 @@ _POOL = _flags(
     + """W input  D in_d  d spatial_dim  Z win_d  y win_h  x win_w  s pool_stride_d  v pool_stride_h
     u pool_stride_w  o pad_d  M index_position  I index_type  j in_data  k out_data  l dump_root"""
 ) | {f"--{name}": name for name in ("in_w", "dinput", "output", "doutput")}
-_ANY_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[:\"]?[ \t]+")
+_ANY_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[:\"]?[^\S\n]+")
 _COMMAND = re.compile(rf"{_ANY_COMMAND.pattern}((?:conv|pool).*)")
 _SUFFIXES = {"float32": "", "tf32": "", "float16": "fp16", "bfloat16": "bfp16"}
 _PASSES = {1: "forward", 2: "backward_data", 4: "backward_weight"}

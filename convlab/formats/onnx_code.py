@@ -51,8 +51,10 @@ def write(row: Row) -> str:
         * case.indices
         + f"kind = TensorProto.{kind}\nnodes = [\n{''.join(nodes)}]\n"
         f"inputs = [helper.make_tensor_value_info(name, kind, shape) for name, shape in {inputs}.items()]\n"
-        f"graph = helper.make_graph(nodes, {case.op!r}, inputs, [{', '.join(results)}], [{', '.join(constants)}])\n"
-        f"model = helper.make_model(graph, opset_imports=[helper.make_opsetid('', {onnx_nodes.OPSET})], ir_version=10)\n"
+        f"graph = helper.make_graph(nodes, {case.op!r}, inputs, [{', '.join(results)}], [{', '.join(constants)}])\n"(
+            "model = helper.make_model(graph, opset_imports=[helper.make_opsetid('', "
+            f"{onnx_nodes.OPSET})], ir_version=10)\n"
+        )
     )
 
 

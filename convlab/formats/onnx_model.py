@@ -76,7 +76,8 @@ def node_fields(
 
 def _fix_sizes(model: Any, sizes: Mapping[str, int], found: Import) -> None:
     held = {tensor.name for tensor in model.graph.initializer}
-    asked, known = {}, set()
+    asked: dict[str, None] = {}
+    known = set()
     for value in (value for value in model.graph.input if value.name not in held):
         for place, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_value <= 0:

@@ -50,12 +50,14 @@ def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
             continue
         if name in values:
             raise ConvlabError(f"line {line}: two columns set {name}")
-        textual = isinstance(cell, str) and name not in _TEXT
-        values[name] = _typed(cell, name) if textual else frozen(cell)
+        values[name] = frozen(cell) if name in _TEXT else _typed(frozen(cell), name)
     return line, values
 
 
-def _typed(cell: str, name: str) -> Any:
+def _typed(cell: Any, name: str) -> Any:
+    if not isinstance(cell, str):
+        numbers = isinstance(cell, tuple) and name in NAMES and name != "points"
+        return tuple(_typed(item, name) for item in cell) if numbers else cell
     if name == "points":
         return listed(cell)
     value = typed(cell)

@@ -14,7 +14,8 @@ _PAGE = "body { max-width: 1000px; margin: 2em auto; padding: 0 1em } body > div
 
 
 def _code(cell: Cell) -> str:
-    own = views()[cell.view].own(cell.params) if cell.view in views() else {}
+    view = views().get(cell.view or "")
+    own = view.own(cell.params) if view else {}
     arguments = "".join(f"    {name}={value!r},\n" for name, value in own.items())
     return f"convlab.view(\n    {cell.view!r},\n{arguments})"
 

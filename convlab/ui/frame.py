@@ -11,7 +11,9 @@ _STYLE = """<style>
 [data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: .45rem; }
 [data-testid="stMain"] [data-testid="stVerticalBlock"] { gap: .6rem; }
 [data-testid="stWidgetLabel"] { min-height: 0; margin-bottom: .1rem; }
-textarea, [class*="-sweep "] input, .st-key-port-layer input { font: .86rem/1.45 "Source Code Pro", monospace !important; }
+textarea, [class*="-sweep "] input, .st-key-port-layer input {
+  font: .86rem/1.45 "Source Code Pro", monospace !important;
+}
 .st-key-sweep-sweep textarea { font-size: .76rem !important; }
 .st-key-verdict { min-height: 1.9rem; }
 [data-stale="true"] { opacity: 1 !important; }

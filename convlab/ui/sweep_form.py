@@ -60,7 +60,8 @@ def sweep_form(state: State, source: str) -> None:
             label_visibility="collapsed",
         )
         st.caption(
-            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. Links, rows and logs work too."
+            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. "
+            "Links, rows and logs work too."
         )
     elif editor == "form":
         _form(state, text)

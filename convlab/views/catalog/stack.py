@@ -78,7 +78,10 @@ def stack(params: StackParams, lab: Lab) -> Html:
     return page(
         tag(
             "p",
-            f"From an input of {shape_text(first.input_shape)}. Each layer adds (span − 1) · jump to the receptive field, and multiplies the jump by its stride.",
+            (
+                f"From an input of {shape_text(first.input_shape)}. "
+                "Each layer adds (span − 1) · jump to the receptive field, and multiplies the jump by its stride."
+            ),
         ),
         table(
             ["layer", "output", "receptive field", "against the input's width", "jump", "FLOPs"],

@@ -236,7 +236,7 @@ def points(params: PointParams, lab: Lab) -> Html:
     if len(given) > 8:
         raise ConvlabError("at most 8 point sets can be compared")
     whole_numbers = islice((p for p in usual_points() if p.denominator == 1), m + r - 2)
-    sets = {"yours": params.chosen} if params.chosen else {}
+    sets: dict[str, Points | None] = {"yours": params.chosen} if params.chosen else {}
     sets |= {f"set {n}": typed_points(text, m, r) for n, text in enumerate(given, 1)}
     sets |= {"default": None, "integers": tuple(whole_numbers)}
     if r == 3 and m > 1 and m in PUBLISHED:
