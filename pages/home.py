@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from convlab.errors import ConvlabError, shown
 from convlab.sweeps.links import Link
 from convlab.ui.show import shop, show
 from convlab.ui.state import State, go
@@ -24,7 +25,12 @@ WAYS = {
     ),
 }
 
-State.of("home")
+
+def refuse(text: str) -> None:
+    raise ConvlabError(f"{shown(text)} is not a link to a page of convlab")
+
+
+state = State.of("home")
 st.subheader("A lab for convolution, pooling and Winograd", anchor=False)
 for column, (question, (answer, action, link)) in zip(
     st.columns(3, border=True), WAYS.items(), strict=True
@@ -33,4 +39,8 @@ for column, (question, (answer, action, link)) in zip(
     if column.button(action):
         go(link)
 show("tiles", {"sweep": "op = conv; size = (8, 18); kernel = 3; padding = 1"})
+label = "Open a link that was made on another machine"
+state.widget(
+    st.text_input, "link", "", refuse, label, placeholder=label, label_visibility="collapsed"
+)
 shop().quick.start()

@@ -15,8 +15,10 @@ from convlab import Case, ConvlabError
 from convlab.backends.protocol.call import Kernel
 from convlab.backends.protocol.load import load
 from convlab.backends.torch import forward
+from convlab.judge.decide import decide
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import PASSING
+from convlab.reference.workspace import on_torch
 from convlab.settings import DTYPES, SETTING_CHOICES, Settings
 
 CONV = (
@@ -182,6 +184,25 @@ def test_runs_with_the_same_inputs_share_a_reference():
     trials = [Trial(row.case, row.settings, load(name), shared) for name in ("torch", "fft")]
     first, second = (trial.blocks(trial.draw("uniform")) for trial in trials)
     assert first is second
+
+
+@settings(max_examples=150)
+@given(
+    runs(),
+    st.sampled_from(["float32", "bfloat16"]),
+    st.sampled_from(["uniform", "special"]),
+    st.sampled_from(["torch", "fault_partial_tile"]),
+)
+def test_the_judge_gives_the_same_verdict_with_its_reference_on_a_torch_device(
+    run, dtype, fill, backend
+):
+    """The path that CUDA takes, here on CPU tensors."""
+    chosen = Settings(backend, "cpu", dtype, direction=run[1], fill=fill)
+    host, device = (Trial(run[0], chosen, load(backend)) for _ in "12")
+    device.ws = on_torch("cpu", chunk=50)
+    ours, theirs = decide(device), decide(host)
+    assert ours.verdict == theirs.verdict
+    assert (ours.budget_used or 0) == pytest.approx(theirs.budget_used or 0, rel=1e-3, abs=1e-3)
 
 
 @pytest.mark.cuda

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from convlab.backends.protocol.call import Call, Kernel, only
 from convlab.backends.protocol.steps import cut, finish, pad, padded_input
-from convlab.case import MOST_POINTS, Case
+from convlab.case import Case
+from convlab.spatial import MOST_POINTS
 from convlab.tiles.winograd import matrices
 
 

@@ -45,17 +45,20 @@ def write(row: Row) -> str:
     results += [
         f"helper.make_tensor_value_info('indices', TensorProto.INT64, {case.output_shape})"
     ] * case.indices
-    return (
-        "from onnx import TensorProto, helper\n\n"
-        + "# ONNX counts an index from the start of the whole tensor, not of the plane.\n"
-        * case.indices
-        + f"kind = TensorProto.{kind}\nnodes = [\n{''.join(nodes)}]\n"
-        f"inputs = [helper.make_tensor_value_info(name, kind, shape) for name, shape in {inputs}.items()]\n"
-        f"graph = helper.make_graph(nodes, {case.op!r}, inputs, [{', '.join(results)}], [{', '.join(constants)}])\n"(
-            "model = helper.make_model(graph, opset_imports=[helper.make_opsetid('', "
-            f"{onnx_nodes.OPSET})], ir_version=10)\n"
-        )
-    )
+    opset = f"helper.make_opsetid('', {onnx_nodes.OPSET})"
+    lines = [
+        "from onnx import TensorProto, helper\n",
+        *["# ONNX counts an index from the start of the whole tensor, not of the plane."]
+        * case.indices,
+        f"kind = TensorProto.{kind}",
+        f"nodes = [\n{''.join(nodes)}]",
+        f"shapes = {inputs}",
+        "inputs = [helper.make_tensor_value_info(name, kind, shapes[name]) for name in shapes]",
+        f"outputs = [{', '.join(results)}]",
+        f"graph = helper.make_graph(nodes, {case.op!r}, inputs, outputs, [{', '.join(constants)}])",
+        f"model = helper.make_model(graph, opset_imports=[{opset}], ir_version=10)",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _note(row: Row, node: onnx_nodes.Node) -> str:

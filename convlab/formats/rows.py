@@ -91,12 +91,13 @@ def read_json(text: str) -> Iterator[Record]:
 
 def _heading(text: str) -> tuple[int, str] | None:
     """The line that names the columns, which may follow a title, and its separator."""
+    candidates = []
     for number, line in enumerate(text[:100_000].split("\n")[:50]):
-        for separator in _SEPARATORS:
-            names = {_name(cell.strip('" ')) for cell in line.split(separator)}
-            if len(names & set(NAMES)) > 1 and "=" not in line and not line.startswith("#"):
-                return (number, separator) if names & {"op", "size"} else None
-    return None
+        for separator in _SEPARATORS if "=" not in line and not line.startswith("#") else ():
+            known = {_name(cell.strip('" ')) for cell in line.split(separator)} & set(NAMES)
+            if len(known) > 1:
+                candidates.append((not known & {"op", "size"}, number, separator))
+    return min(candidates)[1:] if candidates else None
 
 
 def is_csv(text: str) -> bool:

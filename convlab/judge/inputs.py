@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.case import Case, Shape
+from convlab.case import Case
+from convlab.spatial import Shape
 
 # A large tensor repeats one pool of numbers. Its length is prime, so that no stride of a tensor
 # lines up with it.

@@ -11,6 +11,7 @@ from convlab.views.markup import Html, page, script_json, scripts, styles, tag
 from convlab.views.registry import find, views
 
 _PAGE = "body { max-width: 1000px; margin: 2em auto; padding: 0 1em } body > div { margin-bottom: 1.2em }"
+_PLOT = "{responsive: true, displayModeBar: false}"
 
 
 def _code(cell: Cell) -> str:
@@ -53,7 +54,7 @@ def to_html(cells: Sequence[Cell], lab: Lab) -> str:
         else:
             plots = True
             place = "document.currentScript.previousElementSibling"
-            figure = f"{{...JSON.parse({script_json(picture.to_json())}), config: {{responsive: true, displayModeBar: false}}}}"
+            figure = f"{{...JSON.parse({script_json(picture.to_json())}), config: {_PLOT}}}"
             parts.append(f"<div></div><script>Plotly.newPlot({place}, {figure})</script>")
     head = (
         '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'

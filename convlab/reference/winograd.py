@@ -7,10 +7,11 @@ from math import prod
 
 import numpy as np
 
-from convlab.case import Case, Shape
+from convlab.case import Case
 from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, boxes, index
 from convlab.reference.workspace import Array, Index, Workspace
+from convlab.spatial import Shape
 from convlab.tiles.winograd import floats
 
 

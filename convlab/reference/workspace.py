@@ -108,7 +108,7 @@ class TorchWorkspace(Workspace):
 HOST = Workspace()
 
 
-def on_torch(device: Any, chunk: int = 1 << 25) -> Workspace:
+def on_torch(device: Any, chunk: int = 1 << 23) -> Workspace:
     import array_api_compat.torch
 
     return TorchWorkspace(chunk, array_api_compat.torch, device)

@@ -18,6 +18,13 @@ LONGEST = 60_000
 MOST_UNPACKED = 4_000_000
 
 
+class CutShortError(ConvlabError):
+    def __init__(self, message: str, query: str) -> None:
+        super().__init__(message)
+        self.params = dict(_pairs(query))
+        """As much as arrived."""
+
+
 @dataclass(frozen=True)
 class Link:
     page: str
@@ -76,13 +83,13 @@ def _pairs(query: str) -> list[tuple[str, str]]:
 
 
 def _unpacked(packed: str) -> str:
-    stream = zlib.decompressobj()
+    stream, whole = zlib.decompressobj(), packed[: len(packed) - (len(packed) % 4 == 1)]
     try:
-        query = stream.decompress(base64.urlsafe_b64decode(packed + "=="), MOST_UNPACKED).decode()
+        query = stream.decompress(base64.urlsafe_b64decode(whole + "=="), MOST_UNPACKED).decode()
     except (ValueError, zlib.error):
         raise ConvlabError("the link is damaged: its packed part (z=) cannot be read") from None
     if len(query) >= MOST_UNPACKED:
         raise ConvlabError(f"the link unpacks to more than {MOST_UNPACKED:,} bytes, the limit")
     if not stream.eof:
-        raise ConvlabError("the link is damaged: its packed part (z=) is cut short")
+        raise CutShortError("the link is damaged: its packed part (z=) is cut short", query)
     return query

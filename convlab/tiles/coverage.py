@@ -5,8 +5,9 @@ from dataclasses import asdict
 from math import prod
 from typing import Any
 
-from convlab.case import Case, Shape
+from convlab.case import Case
 from convlab.geometry import Axis
+from convlab.spatial import Shape
 from convlab.values import per_axis, typed, whole
 
 MOST_TAPS = 2_000_000

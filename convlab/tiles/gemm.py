@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from math import prod
 
-from convlab.case import Case, Shape
+from convlab.case import Case
 from convlab.errors import ConvlabError
+from convlab.spatial import Shape
 
 GPUS = {
     "A100": 108,

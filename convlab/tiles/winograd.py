@@ -7,7 +7,8 @@ from functools import lru_cache
 from itertools import count, islice
 from math import prod
 
-from convlab.case import Case, checked_points
+from convlab.case import Case
+from convlab.spatial import checked_points
 from convlab.values import listed, whole
 
 Matrix = tuple[tuple[Fraction, ...], ...]

@@ -1,15 +1,29 @@
 """A page's state, which is its link's parameters, and widgets that are bound to them."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import streamlit as st
 
-from convlab.errors import ConvlabError, shown
-from convlab.sweeps.links import Link, read_params
+from convlab.errors import ConvlabError, hint, shown
+from convlab.sweeps.links import CutShortError, Link, is_link, read_link, read_params
 from convlab.ui.text import complain
 from convlab.values import typed
+from convlab.views.registry import views
+
+# The pages that links lead to, each with the parameters that it has besides those of its views.
+_OWN = {
+    "sweep": ("edit", "block", "verdicts", "filter"),
+    "notebook": ("lesson", "text", "mode", "cell"),
+    **dict.fromkeys(("explore", "tiles", "winograd", "port", "view"), ()),
+}
+
+
+def _names(page: str) -> set[str]:
+    own = (view for view in views().values() if page in (view.page, "view"))
+    return {"view", *_OWN.get(page, ()), *(name for view in own for name in view.names)}
 
 
 class State(dict[str, str]):
@@ -28,6 +42,8 @@ class State(dict[str, str]):
     @classmethod
     def of(cls, page: str) -> "State":
         """Takes up the address bar when it has changed. Coming back with none keeps the state."""
+        if link := st.session_state.pop("pasted", None):
+            go(link)
         state = cls.held(page)
         arrived = st.query_params.to_dict()
         returned = st.session_state.get("page") != page
@@ -37,6 +53,17 @@ class State(dict[str, str]):
             except ConvlabError as error:
                 complain(error)
                 params = {name: text for name, text in arrived.items() if name not in ("v", "z")}
+                params |= error.params if isinstance(error, CutShortError) else {}
+            for name in params.keys() - _names(page):
+                del params[name]
+                # Mail and chat programs add parameters of their own.
+                if not re.fullmatch(r"utm_\w+|\w+clid", name):
+                    advice = hint(name, _names(page))
+                    complain(
+                        ConvlabError(
+                            f"the link has a part {shown(name)} that means nothing here.{advice}"
+                        )
+                    )
             if params != state:
                 state.clear()
                 state.update(params)
@@ -70,7 +97,15 @@ class State(dict[str, str]):
         def report() -> None:
             self.edited = True
             with complaining():
-                changed(st.session_state[key])
+                new = st.session_state[key]
+                if (
+                    key.endswith((".sweep", ".link"))
+                    and is_link(new)
+                    and (link := read_link(new)).page in _OWN
+                ):
+                    st.session_state["pasted"] = link
+                else:
+                    changed(new)
 
         if key not in st.session_state or st.session_state[key] != value:
             st.session_state[key] = value

@@ -2,7 +2,9 @@ import re
 
 from playwright.sync_api import expect
 
+import convlab
 from convlab.sweeps.links import Link, read_link
+from convlab.sweeps.presets import presets
 
 
 def enter(page, label, text):
@@ -60,7 +62,10 @@ def test_a_table_row_opens_its_case(visit):
     with page.expect_download() as download:
         page.get_by_role("button", name="CSV", exact=True).click()
     assert download.value.path().read_text().count("exact") == 3
-    page.get_by_test_id("stDataFrame").click(position={"x": 90, "y": 50}, delay=100)
+    table = page.get_by_test_id("stDataFrame")
+    expect(table.locator("canvas td").first).to_be_attached()
+    table.hover(position={"x": 95, "y": 52})
+    table.click(position={"x": 90, "y": 50}, delay=100)
     expect(page.get_by_label("Case", exact=True)).to_have_value(
         "op = max_pool; size = 6; kernel = 2"
     )
@@ -152,3 +157,46 @@ def test_one_bad_element_in_a_wide_plane_stays_visible(visit):
         )
     )
     assert 2 <= red <= 40
+
+
+def test_a_link_from_another_machine_opens_whole(visit):
+    page = visit("")
+    enter(
+        page,
+        "Open a link that was made on another machine",
+        "http://their-laptop:1/winograd?v=1&view=steps&m=2&step=3",
+    )
+    expect(page.get_by_text("3. Product of F(2, 3)")).to_be_visible()
+
+
+def test_a_link_that_is_cut_short_says_so_and_keeps_what_came(visit):
+    expect(visit("sweep?v=1&swee").get_by_test_id("stAlert")).to_contain_text("Did you mean sweep?")
+    page = visit(
+        "sweep?" + Link("sweep", {"sweep": presets()["acl-winograd-output"]}).query()[:-99]
+    )
+    expect(page.get_by_test_id("stAlert").first).to_contain_text("cut short")
+    expect(page.get_by_label("Sweep text")).to_have_value(re.compile("op = winograd_output"))
+
+
+def test_a_pasted_log_becomes_a_link_of_cases(visit):
+    page = visit("sweep")
+    enter(
+        page,
+        "Sweep text",
+        "private noise\nMIOpenDriver pool -n 1 -H 9 -W 9 -F 1\nMIOpenDriver pool --nope 1",
+    )
+    expect(page.get_by_test_id("stAlert")).to_contain_text("line 3")
+    expect(page.locator(".badge")).to_have_text("= 1 exact")
+    expect(page).to_have_url(re.compile("max_pool"))
+    assert "private" not in page.url
+
+
+def test_two_result_files_are_compared(visit, tmp_path):
+    page = visit("diff")
+    expect(page.get_by_text("here is an example")).to_be_visible()
+    for place, backend in enumerate(("torch", "fault_last_tap")):
+        convlab.run(
+            "op = conv; size = [8, 9]; kernel = 3", backend=backend, out=tmp_path / f"{place}.csv"
+        )
+        page.locator("input[type=file]").nth(place).set_input_files(tmp_path / f"{place}.csv")
+    expect(page.get_by_text("Of 2 runs in both, 2 changed verdict")).to_be_visible()

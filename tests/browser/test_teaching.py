@@ -21,7 +21,7 @@ def test_a_lesson_opens_from_its_link(name, visit):
     expect(page.get_by_test_id("stAlert")).to_have_count(0)
 
 
-@pytest.mark.parametrize("path", ["explore", "tiles", "winograd"])
+@pytest.mark.parametrize("path", ["explore", "tiles", "winograd", "port"])
 def test_every_view_of_a_page_opens(path, visit):
     page = visit(path)
     for view in views().values():

@@ -6,10 +6,10 @@ from typing import Literal
 
 from plotly.graph_objects import Figure
 
-from convlab.case import Shape
 from convlab.errors import ConvlabError, plural
 from convlab.judge.verdict import Judgement
 from convlab.row import Row
+from convlab.spatial import Shape
 from convlab.tiles.coverage import described, tile_costs
 from convlab.tiles.gemm import GPUS, gemm_of, schedule, tile_in_name
 from convlab.units import shape_text, size_text

@@ -3,9 +3,10 @@
 from itertools import groupby
 from math import prod
 
-from convlab.case import Case, Shape
+from convlab.case import Case
 from convlab.geometry import Axis, axis_names
 from convlab.row import Row
+from convlab.spatial import Shape
 from convlab.tiles.coverage import drawable, kinds
 from convlab.units import count_text, shape_text, size_text
 from convlab.views.lab import CaseParams, Lab
