@@ -31,7 +31,7 @@ def test_run_click_the_worst_cell_and_send_the_link(visit):
     worst = max(cells.all_text_contents(), key=float)
     box = cells.filter(has_text=worst).first.bounding_box()
     page.mouse.move(box["x"] + 5, box["y"] + 5, steps=3)
-    expect(page.locator(".hovertext")).to_be_visible()
+    expect(page.locator(".hovertext")).to_contain_text(worst)
     page.mouse.click(box["x"] + 5, box["y"] + 5)
     expect(page.get_by_text(f"{worst} of the budget ·")).to_be_visible()
     expect(page.get_by_text("worst over all slices")).to_be_visible()
