@@ -32,6 +32,7 @@ def _step(page: Page, view: str) -> float:
     page.wait_for_timeout(350)
     settled(page)
     button = '[class*="case-size-1-2"] [data-testid=stNumberInputStepUp]'
+    page.locator(button).wait_for()
     return page.evaluate(_CLICK, [button, f".st-key-view-{view}"])
 
 
