@@ -1,5 +1,6 @@
 """`Row`: a case, its settings and the columns that travel with it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -20,6 +21,7 @@ RESULT_COLUMNS = (
 PLAIN_WORDS = WORDS.union(DEVICES, *SETTING_CHOICES.values())
 _FIELDS = frozenset(FIELDS)
 _NAMES = frozenset(NAMES)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,17 @@ class Row:
         label, count = values.get("label"), values.get("count")
         if isinstance(label, tuple | list | dict):
             raise ConvlabError(f"label must be text, not {shown(label)}")
+        helpers = {name: value for name, value in values.items() if name not in _NAMES}
+        for text in (label, *helpers.values()):
+            if isinstance(text, str) and not text.isascii() and _SURROGATE.search(text):
+                raise ConvlabError(f"{ascii(text)[:80]} is not valid text")
         return cls(
             case,
             settings,
             named,
             None if label is None else str(label),
             None if count is None else whole("count", count),
-            {name: value for name, value in values.items() if name not in _NAMES},
+            helpers,
         )
 
     def values(self) -> dict[str, Any]:
@@ -94,7 +100,7 @@ class Row:
 
 def statements(values: Mapping[str, Any]) -> str:
     """Names and values as one line of sweep text."""
-    backend = values.get("backend", "")
+    backend = str(values.get("backend", ""))
     words = PLAIN_WORDS | {backend} if backend.isidentifier() else PLAIN_WORDS
     return "; ".join(f"{name} = {spelled(value, words)}" for name, value in values.items())
 

@@ -391,3 +391,41 @@ def test_a_long_window_that_reads_one_too_far_is_wrong_on_every_seed(direction, 
 
     text = f"op = adaptive_max_pool; size = 64; out_size = 2; seed = {seed}"
     assert judge_text(text, overlong, direction=direction).verdict == "wrong"
+
+
+def test_kernels_with_helpers_of_one_name_are_kept_apart(tmp_path):
+    for folder, scale in (("old", 2), ("new", 1)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "aid.py").write_text(f"SCALE = {scale}")
+        (tmp_path / folder / "k.py").write_text(
+            "import torch, aid\ndef f(x, weight): return aid.SCALE * torch.conv2d(x, weight)"
+        )
+    rows = convlab.run(
+        CASE, backend=[f"{tmp_path / folder / 'k.py'}:f" for folder in ("old", "new")]
+    )
+    assert [row.verdict for row in rows] == ["wrong", "rounding"]
+
+
+def test_a_kernel_with_a_stale_cache_or_a_bad_first_call_is_wrong():
+    cache, calls = {}, []
+
+    def stale(x, weight):
+        return F.conv2d(x, cache.setdefault("weight", weight.clone()))
+
+    def cold(x, weight):
+        calls.append(1)
+        return F.conv2d(x, weight) * (len(calls) > 1)
+
+    for kernel in (stale, cold):
+        assert convlab.run(CASE, backend=["torch", kernel])[1].verdict == "wrong"
+
+
+def test_a_failure_is_not_lost_when_the_kernel_then_declines_or_raises():
+    def fickle(x, weight):
+        if (x == x.round()).all():
+            raise NotImplementedError
+        return F.conv2d(x, weight) * 1.001
+
+    assert judge_text(CASE, fickle).verdict == "crashed"
+    (row,) = convlab.run(CASE, backend=lambda case: case.replace(kernel=99))
+    assert row.verdict == "crashed" and "spans 99" in row.message

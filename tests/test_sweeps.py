@@ -190,6 +190,12 @@ def test_files_as_people_save_them(text, tmp_path):
         ("op,size,kernel,strides\nconv,8,3,2", "the column 'strides'"),
         ("op,size,kernel\nconv,(8,8),3", "line 2 has 4 cells under 3 headings"),
         ('{"op": "conv", "size": 8, "kernel": 3}\n{"op": ', "line 2 is not JSON"),
+        (
+            '{"op": "conv", "size": 8, "kernel": 3, "label": "\\ud800"}',
+            "line 1: .* is not valid text",
+        ),
+        ('{"op": "conv", "size": 8, "kernel": NaN}', "line 1: kernel must be a whole number"),
+        ("in_channels,kernel_size\n4,3", "line 2: a case needs an op"),
         ("op,size,kernel\nconv,8,3\nconv,8,three", "line 3: kernel must be a whole number"),
     ],
 )

@@ -273,3 +273,18 @@ def test_the_reference_and_the_sweeps_need_no_torch():
         subprocess.check_output([sys.executable, "-c", code], text=True)
         == "[[[21.0, 32.0]]] set()\n"
     )
+
+
+def test_an_infinite_sum_does_not_make_a_budget_infinite():
+    case = Case(op="conv", size=2, kernel=1, activation="relu6")
+    given = {"x": [[[np.inf, 1.0]]], "weight": [[[2.0]]]}
+    assert convlab.compare(case, [[[6.0, 2.0]]], **given)
+    assert not convlab.compare(case, [[[0.0, 2.0]]], **given)
+
+
+def test_a_nan_that_a_transform_may_skip_hides_no_other_error():
+    case = Case(op="winograd_output", size=6, kernel=3, bias=True)
+    x = np.ones(case.input_shape)
+    x[0, 0, 0, 0] = np.nan
+    assert convlab.compare(case, [[[np.nan, 0.0, 4.0, 0.0]]], x=x, bias=[1.0])
+    assert not convlab.compare(case, [[[np.nan, 0.0, 5.0, 0.0]]], x=x, bias=[1.0])

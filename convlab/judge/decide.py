@@ -64,6 +64,13 @@ def examine(
         judgement = findings.judged(tally, "wrong", str(error))
         if tally.passes and isinstance(error, WrongError):
             inputs = error.inputs
+    except (NotImplementedError, MemoryError, RuntimeError) as error:
+        if tally.passes:
+            raise
+        # It must not end as unsupported, which would let a run pass.
+        extent = findings.extent(tally, trial.case, trial.direction)
+        message = f"over budget ({extent}), and then on further inputs: {error!r}"
+        judgement = findings.judged(tally, "crashed", message[:1000])
     return replace(judgement, **ran), inputs  # type: ignore[arg-type]
 
 
@@ -114,7 +121,11 @@ def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tal
         _refuse_unclamped(trial, outcome)
     # Equal integers hide a misplaced term, so a suspect is probed several times.
     blind = _budget_is_blind(trial) or (case.is_max and trial.kernel.guarded)
-    draws = _DRAWS if not tally.passes or (blind and trial.kernel.guarded) else int(blind)
+    draws = (
+        _DRAWS
+        if not tally.passes or (blind and trial.kernel.guarded)
+        else int(blind or trial.kernel.guarded)
+    )
     gross = not tally.passes and _lost(trial, inputs, outcome)
     if gross and case.terms > _COSTLY_TERMS:
         raise ViolationError(f"other terms, or precision lost: {extent}")

@@ -49,11 +49,23 @@ def before_activation(case: Case, tensors: Tensors, ws: Workspace, norms: bool) 
         yield _biased(ws, case, block, tensors["bias"]) if case.bias else block
 
 
+def _size(ws: Workspace, block: Block, value: Array) -> Array:
+    """Finite even where the value is not: the answer may be, after a clamp or with zeros skipped."""
+    size = abs(value)
+    return (
+        size
+        if ws.xp.isfinite(size.sum())
+        else ws.xp.where(ws.xp.isfinite(size), size, block.norm + 1)
+    )
+
+
 def _biased(ws: Workspace, case: Case, block: Block, bias: Array) -> Block:
     added = ws.read(bias, block.index[1:2]).reshape(-1, *(1,) * case.rank)
     value, inner = block.value + added, block.nearest
     # The sum may have been rounded before the bias was added.
-    magnitude = None if block.norm is None else abs(value) + abs(block.value)
+    magnitude = (
+        None if block.norm is None else _size(ws, block, value) + _size(ws, block, block.value)
+    )
     nearest = inner and (lambda got: inner(got) + added)
     return Block(block.index, value, block.norm, magnitude, nearest)
 
@@ -61,7 +73,9 @@ def _biased(ws: Workspace, case: Case, block: Block, bias: Array) -> Block:
 def _activated(ws: Workspace, case: Case, block: Block) -> Block:
     low, high = ACTIVATION_RANGES[case.activation]
     inner = block.nearest
-    magnitude = abs(block.value) if block.magnitude is None else block.magnitude
+    magnitude = block.magnitude
+    if magnitude is None and block.norm is not None:
+        magnitude = _size(ws, block, block.value)
     nearest = inner and (lambda got: inner(got).clip(low, high))
     return Block(block.index, block.value.clip(low, high), block.norm, magnitude, nearest)
 

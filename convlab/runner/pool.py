@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 from collections import deque
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -80,10 +80,10 @@ class Pool:
         while not self._closed:
             job = None
             try:
-                failure = self._warm(slot)
+                # If it cannot start now, the job that next needs it is told why.
+                with suppress(ConvlabError):
+                    self._worker(slot)
                 job, batch = self._next(slot)
-                if job and failure:
-                    raise failure
                 if job:
                     # Cases that would not fit side by side take turns.
                     large = max(task.bytes for task in batch) > self._share
@@ -97,19 +97,15 @@ class Pool:
                 job.end_batch()
         self._discard(slot)
 
-    def _warm(self, slot: int) -> ConvlabError | None:
-        try:
-            self._worker(slot)
-        except ConvlabError as error:
-            return error
-        return None
-
     def _worker(self, slot: int) -> Worker:
         worker = self._workers[slot]
         if worker is None or worker.process.poll() is not None:
             if self._closed:
                 raise ConvlabError("the workers were shut down")
-            worker = self._workers[slot] = Worker(self.threads)
+            try:
+                worker = self._workers[slot] = Worker(self.threads)
+            except OSError as error:
+                raise ConvlabError(f"a worker process could not start: {error.strerror}") from None
         worker.wait_until_ready()
         return worker
 

@@ -105,8 +105,12 @@ def make_helper(text: str, block: int, name: str) -> str:
 
 def drop_unused_helpers(text: str, block: int) -> str:
     """The text without helper variables that an edit has left with no user."""
-    for place in reversed(range(len(split(text)[block]))):
-        statement, *later = split(text)[block][place:]
+
+    def statements() -> list[Statement]:
+        return next(iter(split(text)[block:]), [])
+
+    for place in reversed(range(len(statements()))):
+        statement, *later = statements()[place:]
         if len(statement.names) == 1 and (name := statement.names[0]) not in NAMES:
             used = any(re.search(rf"\b{name}\b", other.source) for other in later)
             text = text if used else assign(text, block, name, "")

@@ -16,8 +16,8 @@ from convlab.values import typed
 from convlab.views.registry import find
 
 
-def _put(cells: list[Cell], place: int, *new: Cell, count: int = 1) -> None:
-    keep([*cells[:place], *new, *cells[place + count :]])
+def _put(cells: list[Cell], place: int, *new: Cell, count: int = 1, undoable: bool = True) -> None:
+    keep([*cells[:place], *new, *cells[place + count :]], undoable)
 
 
 def live_cell(state: State, cells: list[Cell], place: int, large: bool = False) -> None:
@@ -31,6 +31,7 @@ def live_cell(state: State, cells: list[Cell], place: int, large: bool = False) 
             cells,
             place,
             replace(cell, params={**cell.params, **{n: str(v) for n, v in values.items()}}),
+            undoable=False,
         )
 
     with explained():

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from convlab.notebook.cells import Cell, read_notebook, write_notebook
-from convlab.ui.state import State
+from convlab.ui.state import State, complaining
 
 _MOST_UNDONE = 30
 
@@ -19,12 +19,15 @@ def remember(text: str) -> None:
         del history()[:-_MOST_UNDONE]
 
 
-def keep(cells: list[Cell]) -> None:
-    """Makes these cells the visitor's own notebook."""
-    text = write_notebook(cells)
-    read_notebook(text)
-    remember(text)
-    State.held("notebook").set(text=text, lesson=None)
+def keep(cells: list[Cell], undoable: bool = True) -> None:
+    """Makes these cells the visitor's own notebook. Turning a control is no step to undo."""
+    text, state = write_notebook(cells), State.held("notebook")
+    with complaining():
+        read_notebook(text)
+        if not undoable and history()[-1:] == [state.get("text")]:
+            history().pop()
+        remember(text)
+        state.set(text=text, lesson=None)
 
 
 def pin(cell: Cell) -> None:

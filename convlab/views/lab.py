@@ -145,6 +145,8 @@ class Lab:
         if self.waits and board.done < board.plan.count:
             self.afford(board.plan.seconds)
             board.start(self.shop.pool_for(board.plan.seconds))
+            while board.job and not board.job.finished.wait(0.2):
+                board.watch("a view that waits")
             if board.job:
                 board.job.wait()
         return board

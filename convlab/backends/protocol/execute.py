@@ -43,11 +43,11 @@ def device_for(settings: Settings, kernel: Kernel) -> torch.device:
         raise NotImplementedError(f"{settings.backend} runs on the CPU only")
     if device.type == "mps" and settings.dtype == "float64":
         raise NotImplementedError("MPS has no float64")
-    return device
+    return torch.device(device.type, device.index or 0)
 
 
 def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool = False) -> Outcome:
-    """With `warm`, the time is that of a second call. `name_kernels` asks CUDA what ran."""
+    """With `warm`, the time is that of a later call. `name_kernels` asks CUDA what ran."""
     device = call.x.device
     if device.type == "cuda":
         torch.cuda.set_device(device.index)
@@ -56,13 +56,15 @@ def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool =
     with kernel.context():
         step = _step(kernel, call)
         answer, seconds = _timed(step, device)
+        # The first answer is the one judged. A kernel may write the next into the same buffer.
+        values, indices = answer if isinstance(answer, tuple) else (answer, None)
+        if kernel.guarded and (warm or name_kernels):
+            values = values.clone()
         notes = list(dict.fromkeys(call.notes))
         if name_kernels and device.type == "cuda":
             notes += _cuda_kernels(step)
         if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
-            del answer
-            answer, seconds = _timed(step, device)
-    values, indices = answer if isinstance(answer, tuple) else (answer, None)
+            seconds = _timed(step, device)[1]
     return Outcome(values.detach(), indices, ", ".join(notes), seconds * 1e3)
 
 

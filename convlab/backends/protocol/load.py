@@ -22,6 +22,8 @@ from convlab.errors import ConvlabError, hint
 
 ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
 
+_folders: set[Path] = set()
+
 
 @cache
 def load(backend: str | Source) -> Kernel:
@@ -69,12 +71,24 @@ def _function(source: Source) -> Any:
     return function
 
 
+def _enter(folder: Path) -> None:
+    """Two kernels' folders may each have a helper of the same name."""
+    others = _folders - {folder}
+    for name, module in list(sys.modules.items()):
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "/")
+        depth = name.count(".") + (file.name == "__init__.py")
+        if not name.startswith("convlab") and others & set(file.parents[depth : depth + 1]):
+            del sys.modules[name]
+    _folders.add(folder)
+    sys.path.insert(0, str(folder))
+
+
 def _run_file(path: Path) -> ModuleType:
     """Compiles afresh: cached bytecode misses an edit made within the same second."""
     module = ModuleType(f"convlab_kernel_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    sys.path.insert(0, str(path.parent))
+    _enter(path.parent)
     exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     return module
 
@@ -121,6 +135,9 @@ def _call(function: Callable[..., Any], name: str, wanted: tuple[str, ...], call
         offered["out"] = out.tensor
     try:
         answer = function(**{argument: offered[argument] for argument in wanted})
+    except ConvlabError as error:
+        # From a kernel it is that row's failure, not bad input to the run.
+        raise RuntimeError(f"ConvlabError: {error}").with_traceback(error.__traceback__) from None
     except RuntimeError as error:
         if "numpy() on Tensor that requires grad" in str(error):
             raise NotImplementedError(

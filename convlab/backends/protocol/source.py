@@ -64,10 +64,8 @@ class Source:
 
     def stamp(self) -> str:
         """Changes when the kernel's file, or one beside it, is edited."""
-        if self.pickled:
-            return ""
         path = self.path or _module_file(self.module or "")
-        files = sorted(path.parent.glob("*.py")) if path else []
+        files = sorted((path.parent if path else Path.cwd()).glob("*.py"))
         stats = [(file.name, file.stat().st_mtime_ns) for file in files if file.exists()]
         return repr((path, stats))
 
