@@ -7,7 +7,11 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from convlab.tiles.winograd import transforms
+from convlab.tiles.winograd import transform
+
+
+def transforms(case):
+    return [transform(m, r, case.points) for m, r in zip(case.tile, case.kernel, strict=True)]
 
 
 def _source(case, axis, position):

@@ -42,7 +42,9 @@ class Diff:
             facts = dict.fromkeys(
                 f"{key} {value}" for versions in held for key, value in versions.items()
             )
-            settings = [f"{setting} {rows[0][setting]}" for setting in self.apart]
+            settings = [
+                f"{setting} {getattr(as_row(rows[0]).settings, setting)}" for setting in self.apart
+            ]
             alone = f", {len(rows) - len(self.pairs):,} of them only here" * (
                 len(rows) > len(self.pairs)
             )
@@ -68,10 +70,9 @@ def diff(*given: tuple[str, bytes]) -> Diff:
     for (name, _), rows in zip(given, (first, second), strict=True):
         if not rows:
             raise ConvlabError(f"{name} holds no result rows")
-    values = {n: [{row.get(n) for row in rows} for rows in (first, second)] for n in SETTINGS}
-    apart = [
-        n for n, (a, b) in values.items() if len(a) == len(b) == 1 and a != b and None not in a | b
-    ]
+    settings = [{as_row(row).settings for row in rows} for rows in (first, second)]
+    values = {n: [{getattr(one, n) for one in held} for held in settings] for n in SETTINGS}
+    apart = [name for name, (a, b) in values.items() if len(a) == len(b) == 1 and a != b]
 
     def keyed(rows: list[Record]) -> dict[tuple[str, int], Record]:
         """A run that stands twice is matched in order."""

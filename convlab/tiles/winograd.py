@@ -68,12 +68,6 @@ def _polynomial(roots: Points) -> list[Fraction]:
     return terms
 
 
-def transforms(case: Case) -> list[Transform]:
-    """One for each axis of the case."""
-    pairs = zip(case.winograd_tile, case.kernel, strict=True)
-    return [transform(m, r, case.points) for m, r in pairs]
-
-
 @lru_cache(maxsize=256)
 def floats(m: int, r: int, points: Points | None, name: str) -> list[list[float]]:
     matrix: Matrix = getattr(transform(m, r, points), name)

@@ -15,6 +15,8 @@ textarea, [class*="-sweep "] input, .st-key-port-layer input {
   font: .86rem/1.45 "Source Code Pro", monospace !important;
 }
 .st-key-sweep-sweep textarea { font-size: .76rem !important; }
+[data-testid="stSidebar"] [data-testid="stColumn"] { min-width: 0 !important; }
+.st-key-port-layer, [class*="st-key-notebook-"][class*="-sweep "] { min-width: min(100%, 22rem); }
 .st-key-verdict { min-height: 1.9rem; }
 [data-stale="true"] { opacity: 1 !important; }
 </style>"""

@@ -5,7 +5,7 @@ from convlab.runner.diff import Diff
 from convlab.runner.result_file import as_row
 from convlab.sweeps.links import Link
 from convlab.views.lab import Lab, SweepParams
-from convlab.views.markup import Html, badge, page, table, tag
+from convlab.views.markup import Html, badge, page, tag
 
 _MOST_LISTED = 300
 _EXAMPLE = "op = avg_pool; size = (9, 9); kernel = [2, 3]; stride = [1, 2]; padding = [0, 1]"
@@ -21,20 +21,23 @@ def example(lab: Lab) -> list[tuple[str, bytes]]:
 
 def draw_diff(found: Diff) -> Html:
     changed = found.changed
-    rows = [
-        [
+    entries = [
+        tag(
+            "div.entry",
+            badge(a["verdict"]),
+            "→ ",
+            badge(b["verdict"]),
             tag(
                 "a",
                 tag("code", text),
                 href=f"explore?{Link('explore', {'sweep': as_row(b).text}).query()}",
             ),
-            *(tag("span", badge(row["verdict"]), style="white-space:nowrap") for row in (a, b)),
-            tag("small", str(b["message"] or a["message"] or "")[:200]),
-        ]
+            tag("p.note", str(b["message"] or a["message"] or "")[:200]),
+        )
         for text, a, b in changed[:_MOST_LISTED]
     ]
     return page(
         [tag("p", line) for line in found.summary()],
-        table(["run", *found.names, ""], rows) if rows else None,
+        entries,
         tag("p.note", f"The first {_MOST_LISTED} are listed.") if changed[_MOST_LISTED:] else None,
     )

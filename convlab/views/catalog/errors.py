@@ -89,10 +89,8 @@ def _map(
     return {"values": packed(values), "name": name, "group": group, "scale": scale, **shape, **more}
 
 
-def _panel(*caption: Any) -> Markup:
-    return tag(
-        "div", tag("div.caption", *caption), tag("canvas"), tag("div.ramp"), tag("div.scale")
-    )
+def _panel(*caption: Any, kind: str = "div") -> Markup:
+    return tag(kind, tag("div.caption", *caption), tag("canvas"), tag("div.ramp"), tag("div.scale"))
 
 
 def _grid(sheet: Sheet, panels: Any) -> Markup:
@@ -135,8 +133,8 @@ def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Htm
         "The row's own inputs show no fault, so these are the ones that do." * found.on_probe,
     ]
     panels = [
-        _panel("reference", tag("small", "float64")),
-        _panel("result", tag("small", row.settings.dtype)),
+        _panel("reference", tag("small", "float64"), kind="div.values"),
+        _panel("result", tag("small", row.settings.dtype), kind="div.values"),
         _panel(name),
         _panel("worst over all slices"),
     ]
