@@ -127,6 +127,9 @@ def _weighted_parts(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
     if found := _counts(first, tuple(range(2, len(shape)))):
         places, times = found
         taps = ", ".join(str(list(map(int, np.unravel_index(p, case.kernel)))) for p in places[:6])
+        taps += f" and {len(places) - 6} more" * (len(places) > 6)
+        if len(places) > 2 and places[0] + len(places) == prod(case.kernel):
+            taps = f"{places[0]} and all later ones, counted row by row"
         factors = np.ones(prod(case.kernel))
         factors[places] = times
         yield (
@@ -181,7 +184,7 @@ def _miscounted(
             lambda b, i, n: i >= n // b * b, block
         )
     picks[f"every {noun} from {places[0]} on"] = lambda i, _: i >= places[0]
-    picks[f"{noun} {', '.join(map(str, places[:8]))}"] = lambda i, _: np.isin(i, places)
+    picks[f"{noun} {', '.join(map(str, places))}"] = lambda i, _: np.isin(i, places)
 
     def edit(pick: Callable[[np.ndarray, int], np.ndarray], weight: np.ndarray) -> np.ndarray:
         factors = np.where(pick(np.arange(weight.shape[dim]), weight.shape[dim]), times, 1)

@@ -13,6 +13,11 @@ from convlab.diagnose.sample import Sample
 from convlab.geometry import axis_names
 
 ZEROS = "It gives zeros, as if the work were skipped"
+_FIXED_WINDOWS: dict[str, Callable[[int, int], int]] = {
+    "of the same length": lambda size, out: size // out,
+    "that reach to the end": lambda size, out: size - (out - 1) * (size // out),
+    "of that length rounded up": lambda size, out: -(-size // out),
+}
 
 Edit = Callable[[np.ndarray], np.ndarray]
 Answer = Callable[[Sample], np.ndarray]
@@ -119,6 +124,21 @@ def _largest_magnitude(sample: Sample) -> np.ndarray:
     return np.where(abs(least) > abs(sample.want), least, sample.want)
 
 
+def _fixed(kernel: Callable[[int, int], int], sample: Sample) -> np.ndarray:
+    """Adaptive pooling done as plain pooling."""
+    case = sample.case
+    sizes = list(zip(case.size, case.output_size, strict=True))
+    window = {"kernel": [kernel(*pair) for pair in sizes], "stride": [n // out for n, out in sizes]}
+    shapes = {"batch": case.batch, "channels": case.channels, "size": case.size}
+    return answer(sample, Case(case.op.removeprefix("adaptive_"), **shapes, **window))
+
+
+def _repeated_along(dim: int, x: np.ndarray, case: Case) -> np.ndarray:
+    own = [pair if axis == dim else (0, 0) for axis, pair in enumerate(case.padding)]
+    rest = [(0, 0) if axis == dim else pair for axis, pair in enumerate(case.padding)]
+    return np.pad(np.pad(x, [(0, 0), (0, 0), *own], "edge"), [(0, 0), (0, 0), *rest])
+
+
 def _masked(role: str, sample: Sample) -> np.ndarray:
     if sample.direction == "forward":
         raise ValueError
@@ -203,6 +223,11 @@ def _window_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
         _fields(lambda c: {"stride": c.dilation, "dilation": c.stride}),
     )
     if case.op != "conv_transpose":
+        for dim, along in _along(case)[1:]:
+            yield (
+                f"It repeats the border{along}, where padding belongs",
+                _prepadded(partial(_repeated_along, dim)),
+            )
         yield "Its padding wraps into the neighbouring row", _prepadded(_wrapped_rows)
 
 
@@ -278,6 +303,12 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
         return answer(sample, Case(**fields | {"op": other}))
 
     yield f"It computes {other}", exchanged
+    if case.out_size:
+        for words, kernel in _FIXED_WINDOWS.items():
+            yield (
+                f"It pools with a fixed stride of size // out_size, and windows {words}",
+                partial(_fixed, kernel),
+            )
     for dim, name in enumerate(axis_names(case.rank) if case.kernel else ()):
         for end, which in enumerate(("first", "last")):
             yield (

@@ -210,6 +210,9 @@ def nearby(rows: Sequence[Row]) -> Iterator[Row]:
             if isinstance(value, tuple) and name != "padding" and chance.random() < 0.4:
                 # Unequal axes tell a rule about one of them from a rule about their product.
                 value = tuple(max(round(n * chance.choice((0.4, 1, 2))), 1) for n in value)
+            elif name == "padding" and chance.random() < 0.4:
+                value = tuple(pair if chance.random() < 0.5 else (0, 0) for pair in value)
+                step = 0
             values[name] = _moved(value, step * (row.case.groups if "channels" in name else 1))
         with suppress(ConvlabError):
             if (other := Row.of(values)).text not in seen:

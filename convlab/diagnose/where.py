@@ -48,7 +48,11 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     found = [(dims, best) for dims, regions in families if (best := _best(samples, dims, regions))]
     if not found:
         share = sum(sample.count for sample in samples) / sum(s.live.sum() for s in samples)
-        return Finding("Everywhere", off) if share > 0.5 else None
+        return (
+            Finding("Everywhere" if share > 0.9 else "Scattered over the whole result", off)
+            if share > 0.5
+            else None
+        )
     inside = np.ones(first.bad.shape, bool)
     for dims, region in found:
         inside &= np.expand_dims(

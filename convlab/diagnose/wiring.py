@@ -95,6 +95,9 @@ def _offset(sample: Sample, role: str, idle: np.ndarray, due: np.ndarray) -> Fin
         ratios = idle[off] / due[off]
         if np.allclose(ratios, ratios[0], 1e-2):
             return Finding(f"It adds the bias {ratios[0]:.3g} times", evidence)
+        if np.allclose(ratios, ratios.round(), atol=0.05):
+            times = f"{ratios.min():.0f} to {ratios.max():.0f} times"
+            return Finding(f"It adds the bias {times}, as if with each tap and not once", evidence)
     if (
         sample.direction == "forward"
         and case.op in ("conv", "avg_pool")
@@ -113,7 +116,9 @@ def _listed(noun: str, places: Sequence[int]) -> str:
         return f"{noun} {places[0]}" if places else f"no {noun}"
     run = len(places) > 2 and places[-1] - places[0] == len(places) - 1
     return f"{noun}s " + (
-        f"{places[0]} to {places[-1]}" if run else ", ".join(map(str, places[:8]))
+        f"{places[0]} to {places[-1]}"
+        if run
+        else ", ".join(map(str, places[:8])) + " and more" * (len(places) > 8)
     )
 
 
@@ -152,9 +157,8 @@ def _described(wiring: Wiring) -> Finding | None:
                 )
     row, column = np.argwhere(extra if extra.any() else missing)[0]
     verb = "adds" if extra.any() else "leaves out"
-    count = int((extra if extra.any() else missing).sum())
     return Finding(
-        f"It {verb} {count:,} of {np.count_nonzero(want):,} terms",
+        f"It {verb} {_which(wiring, extra if extra.any() else missing)}",
         f"one is {wiring.source(column)} in {wiring.result(row)}",
     )
 
@@ -220,6 +224,19 @@ def _skipped(wiring: Wiring) -> Finding | None:
     return None
 
 
+def _which(wiring: Wiring, entries: np.ndarray) -> str:
+    """Some terms, named by the axis of the source along which they are most confined."""
+    used, due = entries.any(0), wiring.want.any(0)
+    places = [
+        (wiring.read(used, dim), len(wiring.read(due, dim)), noun)
+        for dim, noun in enumerate(wiring.nouns())
+    ]
+    some, count, noun = min(places, key=lambda place: len(place[0]) / place[1])
+    if len(some) == count:
+        return f"{entries.sum():,} of its {np.count_nonzero(wiring.want):,} terms"
+    return f"terms from {_listed(noun, some)} of {wiring.role}"
+
+
 def _factors(wiring: Wiring, off: np.ndarray) -> Finding:
     """The right elements are read, but not with the right factors."""
     sample = wiring.sample
@@ -231,6 +248,10 @@ def _factors(wiring: Wiring, off: np.ndarray) -> Finding:
             "It uses the wrong divisor",
             f"it divides {term} by {1 / got:.4g}, where {1 / want:.4g} is due",
         )
+    ratios = wiring.got[off] / wiring.want[off]
+    if np.allclose(ratios, ratios[0], 1e-2):
+        claim = f"It counts {_which(wiring, off)} {ratios[0]:.3g} times"
+        return Finding(claim, f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due")
     name = "x" if sample.direction == "backward_weight" else "weight"
     if sample.case.is_conv:
         near = [
@@ -248,7 +269,7 @@ def _factors(wiring: Wiring, off: np.ndarray) -> Finding:
             evidence,
         )
     return Finding(
-        "It reads the right elements with the wrong factors",
+        f"It gives {_which(wiring, off)} the wrong factors",
         f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due",
     )
 
@@ -283,6 +304,10 @@ def _chosen(sample: Sample) -> Finding | None:
         return None
     at, place, _ = inside[0]
     evidence = f"output{list(at)} is x{place}, and a larger one lies in the same window"
+    passed_over = {_tap(np.argwhere(x[at[:2]] == sample.want[at])[0], w) for at, _, w in inside}
+    if len(passed_over) == 1 and len(inside) >= 3 and case.kernel:
+        tap = list(map(int, np.unravel_index(min(passed_over), case.kernel)))
+        return Finding(f"It skips the single tap {tap} of each window", evidence)
     for dim, name in enumerate(axis_names(case.rank)):
         for end, which in ((-1, "last"), (0, "first")):
             edges = [
@@ -296,9 +321,7 @@ def _chosen(sample: Sample) -> Finding | None:
                 )
     # The latest tap that it ever gave, against the earliest true maximum that it passed over.
     given = max(_tap(place[2:], windows) for _, place, windows in inside)
-    missed = min(
-        _tap(np.argwhere(x[at[:2]] == sample.want[at])[0], windows) for at, _, windows in inside
-    )
+    missed = min(passed_over)
     if len(inside) >= 8 and given < missed:
         return Finding(f"It looks only at the first {missed} taps of each window", evidence)
     return Finding("It picks an element of the window that is not the largest", evidence)
