@@ -58,7 +58,7 @@ def rational(name: str, value: Any) -> Fraction:
 
 def frozen(value: Any) -> Any:
     """Lists and arrays as tuples, all the way down."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return tuple([item if type(item) is int else frozen(item) for item in value])
     return frozen(value.tolist()) if hasattr(value, "tolist") else value
 

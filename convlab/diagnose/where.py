@@ -49,7 +49,7 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     if not found:
         share = sum(sample.count for sample in samples) / sum(s.live.sum() for s in samples)
         return (
-            Finding("Everywhere" if share > 0.9 else "Scattered over the whole result", off)
+            Finding("Everywhere" if share > 0.9 else "In most of the result", off)
             if share > 0.5
             else None
         )

@@ -226,7 +226,7 @@ def _skipped(wiring: Wiring) -> Finding | None:
 
 def _which(wiring: Wiring, entries: np.ndarray) -> str:
     """Some terms, named by the axis of the source along which they are most confined."""
-    used, due = entries.any(0), wiring.want.any(0)
+    used, due = np.asarray(entries.any(0)), np.asarray(wiring.want.any(0))
     places = [
         (wiring.read(used, dim), len(wiring.read(due, dim)), noun)
         for dim, noun in enumerate(wiring.nouns())

@@ -1,9 +1,9 @@
 """What reading another tool's format gives: distinct rows, and an account of all the rest."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from convlab.errors import ConvlabError, plural, shown
@@ -20,23 +20,27 @@ _MOST_LISTED = 50
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
+@dataclass(slots=True)
+class _Seen:
+    count: int = 0
+    label: str | None = None
+
+
 class Import:
     def __init__(self, source: str, unit: str = "line") -> None:
         self.source, self.unit = source, unit
         self.passed_over = 0
         self.problems: list[str] = []
         self.remarks: dict[str, None] = {}
-        self._counts: Counter[Row] = Counter()
-        self._labels: dict[Row, str] = {}
+        self._seen: dict[Row, _Seen] = {}
 
     def add(
         self, values: Mapping[str, Any], count: int = 1, label: str = "", comment: str = ""
     ) -> None:
         """A row that is there already keeps its first label. `comment` may come from an export."""
         row = explicit.restored(Row.of(values), comment)
-        self._counts[row] += count
-        if label:
-            self._labels.setdefault(row, label)
+        seen = self._seen.setdefault(row, _Seen())
+        seen.count, seen.label = seen.count + count, seen.label or label or None
 
     def remark(self, text: str) -> None:
         self.remarks[text] = None
@@ -60,16 +64,15 @@ class Import:
             )
 
     def rows(self) -> tuple[Row, ...]:
-        if not self._counts:
+        if not self._seen:
             why = "; ".join(self.problems[:3]) or "it holds no convolution or pooling"
             raise ConvlabError(f"read as {self.source}, this gives no row: {why}")
         return tuple(
-            Row(r.case, r.settings, r.named, self._labels.get(r), n)
-            for r, n in self._counts.items()
+            Row(r.case, r.settings, r.named, s.label, s.count) for r, s in self._seen.items()
         )
 
     def notes(self) -> tuple[str, ...]:
-        summary = f"Read {plural(len(self._counts), 'distinct row')} from {self.source}"
+        summary = f"Read {plural(len(self._seen), 'distinct row')} from {self.source}"
         if self.passed_over:
             summary += f", and passed over {plural(self.passed_over, 'other ' + self.unit)}"
         problems = [f"Not read: {problem}" for problem in self.problems[:_MOST_LISTED]]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from convlab.errors import ConvlabError, shown
@@ -43,6 +43,8 @@ _POOL = _flags(
 ) | {f"--{name}": name for name in ("in_w", "dinput", "output", "doutput")}
 _ANY_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[:\"]?[^\S\n]+")
 _COMMAND = re.compile(rf"{_ANY_COMMAND.pattern}((?:conv|pool).*)")
+# Where the command ends in a script.
+_SHELL = re.compile(r"[|;&]|\s\d?>|\s#")
 _SUFFIXES = {"float32": "", "tf32": "", "float16": "fp16", "bfloat16": "bfp16"}
 _PASSES = {1: "forward", 2: "backward_data", 4: "backward_weight"}
 
@@ -67,20 +69,34 @@ def _number(name: str, text: str) -> int:
     return whole(f"--{name}", typed(text), 0)
 
 
+@cache
+def _axis_flags(prefix: str, rank: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}_{axis}" for axis in "dhw"[-rank:])
+
+
+@lru_cache(maxsize=4096)
+def _numbers(
+    names: tuple[str, ...], texts: tuple[str | None, ...], default: int
+) -> tuple[int, ...]:
+    pairs = zip(names, texts, strict=True)
+    return tuple(default if text is None else _number(name, text) for name, text in pairs)
+
+
 class _Given(dict[str, str]):
     def number(self, name: str, default: int) -> int:
         text = self.get(name)
         return default if text is None else _number(name, text)
 
     def each(self, prefix: str, rank: int, default: int) -> tuple[int, ...]:
-        return tuple([self.number(f"{prefix}_{axis}", default) for axis in "dhw"[-rank:]])
+        names = _axis_flags(prefix, rank)
+        return _numbers(names, tuple(map(self.get, names)), default)
 
     def word(self, name: str, *choices: str) -> str:
-        return choice(f"--{name}", self.get(name, choices[0]), choices)
+        return choice(f"--{name}", self[name], choices) if name in self else choices[0]
 
 
 def _problems(line: str, found: Import) -> Iterator[dict[str, Any]]:
-    command, *words = re.split(r"\s(?:[|;]|&&|\d?>|#)", line)[0].split()
+    command, *words = (_SHELL.split(line)[0] if re.search("[|;&>#]", line) else line).split()
     table = _CONV if command.startswith("conv") else _POOL
     given = _Given()
     for flag, value in zip(words[::2], words[1::2], strict=False):

@@ -1,0 +1,56 @@
+"""What users have stored must open in every later release. Add samples here; never edit one."""
+
+import convlab
+from convlab.notebook.cells import Cell, read_notebook
+from convlab.runner.result_file import as_row, read_results
+
+TEXT = "op = conv; size = (8, 9); kernel = 3; padding = ((0, 1), (2, -1)); dtype = float16"
+PACKED = (
+    "z=eNoVyVEKgCAQRdHdhMMzyIIoxMVITiGJSkZRq88-77nlZs4mZRgsKV4axb9cQ0wSM2nsfEQOFQaNbJ3zcf"
+    "uv6CQUSYheolVEjTufzGYNyZ5q_ABVLBjD"
+)
+JSONL = (
+    b'{"row":0,"op":"conv","batch":1,"channels":1,"size":[8,9],"kernel":[3,3],"stride":[1,'
+    b'1],"padding":[[0,1],[2,-1]],"dilation":[1,1],"out_channels":1,"groups":1,"bias":fals'
+    b'e,"pad_mode":"zeros","activation":"none","backend":"torch","device":"auto","dtype":"'
+    b'float16","layout":"channels_first","direction":"forward","fill":"uniform","seed":0,"'
+    b'output_shape":[1,1,7,8],"verdict":"exact","budget_used":0.7963915849893881,"max_abs_'
+    b'error":0.0008798837661743164,"algorithm":"Slow2d, padded explicitly","time_ms":0.842'
+    b',"message":"","versions":{"convlab":"0.1.0","torch":"2.13.0+cpu","numpy":"2.4.6","de'
+    b'vice":"CPU (x86_64, AVX512)"}}\n'
+)
+CSV = (
+    b"row,op,size,kernel,batch,channels,out_channels,groups,stride,dilation,padding,pad_mo"
+    b"de,bias,activation,backend,device,dtype,layout,direction,fill,seed,output_shape,verd"
+    b'ict,budget_used,max_abs_error,algorithm,time_ms,message,versions\r\n0,conv,"[8, 9]","['
+    b'3, 3]",1,1,1,1,"[1, 1]","[1, 1]","[[0, 1], [2, -1]]",zeros,false,none,torch,auto,flo'
+    b'at16,channels_first,forward,uniform,0,"[1, 1, 7, 8]",exact,0.7963915849893881,0.0008'
+    b'798837661743164,"Slow2d, padded explicitly",0.0719,,"{""convlab"": ""0.1.0"", ""torc'
+    b'h"": ""2.13.0+cpu"", ""numpy"": ""2.4.6"", ""device"": ""CPU (x86_64, AVX512)""}"\r\n'
+)
+
+
+def test_a_link_of_version_1():
+    readable = (
+        "sweep=op+=+conv;+size+=+(8,+9);+kernel+=+3;+padding+=+((0,+1),+(2,+-1))&dtype=float16"
+    )
+    for query in (readable, PACKED):
+        assert [row.text for row in convlab.cases(f"http://a/sweep?v=1&{query}")] == [TEXT]
+
+
+def test_result_files_of_release_0_1():
+    for data in (JSONL, CSV):
+        (record,) = read_results(data, "")
+        assert (as_row(record).text, record["verdict"], record["versions"]["convlab"]) == (
+            TEXT,
+            "exact",
+            "0.1.0",
+        )
+
+
+def test_a_notebook_of_version_1():
+    text = "%% convlab notebook 1\n\n%% text\n# A\n\\%% b\n\n%% view tiles\nsweep: op = conv\n  size = 9\ntile: 4\n"
+    assert read_notebook(text) == [
+        Cell(text="# A\n%% b"),
+        Cell("tiles", {"sweep": "op = conv\nsize = 9", "tile": "4"}),
+    ]
