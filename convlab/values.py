@@ -37,6 +37,8 @@ def flag(name: str, value: Any) -> bool:
 
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if type(value) is str and value in choices:
+        return value
     word = value.strip().lower() if isinstance(value, str) else None
     if word is None or word not in choices:
         raise ConvlabError(

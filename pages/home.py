@@ -38,7 +38,7 @@ for column, (question, (answer, action, link)) in zip(
     column.markdown(f"**{question}**  \n{answer}")
     if column.button(action):
         go(link)
-show("tiles", {"sweep": "op = conv; size = (8, 18); kernel = 3; padding = 1"})
+show("tiles", {"sweep": "op = conv; size = (8, 26); kernel = 3; padding = 1"})
 label = "Open a link that was made on another machine"
 state.widget(
     st.text_input, "link", "", refuse, label, placeholder=label, label_visibility="collapsed"

@@ -1,8 +1,10 @@
 """From whatever a user gave as a SWEEP to a `Sweep`. The format is told from the content."""
 
+import gc
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,14 +33,27 @@ def _imported(found: Import) -> Sweep:
     return Sweep(given=found.rows(), notes=found.notes())
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long log makes many small objects and no cycles. Looking them over takes a quarter of the time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
 def _from_source(text: str, path: Path | None = None) -> Sweep:
     sweep = Sweep(text)
     if sweep.is_rows or _is_sweep_text(text):
         return sweep
     for module in (miopen, verbose):
         if module.holds(text):
-            module.read(text, found := Import(module.NAME))
-            return _imported(found)
+            with _collector_paused():
+                module.read(text, found := Import(module.NAME))
+                return _imported(found)
     if benchdnn.holds(text):
         benchdnn.read(text, found := Import(benchdnn.NAME), path, read_text)
         return _imported(found)
