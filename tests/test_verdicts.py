@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -288,3 +289,13 @@ def test_a_nan_that_a_transform_may_skip_hides_no_other_error():
     x[0, 0, 0, 0] = np.nan
     assert convlab.compare(case, [[[np.nan, 0.0, 4.0, 0.0]]], x=x, bias=[1.0])
     assert not convlab.compare(case, [[[np.nan, 0.0, 5.0, 0.0]]], x=x, bias=[1.0])
+
+
+def test_narrowed_values_do_not_excuse_wrong_indices():
+    def narrowed(shift, call):
+        values, indices = F.max_pool1d(call.x.half(), 3, 1, return_indices=True)
+        return values.float(), indices + shift
+
+    text = "op = max_pool; size = 30; kernel = 3; indices = true"
+    verdicts = [judge_text(text, Kernel(partial(narrowed, shift))).verdict for shift in (0, 1)]
+    assert verdicts == ["imprecise", "wrong"]

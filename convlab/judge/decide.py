@@ -192,7 +192,7 @@ def _narrowed(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tally, on: 
     extent = on + findings.extent(tally, trial.case, "forward")
     for narrow in (torch.float32, torch.float16, torch.bfloat16):
         x = inputs.tensors["x"].to(narrow).to(trial.dtype)
-        if narrow != trial.dtype and trial.tally(Inputs({"x": x}), Outcome(outcome.values)).passes:
+        if narrow != trial.dtype and trial.tally(Inputs({"x": x}), outcome).passes:
             return f"it passes through {str(narrow).removeprefix('torch.')}: {extent}"
     raise WrongError(f"not the window's maximum: {extent}", inputs)
 
