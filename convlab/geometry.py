@@ -36,6 +36,11 @@ class Axis:
         """The elements that negative padding does not crop."""
         return range(max(-self.before, 0), self.size + min(self.after, 0))
 
+    @property
+    def overrun(self) -> int:
+        """How far the last window reaches past the input. Negative if it stops short."""
+        return self.window(self.out - 1).stop - self.size
+
     def window(self, index: int) -> range:
         """The positions of a window's taps. Those outside `kept` are padding."""
         if self.adaptive:

@@ -6,6 +6,7 @@ from convlab.ui.case_form import case_form, setting_options
 from convlab.ui.show import lab, share, show
 from convlab.ui.state import State, explained
 from convlab.ui.uploads import own_picture, own_tensors
+from convlab.units import shape_text
 from convlab.views.catalog.errors import MEASURES, CompareParams
 from convlab.views.catalog.picture import FILTERS
 from convlab.views.catalog.stack import StackParams
@@ -31,7 +32,7 @@ if row:
             state.choice("measure", "measure", MEASURES, width=165)
             state.text("slice", "slice", placeholder="worst", width=90)
         if name in ("tiles", "errors", "compare") and row.case.op != "winograd_output":
-            own = "×".join(map(str, row.case.tile or [4]))
+            own = shape_text(row.case.tile or [4])
             state.text("tile size", "tile", placeholder=own, width=80)
         if name == "tiles" and row.case.rank == 3:
             direction = "forward" if row.case.op == "winograd_output" else row.settings.direction

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from convlab.backends.protocol.call import Call, Kernel, only
 from convlab.backends.protocol.steps import cut, finish, padded_input
+from convlab.units import shape_text
 
 
 def forward(call: Call) -> Tensor:
@@ -13,7 +14,7 @@ def forward(call: Call) -> Tensor:
         raise NotImplementedError(f"torch has no FFT of every size in {call.settings.dtype}")
     case, x = call.case, padded_input(call)
     size, dims = x.shape[2:], tuple(range(2, x.ndim))
-    call.notes.append(f"FFT of {'×'.join(map(str, size))}")
+    call.notes.append(f"FFT of {shape_text(size)}")
 
     # Dilation puts zeros between the taps, and the filter is padded to the input's size.
     taps = [slice(0, axis.span, axis.dilation) for axis in case.axes]

@@ -10,6 +10,7 @@ from convlab.backends.protocol.steps import cut, finish, pad, padded_input
 from convlab.case import Case
 from convlab.spatial import MOST_POINTS
 from convlab.tiles.winograd import matrices
+from convlab.units import shape_text
 
 
 def transformed(values: Tensor, case: Case, name: str, first_dim: int) -> Tensor:
@@ -60,7 +61,7 @@ def forward(call: Call) -> Tensor:
         raise NotImplementedError("Winograd's algorithm needs stride 1 and dilation 1")
     if max(case.alphas) > MOST_POINTS + 1:
         raise NotImplementedError(f"a transformed tile is limited to {MOST_POINTS + 1} a side")
-    tile, kernel = ("×".join(map(str, sizes)) for sizes in (case.winograd_tile, case.kernel))
+    tile, kernel = shape_text(case.winograd_tile), shape_text(case.kernel)
     call.notes.append(f"F({tile}, {kernel})")
     return finish(untile_transformed(products(call) if case.op == "conv" else call.x, case), call)
 

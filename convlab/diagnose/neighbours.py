@@ -104,7 +104,7 @@ def _wrapped_rows(x: np.ndarray, case: Case) -> np.ndarray:
 
 def _sums(sample: Sample) -> np.ndarray:
     case = sample.case
-    covered = [(a.before, max(a.after, a.window(a.out - 1).stop - a.size)) for a in case.axes]
+    covered = [(a.before, max(a.after, a.overrun)) for a in case.axes]
     return answer(sample, case.replace(padding=covered, ceil=False, count_pad=True)) * prod(
         case.kernel
     )

@@ -8,6 +8,9 @@ import numpy as np
 from convlab.case import Case
 from convlab.settings import Settings
 
+LINES = {"depth": "slice", "height": "row", "width": "column"}
+"""What one place along each axis is called."""
+
 
 @dataclass(frozen=True)
 class Sample:

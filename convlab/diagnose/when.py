@@ -95,7 +95,7 @@ def _facts(row: Row) -> Iterator[tuple[str, Any, float]]:
         yield f"the {name} differs between axes", len(set(getattr(case, name))) > 1, 1.4
     yield "the padding is uneven", any(before != after for before, after in case.padding), 1.2
     yield "some padding is negative", min(pads) < 0, 1.3
-    ends = [axis.window(axis.out - 1).stop - axis.size for axis in case.axes]
+    ends = [axis.overrun for axis in case.axes]
     yield "the last window reaches past the input", max(ends) > 0, 1.5
     yield (
         "the last window hangs out past the padding",

@@ -8,11 +8,10 @@ from math import log, prod
 
 import numpy as np
 
-from convlab.diagnose.sample import Finding, Sample
+from convlab.diagnose.sample import LINES, Finding, Sample
 from convlab.geometry import axis_names
 
 _BLOCKS = (4, 8, 16, 32, 64, 2, 3, 5, 6, 7, 10, 12, 14, 128)
-_LINES = {"depth": "slice", "height": "row", "width": "column"}
 _SIDES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}
 # A region counts only if scattered errors would all fall inside it less than once in e⁷ times,
 # and if they fill a fair part of it.
@@ -220,7 +219,7 @@ def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
             extent = f"{depth} deep"
             if depth == 1 and len(chosen) == 1:
                 extent = (
-                    f"in the {'last' if chosen[0][1] else 'first'} {_LINES[names[chosen[0][0]]]}"
+                    f"in the {'last' if chosen[0][1] else 'first'} {LINES[names[chosen[0][0]]]}"
                 )
             yield Region(f"{border(chosen)}, {extent}", _union(*lines))
     for block in dict.fromkeys((*(case.tile or ()), *_BLOCKS)):
@@ -239,5 +238,5 @@ def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
             f"past the first {count} elements of each flattened plane", partial(_flat_from, count)
         )
     for axis in reversed(range(case.rank)):
-        for region in _along(samples, axis + 2, _LINES[names[axis]]):
+        for region in _along(samples, axis + 2, LINES[names[axis]]):
             yield Region(region.words, _union((axis, region.mask)))

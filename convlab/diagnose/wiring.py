@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from convlab.diagnose.neighbours import answer
-from convlab.diagnose.sample import Finding, Sample
+from convlab.diagnose.sample import LINES, Finding, Sample
 from convlab.geometry import axis_names
 from convlab.judge.tally import RESULT_NAMES
 
@@ -44,8 +44,7 @@ class Wiring:
         case = self.sample.case
         if case.op == "winograd_output" and self.role == "x":
             return ["batch element", "transformed value", "tile", "channel"]
-        lines = {"depth": "slice", "height": "row", "width": "column"}
-        return ["batch element", "channel", *(lines[name] for name in axis_names(case.rank))]
+        return ["batch element", "channel", *(LINES[name] for name in axis_names(case.rank))]
 
 
 def traced(sample: Sample, run: Run) -> Finding | None:

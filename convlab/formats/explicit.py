@@ -29,7 +29,7 @@ def windowed(case: Case, target: str) -> Case:
         )
     if not case.ceil:
         return case
-    ends = [axis.window(axis.out - 1).stop - axis.size for axis in case.axes]
+    ends = [axis.overrun for axis in case.axes]
     hangs = [end > axis.after for end, axis in zip(ends, case.axes, strict=True)]
     if any(
         h and (a.after < 0 or (case.is_average and case.count_pad and any(map(any, case.padding))))

@@ -116,9 +116,7 @@ def _pooling(case: Case) -> list[str]:
             )
             lines.append(f"    t = ops.{reduce}(ops.stack([{taps}]), 0)")
         lines.append("    return t")
-    overhang = [
-        (0, a.window(a.out - 1).stop - a.size - a.after if case.ceil else 0) for a in case.axes
-    ]
+    overhang = [(0, a.overrun - a.after if case.ceil else 0) for a in case.axes]
     filler = "-np.inf" * case.is_max
     pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang, filler)]
     if case.is_max or not pads or (case.count_pad and not case.ceil):

@@ -161,7 +161,7 @@ def _pin_output_size(node: Any, case: Case) -> None:
     """Shape inference can miss ceil_mode's last rule, so the node's size is said by its pads."""
     from onnx.helper import make_attribute
 
-    ends = [max(axis.window(axis.out - 1).stop - axis.size, 0) for axis in case.axes]
+    ends = [max(axis.overrun, 0) for axis in case.axes]
     kept = [a for a in node.attribute if a.name not in ("ceil_mode", "pads", "auto_pad")]
     del node.attribute[:]
     node.attribute.extend(

@@ -62,9 +62,7 @@ def _pooling(case: Case) -> list[str]:
         padding=(case.even_padding if direct else 0, 0),
         ceil_mode=(case.ceil and direct, False),
     )
-    overhang = [
-        (0, a.window(a.out - 1).stop - a.size - a.after if case.ceil else 0) for a in case.axes
-    ]
+    overhang = [(0, a.overrun - a.after if case.ceil else 0) for a in case.axes]
     if case.is_max:
         options += _options(dilation=(case.dilation, 1), return_indices=(case.indices, False))
         pads = (

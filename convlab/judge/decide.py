@@ -119,13 +119,7 @@ def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tal
         return _maximum(trial, inputs, outcome, tally)
     if not tally.passes:
         _refuse_unclamped(trial, outcome)
-    # Equal integers hide a misplaced term, so a suspect is probed several times.
-    blind = _budget_is_blind(trial) or (case.is_max and trial.kernel.guarded)
-    draws = (
-        _DRAWS
-        if not tally.passes or (blind and trial.kernel.guarded)
-        else int(blind or trial.kernel.guarded)
-    )
+    draws = _draws(trial, tally)
     gross = not tally.passes and _lost(trial, inputs, outcome)
     if gross and case.terms > _COSTLY_TERMS:
         raise ViolationError(f"other terms, or precision lost: {extent}")
@@ -147,6 +141,16 @@ def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tal
         return findings.passed(tally)
     message = f"the right terms, with fewer bits than {trial.settings.dtype} promises: {extent}"
     return findings.judged(tally, "imprecise", message)
+
+
+def _draws(trial: Trial, tally: Tally) -> int:
+    """How often to probe. Equal integers hide a misplaced term, so a suspect gets several draws."""
+    if not tally.passes:
+        return _DRAWS
+    blind = _budget_is_blind(trial)
+    if trial.kernel.guarded:
+        return _DRAWS if blind or trial.case.is_max else 1
+    return int(blind)
 
 
 def _budget_is_blind(trial: Trial) -> bool:

@@ -14,7 +14,6 @@ from convlab.case import Case
 from convlab.errors import ConvlabError
 from convlab.judge import own
 from convlab.judge.decide import decide, further_recipes
-from convlab.judge.inputs import recipes_for
 from convlab.judge.trial import Inputs, Recipes, Trial
 from convlab.judge.verdict import Judgement
 from convlab.settings import Settings
@@ -31,9 +30,8 @@ class Recorded(Trial):
         self.folder = folder
 
     def _place(self, recipes: Recipes | str) -> Path:
-        if isinstance(recipes, str):
-            recipes = recipes_for(self.case, self.direction, recipes)
-        if recipes == recipes_for(self.case, self.direction, self.settings.fill):
+        recipes = self.recipes(recipes)
+        if recipes == self.recipes(self.settings.fill):
             return self.folder / "main"
         last = max(recipes.values(), key=lambda recipe: (recipe.fill == "probe", recipe.parts))
         return self.folder / (
@@ -84,12 +82,7 @@ class Recorded(Trial):
             name: self._load(place, name) for name in self.case.tensor_shapes(self.direction)
         }
         own.checked_tensors(self.case, self.direction, tensors)
-        return Inputs(
-            tensors,
-            recipes_for(self.case, self.direction, recipes)
-            if isinstance(recipes, str)
-            else recipes,
-        )
+        return Inputs(tensors, self.recipes(recipes))
 
     def run(self, inputs: Inputs, *_: bool, **__: bool) -> Outcome:  # type: ignore[override]
         place = self._place(inputs.recipes or {})

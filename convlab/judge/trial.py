@@ -62,11 +62,13 @@ class Trial:
         self.budget = budget_for(case, settings)
         self.terms = reference.terms(case, self.direction)
 
+    def recipes(self, given: Recipes | str) -> Recipes:
+        """A fill stands for a recipe for each tensor."""
+        return recipes_for(self.case, self.direction, given) if isinstance(given, str) else given
+
     def draw(self, recipes: Recipes | str) -> Inputs:
-        """From a recipe for each tensor, or from a fill."""
         case, seed = self.case, self.settings.seed
-        if isinstance(recipes, str):
-            recipes = recipes_for(case, self.direction, recipes)
+        recipes = self.recipes(recipes)
         tensors = {
             role: drawn(recipes[role], seed, role, shape, self.dtype, self.device)
             for role, shape in case.tensor_shapes(self.direction).items()
@@ -75,7 +77,7 @@ class Trial:
 
     def is_own(self, inputs: Inputs) -> bool:
         """Whether these are the row's own inputs, and not those of a further check."""
-        return inputs.recipes == recipes_for(self.case, self.direction, self.settings.fill)
+        return inputs.recipes == self.recipes(self.settings.fill)
 
     def placed(self, tensors: Mapping[str, Tensor]) -> Inputs:
         """In the row's layout, and with no gradient where rounding could close an activation."""

@@ -28,6 +28,10 @@ _LOOKAHEAD = 4096
 _MOST_NAMED_ROWS = 500
 
 
+def stamps_of(kernels: Kernels) -> dict[str, str]:
+    return {name: source.stamp() for name, source in kernels.items()}
+
+
 def checked_rows(
     sweep: Sweep, kernels: Collection[str], left_out: LeftOut | None = None
 ) -> Iterator[Row]:
@@ -110,17 +114,9 @@ class Plan:
             if self.see:
                 self.see(row)
 
-    @property
-    def first(self) -> Row:
-        return self._kept[0]
-
     def rows(self) -> Iterable[Row]:
         """A large sweep is expanded again, so that memory does not grow with it."""
         return self._kept if self.count <= _MOST_KEPT_ROWS else self.sweep.rows()
-
-    @property
-    def stamps(self) -> dict[str, str]:
-        return {name: source.stamp() for name, source in self.kernels.items()}
 
     def request(self, row: Row, **more: Any) -> Request:
         return Request(row.case, row.settings, self.kernels.get(row.settings.backend), **more)
@@ -153,7 +149,7 @@ class Plan:
             deliver(record)
 
         total = len(numbers) - sum(number in numbers for number in done)
-        return Job("convlab.runner.tasks:check", groups(), total, answered, self.stamps)
+        return Job("convlab.runner.tasks:check", groups(), total, answered, stamps_of(self.kernels))
 
 
 def _sharing_inputs(rows: Iterator[tuple[int, Row]]) -> Iterator[list[tuple[int, Row]]]:

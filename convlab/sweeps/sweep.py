@@ -85,8 +85,11 @@ class Sweep:
         if self.is_rows:
             # A result file's verdicts and versions are no part of the sweep.
             source = _json_text(replace(self, overrides={}).rows())
-        flags = {name: ",".join(map(str, values)) for name, values in self.overrides.items()}
-        return {"sweep": source.strip(), **flags}
+        return {"sweep": source.strip(), **self.flags()}
+
+    def flags(self) -> dict[str, str]:
+        """The overrides as comma lists."""
+        return {name: ",".join(map(str, values)) for name, values in self.overrides.items()}
 
     def link(self) -> Link:
         return Link("sweep", self.params())

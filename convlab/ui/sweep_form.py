@@ -32,8 +32,7 @@ def _take(state: State, sweep: Sweep) -> None:
     """Of an import, the page keeps the cases, not the file."""
     source = sweep.source if sweep.given is None else sweep.text
     same = [name for name, preset in presets().items() if preset.strip() == source.strip()]
-    flags = {name: ",".join(map(str, values)) for name, values in sweep.overrides.items()}
-    state.set(x=None, y=None, sweep=same[0] if same else source or " ", **flags)
+    state.set(x=None, y=None, sweep=same[0] if same else source or " ", **sweep.flags())
     st.session_state["sweep.notes"] = state["sweep"], sweep.notes
 
 

@@ -19,6 +19,7 @@ from convlab.runner.job import Job
 from convlab.runner.plan import Kernels, Options, Plan, Record
 from convlab.runner.pool import Pool
 from convlab.runner.results import Summary
+from convlab.settings import SETTINGS
 from convlab.sweeps.sweep import Sweep
 from convlab.units import shape_text
 from convlab.values import spelled
@@ -89,7 +90,7 @@ class Board:
     def columns(self) -> dict[str, Column]:
         """Each with its distinct values in order."""
         columns = {}
-        known = [*FIELDS, *vars(self.plan.first.settings), "label", "count"]
+        known = [*FIELDS, *SETTINGS, "label", "count"]
         for name in [
             *(n for n in known if n in self._codes),
             *sorted(self._codes.keys() - set(known)),

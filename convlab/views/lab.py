@@ -6,13 +6,12 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from convlab.errors import ConvlabError
 from convlab.row import Row
 from convlab.runner.job import Crash
-from convlab.runner.plan import Kernels, checked_rows, crashed
+from convlab.runner.plan import Kernels, checked_rows, crashed, stamps_of
 from convlab.runner.pool import Pool, cores, default_workers, shared_pool
 from convlab.runner.request import Request, seconds, task_for
 from convlab.sweeps.sources import from_text
@@ -94,7 +93,7 @@ class Shop:
         return self.quick if held_up else self.sweeps
 
     def stamps(self) -> dict[str, str]:
-        return {name: source.stamp() for name, source in self.kernels.items()}
+        return stamps_of(self.kernels)
 
 
 def _answer_bytes(answer: Any) -> int:
@@ -116,7 +115,7 @@ class Lab:
 
     def row(self, sweep: str) -> Row:
         """The first row of a sweep."""
-        return next(islice(checked_rows(from_text(sweep), self.shop.kernels), 1))
+        return next(checked_rows(from_text(sweep), self.shop.kernels))
 
     def afford(self, estimate: float) -> None:
         if estimate > CHEAP_SECONDS and not self.patient:

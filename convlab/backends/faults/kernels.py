@@ -114,7 +114,7 @@ def ceil_overhang(call: Call) -> Answer:
     case = call.case
     if case.op != "avg_pool" or not case.ceil or not case.count_pad:
         return right(call)
-    ends = [(0, max(a.window(a.out - 1).stop - a.size - a.after, 0)) for a in case.axes]
+    ends = [(0, max(a.overrun - a.after, 0)) for a in case.axes]
     return _on_padded(call, pad(pad(call.x, case.padding), ends))
 
 

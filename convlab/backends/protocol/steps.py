@@ -29,7 +29,7 @@ def padded_input(call: Call) -> Tensor:
 
 def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
     """Padded to just what the windows cover."""
-    ends = [(0, axis.window(axis.out - 1).stop - axis.size - axis.after) for axis in case.axes]
+    ends = [(0, axis.overrun - axis.after) for axis in case.axes]
     return pad(pad(x, case.padding, value=value), ends, value=overhang)
 
 
