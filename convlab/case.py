@@ -142,10 +142,6 @@ class Case:
     def __repr__(self) -> str:
         return f"Case({', '.join(f'{name}={value!r}' for name, value in self.brief().items())})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The fields alone are quicker to send to a worker than all that follows from them."""
-        return _rebuilt, (self.fields(),)
-
     def _repr_html_(self) -> str:
         """For Jupyter. No field holds free text, so there is nothing to escape."""
         shapes = self.tensor_shapes() | {"output": self.output_shape}
@@ -263,10 +259,6 @@ def _decoded(name: str, value: Any) -> Any:
     if name in FIELD_CHOICES:
         return choice(name, value, FIELD_CHOICES[name])
     return flag(name, frozen(value)) if name in FLAGS else frozen(value)
-
-
-def _rebuilt(fields: dict[str, Any]) -> Case:
-    return Case(**fields)
 
 
 def _is_default(name: str, value: Any, channels: Any) -> bool:

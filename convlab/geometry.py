@@ -1,7 +1,6 @@
 """One spatial axis of an operator: its padding, its output size, and what each window reads."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from convlab.errors import ConvlabError, ImpossibleError
 from convlab.values import LARGEST, choice, spelled, whole
@@ -9,8 +8,7 @@ from convlab.values import LARGEST, choice, spelled, whole
 PADDINGS = ("valid", "same", "same_lower", "causal", "full")
 
 
-@dataclass(frozen=True, slots=True)
-class Axis:
+class Axis(NamedTuple):
     """`out` windows laid over `size` elements.
 
     A transposed convolution has the axes of the convolution whose gradient it is: there `size`

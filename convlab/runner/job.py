@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_BATCH_SECONDS = 0.05
+_LONGEST_BATCH_SECONDS = 0.05
+# A shorter batch spends more on its round trip than it gains in balance.
+_SHORTEST_BATCH_SECONDS = 0.005
 _GRACE_SECONDS = 0.3
 
 
@@ -39,10 +41,11 @@ class Job:
         total: int,
         deliver: Callable[[Task, Any], None],
         stamps: Mapping[str, str] | None = None,
+        seconds: float = 0.0,
     ) -> None:
         """`function` is MODULE:NAME. A group's tasks go to one worker, one after the other.
 
-        A worker that has run code under another stamp of the same name is replaced.
+        `seconds` is about the sum of the tasks' estimates. A worker that has run code under another stamp of the same name is replaced.
         """
         self.function, self.total, self.stamps = function, total, stamps or {}
         self.error: BaseException | None = None
@@ -52,7 +55,8 @@ class Job:
         self._deliver = deliver
         self._groups = iter(groups)
         self._head = next(self._groups, None)
-        self._handed_out = self._running = 0
+        self._running = 0
+        self._seconds = self._seconds_left = seconds
         self._cancelled_at: float | None = None
         self._lock = threading.RLock()
         self._finish_if_done()
@@ -93,15 +97,17 @@ class Job:
         """The next batch. Batches shrink towards the end, so that workers finish together."""
         with self._lock:
             batch: list[Task] = []
-            most, seconds = (self.total - self._handed_out) // (2 * workers) + 1, 0.0
+            least, seconds = min(_SHORTEST_BATCH_SECONDS, self._seconds / workers), 0.0
+            most = min(max(self._seconds_left / (2 * workers), least), _LONGEST_BATCH_SECONDS)
             while self._head and (not batch or self._head[0].device == batch[0].device):
-                seconds += sum(task.seconds for task in self._head)
-                if batch and (len(batch) >= most or seconds > _BATCH_SECONDS):
+                more = sum([task.seconds for task in self._head])
+                if batch and seconds + more > most:
                     break
+                seconds += more
                 batch += self._head
                 self._head = next(self._groups, None)
             self.latest = batch[-1] if batch else self.latest
-            self._handed_out += len(batch)
+            self._seconds_left -= seconds
             self._running += bool(batch)
             return batch
 

@@ -24,6 +24,7 @@ Kernels = Mapping[str, Source]
 
 _MOST_KEPT_ROWS = 10_000
 _LOOKAHEAD = 4096
+_SHORT_SECONDS = 0.005
 # Naming CUDA's kernels takes a few milliseconds a row, so a large sweep names only its first rows.
 _MOST_NAMED_ROWS = 500
 
@@ -132,8 +133,11 @@ class Plan:
         numbers = self.numbers(options)
         wanted = ((n, row) for n, row in enumerate(self.rows()) if n in numbers and n not in done)
 
+        total = len(numbers) - sum(number in numbers for number in done)
+        estimate = self.seconds * total / self.count
+
         def groups() -> Iterator[list[Task]]:
-            for group in _sharing_inputs(wanted):
+            for group in _in_turn(wanted, max(estimate / 16, _SHORT_SECONDS)):
                 tasks = []
                 for number, row in group:
                     named = number < _MOST_NAMED_ROWS or bool(options.expect_algorithm)
@@ -148,18 +152,19 @@ class Plan:
                 record["message"] = "; ".join(filter(None, [unexpected, record["message"]]))
             deliver(record)
 
-        total = len(numbers) - sum(number in numbers for number in done)
-        return Job("convlab.runner.tasks:check", groups(), total, answered, stamps_of(self.kernels))
+        stamps = stamps_of(self.kernels)
+        return Job("convlab.runner.tasks:check", groups(), total, answered, stamps, estimate)
 
 
-def _sharing_inputs(rows: Iterator[tuple[int, Row]]) -> Iterator[list[tuple[int, Row]]]:
+def _in_turn(rows: Iterator[tuple[int, Row]], long: float) -> Iterator[list[tuple[int, Row]]]:
+    """Groups of rows with the same inputs. Long ones go first, or they would hold up the end."""
     while window := list(islice(rows, _LOOKAHEAD)):
         groups: dict[object, list[tuple[int, Row]]] = {}
         for number, row in window:
             run = row.settings
             key = (row.case, run.direction, run.fill, run.seed)
             groups.setdefault(key, []).append((number, row))
-        for group in groups.values():
+        for group in sorted(groups.values(), key=lambda group: -max(seconds(group[0][1]), long)):
             # Only one dtype's reference is held at a time.
             yield sorted(group, key=lambda item: item[1].settings.format.storage)
 

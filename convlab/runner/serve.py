@@ -3,16 +3,18 @@
 import ctypes
 import gc
 import os
-import pickle
 import pkgutil
-import queue
 import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import IO, Any
 
+import psutil
+
 from convlab.errors import ConvlabError
+from convlab.runner.frames import framed, unframed
 
 _PULSE_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
@@ -24,7 +26,7 @@ _last_sent = 0.0
 def _send(kind: str, value: Any = None) -> None:
     global _last_sent
     if _answers:
-        _answers.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        _answers.write(framed((kind, value)))
         _answers.flush()
         _last_sent = time.monotonic()
 
@@ -35,26 +37,29 @@ def pulse() -> None:
         _send("pulse")
 
 
-def _listen(requests: IO[bytes], batches: "queue.SimpleQueue[bytes]") -> None:
-    try:
-        while True:
-            batches.put(pickle.load(requests))
-    finally:
-        # The pipe closes when the parent ends, however it ends.
-        os._exit(0)
+def _batches(pipe: int) -> Iterator[Any]:
+    unread = bytearray()
+    while data := os.read(pipe, 1 << 16):
+        unread += data
+        if batch := unframed(unread):
+            yield batch
+
+
+def _end_with(parent: psutil.Process) -> None:
+    parent.wait()
+    os._exit(0)
 
 
 def main() -> None:
     global _answers
     # The pipes move out of the way of whatever a kernel prints or reads.
-    requests, _answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, _answers = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     if sys.platform == "linux":
-        # Also ends a worker whose kernel hangs without letting the listener run.
+        # Also ends a worker whose kernel hangs without letting another thread run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    batches: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, batches), daemon=True).start()
+    threading.Thread(target=_end_with, args=(psutil.Process(os.getppid()),), daemon=True).start()
 
     gc.disable()
     from convlab.runner import tasks
@@ -62,8 +67,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     _send("ready", tasks.gpu())
-    while True:
-        function, folder, paths, arguments = pickle.loads(batches.get())
+    for function, folder, paths, arguments in _batches(requests):
         os.chdir(folder)
         sys.path.extend(path for path in (*paths, folder) if path not in sys.path)
         call = pkgutil.resolve_name(function)
@@ -75,3 +79,4 @@ def main() -> None:
             except (Exception, SystemExit, KeyboardInterrupt) as error:
                 _send("raised", (tasks.own_traceback(error), tasks.device_is_sound()))
         tasks.end_batch()
+    os._exit(0)

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import pickle
-import queue
 import signal
 import subprocess
 import sys
@@ -14,9 +12,13 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from convlab.errors import ConvlabError
+from convlab.runner.frames import framed, unframed
 
 _MOST_FORWARDED = 20_000
 _START_SECONDS = 300
+_WATCH_SECONDS = 0.1
+_QUICK_SECONDS = 0.002
+_NAP_SECONDS = 0.01
 
 
 class Worker:
@@ -46,19 +48,29 @@ class Worker:
         )
         self.gpu: str | None = None
         self.stamps: dict[str, str] = {}
-        self._ready = False
+        self._ready = self._killed = False
         self._tail = b""
         self._forwarded = 0
-        self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        threading.Thread(target=self._read_answers, daemon=True).start()
+        self._unread = bytearray()
+        self._sent_at, self._answered, self._due = 0.0, 0, 0
+        self._waiting: tuple[float, Callable[[], bool]] | None = None
+        """While `receive` waits: its deadline, and whether it is still wanted."""
+        self._given_up: str | None = None
+        self._lock = threading.Lock()
+        threading.Thread(target=self._watch, daemon=True).start()
         self._drain = threading.Thread(target=self._read_prints, daemon=True)
         self._drain.start()
 
-    def _read_answers(self) -> None:
-        with cast(IO[bytes], self.process.stdout) as pipe, contextlib.suppress(Exception):
-            while True:
-                self._answers.put(pickle.load(pipe))
-        self._answers.put(("died", None))
+    def _watch(self) -> None:
+        """Ends a wait that is in vain. `receive` itself only blocks on the pipe, which is quickest."""
+        while not self._given_up and self.process.poll() is None:
+            time.sleep(_WATCH_SECONDS)
+            with self._lock:
+                if self._waiting:
+                    deadline, abandoned = self._waiting
+                    late = "timeout" if time.monotonic() > deadline else None
+                    self._given_up = "abandoned" if abandoned() else late
+        self.kill()
 
     def _read_prints(self) -> None:
         """Passes on the start of what a kernel prints, and keeps the end."""
@@ -80,28 +92,36 @@ class Worker:
     def send(self, function: str, arguments: Sequence[Any]) -> None:
         self._tail = b""
         pipe = cast(IO[bytes], self.process.stdin)
-        batch = pickle.dumps((function, str(Path.cwd()), sys.path, arguments))
         # If it has died, `receive` says so.
         with contextlib.suppress(OSError, ValueError):
-            pickle.dump(batch, pipe)
+            pipe.write(framed((function, str(Path.cwd()), sys.path, arguments)))
             pipe.flush()
+        self._sent_at, self._answered, self._due = time.monotonic(), 0, len(arguments)
 
     def receive(self, timeout: float, abandoned: Callable[[], bool]) -> tuple[str, Any]:
         """The next answer, or `died`, `timeout` or `abandoned`."""
-        deadline = time.monotonic() + timeout
-        while not abandoned():
-            try:
-                kind, value = self._answers.get(timeout=0.1)
-            except queue.Empty:
-                if self.process.poll() is not None and self._answers.empty():
-                    return "died", None
-                if time.monotonic() > deadline:
-                    return "timeout", None
-                continue
-            if kind != "pulse":
-                return kind, value
-            deadline = time.monotonic() + timeout
-        return "abandoned", None
+        while True:
+            while (message := unframed(self._unread)) is None:
+                self._let_answers_gather()
+                self._waiting = time.monotonic() + timeout, abandoned
+                data = os.read(cast(IO[bytes], self.process.stdout).fileno(), 1 << 16)
+                with self._lock:
+                    self._waiting = None
+                if self._given_up or not data:
+                    return self._given_up or "died", None
+                self._unread += data
+            if message[0] != "pulse":
+                self._answered += 1
+                return message
+            if abandoned():
+                return "abandoned", None
+
+    def _let_answers_gather(self) -> None:
+        """Waking for each quick answer would take a core from a worker for longer than the task."""
+        if self._answered and not self._unread:
+            spent, left = time.monotonic() - self._sent_at, self._due - self._answered
+            if left > 2 and (pace := spent / self._answered) < _QUICK_SECONDS:
+                time.sleep(min(left * pace / 2, spent, _NAP_SECONDS))
 
     def last_words(self) -> str:
         """How it ended, to follow "the worker"."""
@@ -117,10 +137,13 @@ class Worker:
         return how + (f", after printing: {printed}" if printed else "")
 
     def kill(self) -> None:
-        with contextlib.suppress(OSError):
-            if self.process.poll() is None and hasattr(os, "killpg"):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.kill()
+        """With whatever a kernel has started, which may hold the pipes open."""
+        with self._lock, contextlib.suppress(OSError):
+            if not self._killed:
+                self._killed = True
+                if hasattr(os, "killpg"):
+                    os.killpg(self.process.pid, signal.SIGKILL)
+                self.process.kill()
         self.process.wait()
         with contextlib.suppress(OSError):
             cast(IO[bytes], self.process.stdin).close()

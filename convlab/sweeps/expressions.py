@@ -61,7 +61,15 @@ class Expression:
                 advice = "Part statements with ; or a new line, and compare with =="
             raise ConvlabError(f"cannot read {shown(source)}. {advice}") from None
         self.bare_tuple = isinstance(tree, ast.Tuple) and tree.col_offset == 0 and tree.lineno == 1
-        self.values = self._axis(tree, 0)
+        self._values = self._axis(tree, 0)
+        self._fixed: Sequence[Any] | None = None
+
+    def values(self, scope: Scope) -> Sequence[Any]:
+        if self.uses:
+            return self._values(scope)
+        if self._fixed is None:
+            self._fixed = self._values(scope)
+        return self._fixed
 
     def _axis(self, node: ast.expr, depth: int) -> Values:
         """Every value that the node stands for."""
@@ -77,7 +85,7 @@ class Expression:
                 holds = self._value(test, depth + 1)
                 yes, no = self._axis(body, depth + 1), self._axis(other, depth + 1)
                 return lambda scope: yes(scope) if holds(scope) else no(scope)
-            case ast.Tuple(elts=items) if any(map(_is_axis, ast.walk(node))):
+            case ast.Tuple(elts=items) if any(map(_holds_axis, items)):
                 parts = [self._axis(item, depth + 1) for item in items]
                 return lambda scope: _crossed([part(scope) for part in parts])
         value = self._value(node, depth)
@@ -90,15 +98,18 @@ class Expression:
             return self._value(child, depth + 1)
 
         match node:
+            case ast.Constant(value=constant):
+                fixed = self._constant(constant, bare=False)
+                return lambda _: fixed
             case ast.Name(id=name) if name in self.known or canonical(name) in self.known:
                 name = name if name in self.known else canonical(name)
                 self.uses.add(name)
                 return operator.itemgetter(name)
             case ast.Name(id=name) if name in NAMES:
                 raise ConvlabError(f"{name} is used before it is set")
-            case ast.Name(id=constant) | ast.Constant(value=constant):
-                fixed = self._constant(constant, bare=isinstance(node, ast.Name))
-                return lambda _: fixed
+            case ast.Name(id=name):
+                word = self._constant(name, bare=True)
+                return lambda _: word
             case ast.Tuple(elts=items):
                 parts = [inner(item) for item in items]
                 return lambda scope: _small(tuple([part(scope) for part in parts]))
@@ -146,8 +157,8 @@ class Expression:
         if constant is None:
             return "none"
         if isinstance(constant, int):
-            return constant if isinstance(constant, bool) else _exact(operator.add, constant, 0)
-        return _exact(operator.add, rational("values", constant), 0)
+            return constant if constant.bit_length() <= MOST_BITS else _bounded(constant)
+        return _bounded(rational("values", constant))
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, depth: int) -> Value:
         a = self._value(left, depth)
@@ -202,6 +213,10 @@ def _is_axis(node: ast.AST) -> bool:
         case ast.List() | ast.Call(func=ast.Name(id="range")):
             return True
     return False
+
+
+def _holds_axis(node: ast.AST) -> bool:
+    return type(node) is not ast.Constant and any(map(_is_axis, ast.walk(node)))
 
 
 def _holds(among: Any, value: Any) -> bool:
@@ -261,9 +276,12 @@ def _power(base: Any, exponent: Any) -> Any:
 
 def _exact(apply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     try:
-        result = apply(a, b)
+        return _bounded(apply(a, b))
     except ZeroDivisionError:
         raise ImpossibleError(f"{a} is divided by zero") from None
+
+
+def _bounded(result: Any) -> Any:
     if max(result.numerator.bit_length(), result.denominator.bit_length()) > MOST_BITS:
         raise ConvlabError(f"a number is longer than {MOST_BITS} bits, which is the limit")
     return result.numerator if result.denominator == 1 else result

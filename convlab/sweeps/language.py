@@ -11,6 +11,8 @@ from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
 from convlab.sweeps.statements import Statement, split
 
 MOST_STATEMENTS = 200
+# So far below the limit that further paths would tell nothing.
+_SURELY_FEW = 500
 
 LeaveOut = Callable[[ImpossibleError], None]
 
@@ -91,7 +93,7 @@ class Block:
         """About how many combinations the widest step has, from random paths (Knuth's method)."""
         chance = random.Random(0)
         widths = [0.0] * len(self.steps)
-        for _ in range(paths):
+        for path in range(1, paths + 1):
             scope: Scope = {}
             weight = 1.0
             for step in range(len(self.steps)):
@@ -104,7 +106,10 @@ class Block:
                 weight *= len(choices)
                 widths[step] += weight
                 self._bind(step, scope, chance.choice(choices))
-        return max(widths) / paths
+            else:
+                if path > 1 and max(widths) / path < _SURELY_FEW:
+                    break
+        return max(widths) / path
 
 
 def _parsed(statement: Statement, known: dict[str, int]) -> Expression:
