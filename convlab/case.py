@@ -87,6 +87,7 @@ class Case:
     tile: Shape | None
     points: tuple[Fraction, ...] | None
     axes: tuple[Axis, ...] = dataclasses.field(init=False, compare=False)
+    output_size: Shape = dataclasses.field(init=False, compare=False)
 
     def __init__(self, op: Any = None, **given: Any) -> None:
         if op is None or given.get("size") is None:
@@ -180,11 +181,6 @@ class Case:
             return not any(a.dilation > a.size and a.before for a in self.axes)
         small = self.rank == 3 and any(axis.size < axis.kernel for axis in self.axes)
         return max(self.dilation) == 1 and not small
-
-    @property
-    def output_size(self) -> Shape:
-        transposed = self.op == "conv_transpose"
-        return tuple([axis.size if transposed else axis.out for axis in self.axes])
 
     @property
     def winograd_tile(self) -> Shape:

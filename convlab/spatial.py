@@ -61,6 +61,7 @@ def spatial_fields(op: str, ceil: bool, pad_mode: str, key: Key) -> dict[str, An
             "kernel": (),
             "padding": ((0, 0),) * rank,
             "out_size": out_size,
+            "output_size": out_size,
             "axes": axes,
         }
 
@@ -90,6 +91,7 @@ def spatial_fields(op: str, ceil: bool, pad_mode: str, key: Key) -> dict[str, An
         "padding": padding,
         "tile": tile,
         "points": points,
+        "output_size": tuple([a.size if op == "conv_transpose" else a.out for a in axes]),
         "axes": axes,
     }
 

@@ -56,7 +56,7 @@ def _values_and_norms(run, tensors, ws):
         for block in reference.blocks(*run, tensors, ws):
             found[0][block.index] = ws.to_host(block.value)
             if block.norm is not None:
-                found[1][block.index] = ws.to_host(block.norm)
+                found[1][block.index] = ws.to_host(block.norm())
     return found
 
 

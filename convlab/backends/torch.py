@@ -22,6 +22,8 @@ from convlab.backends.winograd import untile_transformed
 from convlab.case import Case
 from convlab.geometry import Axis
 
+_BACKWARD = torch.ops.aten.convolution_backward.default
+
 
 def forward(call: Call) -> Answer:
     return _OPERATORS[call.case.op](call)
@@ -32,25 +34,26 @@ def _function(name: str, case: Case) -> Callable[..., Any]:
     return function
 
 
-def _convolve(
+def _arguments(
     call: Call, x: Tensor, bias: Any, padding: Sequence[int], extra: Sequence[int]
-) -> Tensor:
+) -> tuple[Any, ...]:
+    """Those of `torch.convolution`. Notes the path that torch takes for them."""
     case = call.case
-    transposed = case.op == "conv_transpose"
-    args = (
-        x,
-        call.weight,
-        bias,
-        case.stride,
-        padding,
-        case.dilation,
-        transposed,
-        extra,
-        case.groups,
-    )
-    path = torch._C._select_conv_backend(*args)  # type: ignore[attr-defined]
+    geometry = (case.stride, padding, case.dilation, case.op != "conv", extra, case.groups)
+    path = torch._C._select_conv_backend(x, call.weight, bias, *geometry)  # type: ignore[attr-defined]
     call.notes.insert(0, path.name)
-    return torch.convolution(*args)
+    return x, call.weight, bias, *geometry
+
+
+def backward(call: Call) -> Callable[[], Tensor] | None:
+    """For a plain convolution, the one call that autograd would make after a forward pass."""
+    case, padding = call.case, call.case.is_conv and call.case.even_padding
+    if not padding or case.activation != "none":
+        return None
+    x, weight, bias, *geometry = _arguments(call, call.x, call.bias, padding, case.output_padding)
+    wanted = (x.requires_grad, weight.requires_grad, False)
+    given = (call.dy, x.detach(), weight.detach(), None if bias is None else bias.shape)
+    return lambda: _BACKWARD(*given, *geometry, wanted)[wanted.index(True)]
 
 
 def _conv(call: Call) -> Tensor:
@@ -58,15 +61,16 @@ def _conv(call: Call) -> Tensor:
     if padding is None:
         call.notes.append("padded explicitly")
         x = padded_input(call)
-    return activate(_convolve(call, x, call.bias, padding or none, none), call.case)
+    y = torch.convolution(*_arguments(call, x, call.bias, padding or none, none))
+    return activate(y, call.case)
 
 
 def _conv_transpose(call: Call) -> Tensor:
     case, none = call.case, [0] * call.case.rank
     if padding := case.even_padding:
-        return _convolve(call, call.x, call.bias, padding, case.output_padding)
+        return torch.convolution(*_arguments(call, call.x, call.bias, padding, case.output_padding))
     call.notes.append("cropped explicitly")
-    full = _convolve(call, call.x, None, none, none)
+    full = torch.convolution(*_arguments(call, call.x, None, none, none))
     return finish(pad(full, [(-axis.before, -axis.after) for axis in case.axes]), call)
 
 
@@ -149,4 +153,4 @@ _OPERATORS: dict[str, Callable[[Call], Answer]] = {
     "winograd_output": _winograd_output,
 }
 
-KERNEL = Kernel(forward)
+KERNEL = Kernel(forward, backward=backward)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from torch.backends import cudnn, mkldnn
 
 from convlab.backends.protocol.call import Kernel, switched
-from convlab.backends.torch import forward
+from convlab.backends.torch import backward, forward
 
 
 @contextmanager
@@ -15,4 +15,4 @@ def _vendors_off() -> Iterator[None]:
         yield
 
 
-KERNEL = Kernel(forward, context=_vendors_off)
+KERNEL = Kernel(forward, backward=backward, context=_vendors_off)

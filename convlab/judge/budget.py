@@ -23,12 +23,12 @@ class Budget:
     """More for each element of the result."""
 
     def of(self, block: Block, value: Array) -> Array:
-        size = abs(value) if block.magnitude is None else block.magnitude + 0
+        size = block.magnitude(value)
         if self.exact_up_to:
             size *= size > self.exact_up_to
         size *= self.per_value
-        if self.per_norm:
-            size += block.norm * self.per_norm
+        if self.per_norm and block.norm:
+            size += block.norm() * self.per_norm
         size += self.floor if self.slack is None else self.slack[block.index] + self.floor
         return size
 

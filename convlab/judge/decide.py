@@ -239,8 +239,10 @@ def _lost(trial: Trial, inputs: Inputs, outcome: Outcome, same_sign: bool = Fals
 
     def watch(graded: Graded) -> None:
         block = graded.block
-        size = abs(graded.want) if block.magnitude is None else block.magnitude
-        sizes.append(float(finite(trial.ws, size if same_sign else size + block.norm).max()))
+        size = block.magnitude(graded.want)
+        if block.norm and not same_sign:
+            size += block.norm()
+        sizes.append(float(finite(trial.ws, size).max()))
 
     return trial.tally(inputs, outcome, watch=watch).max_abs_error > LOST * max(sizes)
 

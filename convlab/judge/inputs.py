@@ -1,13 +1,14 @@
 """Seeded inputs that are the same on every device."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import inf, nan, prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from convlab.backends.protocol.steps import strides
 from convlab.case import Case
 from convlab.spatial import Shape
 
@@ -17,8 +18,7 @@ POOL = 262_139
 _ROLES = ("x", "weight", "bias", "dy")
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     """How to fill one tensor: with one of the `fill` setting's, `negative`, `rising`, `falling` or `probe`."""
 
     fill: str
@@ -73,14 +73,15 @@ def _shaped(recipe: Recipe, unit: np.ndarray) -> np.ndarray:
 def drawn(
     recipe: Recipe, seed: int, role: str, shape: Shape, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
+    """Not to be written to: a small tensor is a view of its pool."""
     count = prod(shape)
     pool = _pool(recipe, seed, role, min(max(1 << count.bit_length(), 4096), POOL), dtype, device)
-    if count <= len(pool):
-        flat = pool[:count].clone()
-    else:
-        flat, whole = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
+    if count <= POOL and recipe.fill != "special":
+        return pool.as_strided(shape, strides(shape, "channels_first"))
+    flat, whole = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
+    if whole:
         flat[:whole].view(-1, POOL).copy_(pool)
-        flat[whole:] = pool[: count - whole]
+    flat[whole:] = pool[: count - whole]
     if recipe.fill == "special":
         places = _generator(seed, role, 0, 2).choice(count, min(1 + count // 16, 6), replace=False)
         for place, value in zip(places, (nan, inf, -inf) * 2, strict=False):

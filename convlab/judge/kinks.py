@@ -14,7 +14,7 @@ def near_kinks(
 ) -> Iterator[tuple[Index, Array]]:
     low, high = reference.ACTIVATION_RANGES[case.activation]
     with reference.quiet():
-        for block in reference.before_activation(case, tensors, ws, norms=True):
+        for block in reference.before_activation(case, tensors, ws):
             room = margin.of(block, block.value)
             near = (abs(block.value - low) <= room) | (abs(block.value - high) <= room)
             # Libraries do not agree on whether a gradient passes at NaN.

@@ -100,7 +100,7 @@ def _kink_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
     slack = np.empty(case.result_shape(settings.direction))
     with reference.quiet():
         for block in reference.blocks(case.replace(activation="none"), settings.direction, sizes):
-            slack[block.index] = block.value if case.is_conv else block.norm
+            slack[block.index] = block.norm() if block.norm and not case.is_conv else block.value
     return slack
 
 

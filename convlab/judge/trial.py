@@ -141,7 +141,7 @@ class Trial:
             if shared.elements + size > _MOST_SHARED_ELEMENTS:
                 return fresh
             with reference.quiet():
-                shared.blocks[key] = list(fresh)
+                shared.blocks[key] = [block.settled() for block in fresh]
             shared.elements += size
         return shared.blocks[key]
 

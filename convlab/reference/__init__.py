@@ -1,7 +1,8 @@
 """What the answer is, in float64, a block at a time. It shares no arithmetic with any backend."""
 
 from collections.abc import Iterator
-from math import prod
+from functools import partial
+from math import isfinite, prod
 
 import numpy as np
 
@@ -13,71 +14,61 @@ from convlab.reference.workspace import HOST, Array, Workspace
 ACTIVATION_RANGES = {"relu": (0.0, np.inf), "relu6": (0.0, 6.0)}
 
 
-def blocks(
-    case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST, norms: bool = True
-) -> Iterator[Block]:
-    """The result in blocks that cover it once. Use it under `quiet()`."""
+def blocks(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -> Iterator[Block]:
+    """The result in blocks that cover it once. Use them under `quiet()`."""
     if direction == "forward":
-        for block in before_activation(case, tensors, ws, norms):
-            yield block if case.activation == "none" else _activated(ws, case, block)
-        return
+        sums = before_activation(case, tensors, ws)
+        return sums if case.activation == "none" else (_activated(ws, case, b) for b in sums)
     x, weight, dy = tensors.get("x"), tensors.get("weight"), _gated(ws, case, tensors)
     if direction == "backward_weight":
         over, under = (x, dy) if case.op == "conv" else (dy, x)
-        yield from convolution.weight_gradient(ws, case, over, under, norms)
-    elif case.is_conv:
+        return convolution.weight_gradient(ws, case, over, under)
+    if case.is_conv:
         transpose = convolution.spread if case.op == "conv" else convolution.correlate
-        yield from transpose(ws, case, dy, weight, norms)
-    elif case.is_max:
-        yield from pooling.max_gradient(ws, case, x, dy, norms)
-    elif case.is_average:
-        yield from pooling.average_gradient(ws, case, dy, norms)
-    else:
-        yield from winograd.output_gradient(ws, case, dy, norms)
+        return transpose(ws, case, dy, weight)
+    if case.is_max:
+        return pooling.max_gradient(ws, case, x, dy)
+    if case.is_average:
+        return pooling.average_gradient(ws, case, dy)
+    return winograd.output_gradient(ws, case, dy)
 
 
-def before_activation(case: Case, tensors: Tensors, ws: Workspace, norms: bool) -> Iterator[Block]:
+def before_activation(case: Case, tensors: Tensors, ws: Workspace) -> Iterator[Block]:
     """The forward result with its bias."""
     if case.is_conv:
         apply = convolution.correlate if case.op == "conv" else convolution.spread
-        sums = apply(ws, case, tensors["x"], tensors["weight"], norms)
+        sums = apply(ws, case, tensors["x"], tensors["weight"])
     elif case.op == "winograd_output":
-        sums = winograd.output_transform(ws, case, tensors["x"], norms)
+        sums = winograd.output_transform(ws, case, tensors["x"])
     else:
-        sums = pooling.pool(ws, case, tensors["x"], norms)
-    for block in sums:
-        yield _biased(ws, case, block, tensors["bias"]) if case.bias else block
+        sums = pooling.pool(ws, case, tensors["x"])
+    return (_biased(ws, case, block, tensors["bias"]) for block in sums) if case.bias else sums
 
 
-def _size(ws: Workspace, block: Block, value: Array) -> Array:
-    """Finite even where the value is not: the answer may be, after a clamp or with zeros skipped."""
-    size = abs(value)
-    return (
-        size
-        if ws.xp.isfinite(size.sum())
-        else ws.xp.where(ws.xp.isfinite(size), size, block.norm + 1)
-    )
+def _size(ws: Workspace, block: Block, *values: Array) -> Array:
+    """Finite even where a value is not: the answer may be, after a clamp or with zeros skipped."""
+    size = abs(values[0])
+    for value in values[1:]:
+        size += abs(value)
+    if block.norm is None or isfinite(size.sum()):
+        return size
+    return ws.xp.where(ws.xp.isfinite(size), size, len(values) * (block.norm() + 1))
 
 
 def _biased(ws: Workspace, case: Case, block: Block, bias: Array) -> Block:
     added = ws.read(bias, block.index[1:2]).reshape(-1, *(1,) * case.rank)
     value, inner = block.value + added, block.nearest
-    # The sum may have been rounded before the bias was added.
-    magnitude = (
-        None if block.norm is None else _size(ws, block, value) + _size(ws, block, block.value)
-    )
     nearest = inner and (lambda got: inner(got) + added)
-    return Block(block.index, value, block.norm, magnitude, nearest)
+    # The sum may have been rounded before the bias was added.
+    rounded = partial(_size, ws, block, value, block.value)
+    return Block(block.index, value, block.norm, rounded, nearest)
 
 
 def _activated(ws: Workspace, case: Case, block: Block) -> Block:
     low, high = ACTIVATION_RANGES[case.activation]
-    inner = block.nearest
-    magnitude = block.magnitude
-    if magnitude is None and block.norm is not None:
-        magnitude = _size(ws, block, block.value)
+    inner, rounded = block.nearest, block.rounded or partial(_size, ws, block, block.value)
     nearest = inner and (lambda got: inner(got).clip(low, high))
-    return Block(block.index, block.value.clip(low, high), block.norm, magnitude, nearest)
+    return Block(block.index, block.value.clip(low, high), block.norm, rounded, nearest)
 
 
 def _gated(ws: Workspace, case: Case, tensors: Tensors) -> Array:
@@ -87,7 +78,7 @@ def _gated(ws: Workspace, case: Case, tensors: Tensors) -> Array:
         return dy
     low, high = ACTIVATION_RANGES[case.activation]
     gated = ws.peek(dy) + 0
-    for block in before_activation(case, tensors, ws, norms=False):
+    for block in before_activation(case, tensors, ws):
         gated[block.index][(block.value <= low) | (block.value >= high)] = 0
     return gated
 
@@ -116,6 +107,6 @@ def assembled(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST
     """The whole result, as a float64 NumPy array."""
     result = np.empty(case.result_shape(direction))
     with quiet():
-        for block in blocks(case, direction, tensors, ws, norms=False):
+        for block in blocks(case, direction, tensors, ws):
             result[block.index] = ws.to_host(block.value)
     return result

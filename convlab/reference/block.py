@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import isfinite
 
 from convlab.reference.workspace import Array, Index, Workspace
 
@@ -14,16 +15,31 @@ class Block:
     index: Index
     """Where in the result it lies."""
     value: Array
-    norm: Array = None
-    """For each element, about the sum of its terms' sizes. None where nothing is summed."""
-    magnitude: Array = None
-    """The sizes that were rounded on the way, where those are not just the value's."""
+    norm: Callable[[], Array] | None = None
+    """Gives, for each element, about the sum of its terms' sizes. None where nothing is summed.
+
+    It costs about as much as the value, and a block with no error in it needs none.
+    """
+    rounded: Callable[[], Array] | None = None
+    """Gives the sizes that were rounded on the way, where those are not just the value's."""
     nearest: Callable[[Array], Array] | None = None
     """Where several answers are right: from a kernel's answer to the right one nearest to it."""
+
+    def magnitude(self, value: Array) -> Array:
+        """A new array of the sizes that were rounded on the way to `value`."""
+        return abs(value) if self.rounded is None else self.rounded()
+
+    def settled(self) -> "Block":
+        """For keeping: its sizes are worked out, and it holds on to no input."""
+        if self.norm is None:
+            return self
+        norm, rounded = self.norm(), self.rounded and self.rounded()
+        given = None if rounded is None else lambda: rounded + 0
+        return Block(self.index, self.value, lambda: norm, given, self.nearest)
 
 
 def finite(ws: Workspace, values: Array) -> Array:
     """NaN and infinity as zero, so that they cannot spoil the budgets of their neighbours."""
-    if ws.xp.isfinite(values.sum()):
+    if isfinite(values.sum()):
         return values
     return ws.xp.where(ws.xp.isfinite(values), values, 0.0)

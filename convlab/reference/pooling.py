@@ -1,8 +1,8 @@
 """Max and average pooling and their gradients, axis by axis."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial, reduce
-from math import prod
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from math import isfinite, isnan, prod
 
 import numpy as np
 
@@ -28,11 +28,19 @@ def divisors(axis: Axis, count_pad: bool) -> Array:
     return np.maximum(below[1] - below[0], 1)
 
 
+@lru_cache(maxsize=1024)
+def _counts(axis: Axis, count_pad: bool, outs: range) -> Array:
+    """The divisors of some windows, or the one that they all have."""
+    counts = divisors(axis, count_pad)[index(outs)].astype(np.float64)
+    return float(counts[0]) if counts.size and counts.min() == counts.max() else counts
+
+
 def _divisor(ws: Workspace, case: Case, outs: Sequence[range]) -> Array:
-    counts = [divisors(a, case.count_pad)[index(o)] for a, o in zip(case.axes, outs, strict=True)]
-    if all(count.size and count.min() == count.max() for count in counts):
-        return prod(float(count[0]) for count in counts)
-    return ws.constant(reduce(np.multiply.outer, counts).astype(np.float64))
+    total: Array = 1.0
+    for inner, (axis, part) in enumerate(zip(case.axes[::-1], outs[::-1], strict=True)):
+        counts = _counts(axis, case.count_pad, part)
+        total = total * (counts if type(counts) is float else counts.reshape(-1, *(1,) * inner))
+    return total if type(total) is float else ws.constant(total)
 
 
 def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
@@ -44,30 +52,38 @@ def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
     return boxes(shape, max(most, prod(shape[3:]) * min(rows, shape[2])))
 
 
-def pool(ws: Workspace, case: Case, x: Array, norms: bool) -> Iterator[Block]:
+def pool(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
     for batch, channels, *outs in _boxes(ws, case, case.output_shape):
         parts = list(map(windows.reading, case.axes, outs))
-        block = ws.planes(x, index(batch, channels, *(part.ins for part in parts)))
+        block = ws.planes(x, index(batch, channels, *[part.ins for part in parts]))
         where = index(batch, channels, *outs)
         if case.is_max:
             yield Block(where, windows.gather(ws, block, parts, largest=True))
-            continue
-        divisor = _divisor(ws, case, outs)
-        found = Block(where, windows.gather(ws, ws.widened(block), parts))
-        found.value /= divisor
-        if norms:
-            found.norm = windows.gather(ws, finite(ws, abs(block)), parts)
-            found.norm /= divisor
-        yield found
+        else:
+            means = partial(_means, ws, parts, _divisor(ws, case, outs))
+            yield Block(where, means(ws.widened(block)), partial(_on_sizes, ws, means, block))
 
 
-def average_gradient(ws: Workspace, case: Case, dy: Array, norms: bool) -> Iterator[Block]:
+def _means(ws: Workspace, parts: Sequence[Stretch], divisor: Array, block: Array) -> Array:
+    sums = windows.gather(ws, block, parts)
+    sums /= divisor
+    return sums
+
+
+def _on_sizes(ws: Workspace, linear: Callable[[Array], Array], values: Array) -> Array:
+    """The sum of the terms' sizes, for an operator whose coefficients are not negative."""
+    return linear(finite(ws, abs(values)))
+
+
+def average_gradient(ws: Workspace, case: Case, dy: Array) -> Iterator[Block]:
     for batch, channels, *ins in _boxes(ws, case, case.input_shape):
         parts = list(map(windows.read_by, case.axes, ins))
         outs = [part.outs for part in parts]
         shares = ws.widened(ws.planes(dy, index(batch, channels, *outs))) / _divisor(ws, case, outs)
-        norm = windows.scatter(ws, finite(ws, abs(shares)), parts) if norms else None
-        yield Block(index(batch, channels, *ins), windows.scatter(ws, shares, parts), norm)
+        sums = partial(windows.scatter, ws, parts=parts)
+        yield Block(
+            index(batch, channels, *ins), sums(shares), partial(_on_sizes, ws, sums, shares)
+        )
 
 
 class _Routes:
@@ -78,34 +94,37 @@ class _Routes:
         self.every: dict[int, list[Array]] = {}
         self.first: dict[int, list[Array]] = {}
         self.tied = False
-        xp = ws.xp
+        xp, has_nan = ws.xp, isnan(x.max()) if prod(x.shape) else False
         # The innermost axis goes first, so that "first" means what it does for a flat index.
         for dim in reversed(range(2, x.ndim)):
             part = parts[dim - 2]
             pooled = windows.gather_axis(ws, x, dim, part, largest=True)
-            free = xp.ones_like(pooled, dtype=xp.bool)
-            has_nan = bool(xp.isnan(pooled).any())
-            self.every[dim], self.first[dim] = [], []
-            for (taps, top), (_, unclaimed) in zip(
-                windows.link_views(x, pooled, dim, part),
-                windows.link_views(x, free, dim, part),
-                strict=True,
-            ):
-                hit = (taps == top) | xp.isnan(taps) if has_nan else taps == top
-                if part.by_window:
-                    first = hit & (xp.cumulative_sum(xp.astype(hit, xp.int32), axis=dim) == 1)
-                else:
-                    first = hit & unclaimed
-                    unclaimed ^= first
-                self.tied = self.tied or bool((hit ^ first).any())
-                self.every[dim].append(hit)
-                self.first[dim].append(first)
+            hits = [
+                (taps == top) | xp.isnan(taps) if has_nan else taps == top
+                for taps, top in windows.link_views(x, pooled, dim, part)
+            ]
+            self.every[dim] = self.first[dim] = hits
+            lines = prod(x.shape[:dim] + x.shape[dim + 1 :])
+            if sum(map(xp.count_nonzero, hits)) > lines * part.filled:
+                self.first[dim], self.tied = self._firsts(hits, pooled, dim), True
             x = pooled
+
+    def _firsts(self, hits: list[Array], pooled: Array, dim: int) -> list[Array]:
+        xp, part = self.ws.xp, self.parts[dim - 2]
+        if part.by_window:
+            counts = (xp.cumulative_sum(xp.astype(hit, xp.int32), axis=dim) for hit in hits)
+            return [hit & (count == 1) for hit, count in zip(hits, counts, strict=True)]
+        free, firsts = xp.ones_like(pooled, dtype=xp.bool), []
+        for hit, (outs, _) in zip(hits, part.links, strict=True):
+            unclaimed = free[windows.along(dim, outs)]
+            firsts.append(hit & unclaimed)
+            unclaimed ^= firsts[-1]
+        return firsts
 
     def send(self, values: Array, masks: dict[int, list[Array]]) -> Array:
         """Each window's value, added to the elements that the masks pick."""
         xp = self.ws.xp
-        plain = bool(xp.isfinite(values.sum()))
+        plain = isfinite(values.sum())
 
         def share(picks: list[Array], link: int, given: Array) -> Array:
             return given * picks[link] if plain else xp.where(picks[link], given, 0.0)
@@ -128,7 +147,7 @@ class _Routes:
         return counts
 
 
-def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array, norms: bool) -> Iterator[Block]:
+def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array) -> Iterator[Block]:
     """The gradient goes to the first maximum; `nearest` admits any other way to share a tie."""
     for batch, channels, *ins in _boxes(ws, case, case.input_shape):
         parts = [
@@ -143,20 +162,23 @@ def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array, norms: bool) ->
             for i, p in zip(ins, parts, strict=True)
         ]
         crop: Index = (slice(None), slice(None), *wanted)
-        value = routes.send(ws.widened(given), routes.first)[crop]
-        found = Block(index(batch, channels, *ins), value)
-        if norms:
-            found.norm = routes.send(finite(ws, abs(given)), routes.every)[crop]
-            if routes.tied:
-                tied = routes.tie_counts(block) > 1
-                given = ws.widened(given)
-                sure = routes.send(ws.xp.where(tied, 0.0, given), routes.every)[crop]
-                loose = [
-                    routes.send(ws.xp.where(tied & ~keeps, given, 0.0), routes.every)[crop]
-                    for keeps in (given > 0, given < 0)
-                ]
-                found.nearest = partial(_within, ws, sure, *loose)
-        yield found
+        yield _routed(routes, block, given, crop, index(batch, channels, *ins))
+
+
+def _routed(routes: _Routes, x: Array, dy: Array, crop: Index, where: Index) -> Block:
+    ws, wide = routes.ws, routes.ws.widened(dy)
+
+    def to_every(values: Array) -> Array:
+        return routes.send(values, routes.every)[crop]
+
+    def nearest(got: Array) -> Array:
+        tied = routes.tie_counts(x) > 1
+        sure = to_every(ws.xp.where(tied, 0.0, wide))
+        less, more = (to_every(ws.xp.where(tied & ~k, wide, 0.0)) for k in (wide > 0, wide < 0))
+        return _within(ws, sure, less, more, got)
+
+    value, norm = routes.send(wide, routes.first)[crop], partial(_on_sizes, ws, to_every, dy)
+    return Block(where, value, norm, nearest=nearest if routes.tied else None)
 
 
 def _within(ws: Workspace, sure: Array, less: Array, more: Array, got: Array) -> Array:

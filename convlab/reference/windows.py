@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
-from math import prod
-
-import numpy as np
+from math import inf, prod
 
 from convlab.geometry import Axis
 from convlab.reference.workspace import Array, Index, Workspace
@@ -43,7 +41,7 @@ def scaled(groups: range, size: int) -> range:
     return range(groups.start * size, groups.stop * size)
 
 
-def _along(dim: int, part: slice) -> Index:
+def along(dim: int, part: slice) -> Index:
     return (*_ALL[:dim], part)
 
 
@@ -97,6 +95,11 @@ class Stretch:
                 found.append((slice(place, place + 1), elements))
         return found
 
+    @cached_property
+    def filled(self) -> int:
+        """How many of the windows hold an element."""
+        return len({out for windows, _ in self.links for out in range(windows.start, windows.stop)})
+
 
 @lru_cache(maxsize=1024)
 def reading(axis: Axis, outs: range, also: range | None = None) -> Stretch:
@@ -127,7 +130,7 @@ def gather_axis(ws: Workspace, x: Array, dim: int, part: Stretch, largest: bool)
     whole: list[Array] = []
     rest = []
     for windows, elements in part.links:
-        taps = x[_along(dim, elements)]
+        taps = x[along(dim, elements)]
         if part.by_window:
             taps = (xp.max if largest else xp.sum)(taps, axis=dim, keepdims=True)
         if taps.shape[dim] == count and len(whole) < 2:
@@ -140,9 +143,9 @@ def gather_axis(ws: Workspace, x: Array, dim: int, part: Stretch, largest: bool)
         result = whole[0] + 0
     else:
         shape = (*x.shape[:dim], count, *x.shape[dim + 1 :])
-        result = ws.full(shape, -np.inf if largest else 0, like=x)
+        result = ws.full(shape, -inf if largest else 0, like=x)
     for windows, taps in rest:
-        target = result[_along(dim, windows)]
+        target = result[along(dim, windows)]
         combine(target, taps, out=target)
     return result
 
@@ -165,8 +168,8 @@ def scatter_axis(
     shape = (*values.shape[:dim], len(part.ins), *values.shape[dim + 1 :])
     result = ws.full(shape, 0, like=values)
     for link, (windows, elements) in enumerate(part.links):
-        given = values[_along(dim, windows)]
-        target = result[_along(dim, elements)]
+        given = values[along(dim, windows)]
+        target = result[along(dim, elements)]
         target += given if share is None else share(link, given)
     return result
 
@@ -181,73 +184,7 @@ def scatter(ws: Workspace, values: Array, parts: Sequence[Stretch]) -> Array:
 def link_views(x: Array, pooled: Array, dim: int, part: Stretch) -> Iterator[tuple[Array, Array]]:
     """For each link, its elements and their windows' values."""
     for windows, elements in part.links:
-        yield x[_along(dim, elements)], pooled[_along(dim, windows)]
-
-
-def padded(
-    ws: Workspace, x: Array, lead: Box, axes: Sequence[Axis], outs: Box, pad_mode: str
-) -> Array:
-    """In float64, all that some windows cover, their padding included."""
-    covers = [
-        range(axis.window(part.start).start, axis.window(part.stop - 1).stop)
-        for axis, part in zip(axes, outs, strict=True)
-    ]
-    if pad_mode != "zeros":
-        sources = [
-            axis.source(np.arange(cover.start, cover.stop), pad_mode)
-            for axis, cover in zip(axes, covers, strict=True)
-        ]
-        block = ws.read(x, index(*lead, *(range(s.min(), s.max() + 1) for s in sources)))
-        for dim, source in enumerate(sources, 2):
-            block = ws.xp.take(block, ws.constant(source - source.min()), axis=dim)
-        return block
-    ins = [reading(axis, part).ins for axis, part in zip(axes, outs, strict=True)]
-    if ins == covers:
-        return ws.read(x, index(*lead, *ins))
-    shape = tuple(map(len, (*lead, *covers)))
-    block = ws.xp.zeros(shape, dtype=ws.xp.float64, device=ws.device)
-    if all(ins):
-        inside = [
-            slice(i.start - c.start, i.stop - c.start) for i, c in zip(ins, covers, strict=True)
-        ]
-        block[(..., *inside)] = ws.peek(x, index(*lead, *ins))
-    return block
-
-
-def columns(ws: Workspace, block: Array, groups: int, axes: Sequence[Axis], outs: Box) -> Array:
-    """The windows of a padded block as matrices: (group, channel * tap, batch * window)."""
-    batch, channels = block.shape[0], block.shape[1] // groups
-    kernel, counts = [axis.kernel for axis in axes], [len(part) for part in outs]
-    steps = [
-        (1, channels),
-        (1, 1),
-        *((dim, axis.dilation) for dim, axis in enumerate(axes, 2)),
-        (0, 1),
-        *((dim, axis.stride) for dim, axis in enumerate(axes, 2)),
-    ]
-    view = ws.strided(block, (groups, channels, *kernel, batch, *counts), steps)
-    return ws.xp.reshape(view, (groups, channels * prod(kernel), batch * prod(counts)))
-
-
-def window_sums(ws: Workspace, block: Array, axes: Sequence[Axis], outs: Box) -> Array:
-    """As `gather`, over a padded and dense block.
-
-    A tap is then one shift of the flattened block, which makes one long addition of many short ones.
-    What is summed across the end of a row is never picked.
-    """
-    flat = block.reshape(-1)
-    pitches = [prod(block.shape[dim:]) for dim in range(1, block.ndim + 1)]
-    for axis, pitch in zip(axes, pitches[2:], strict=True):
-        shift = pitch * axis.dilation
-        length = flat.shape[0] - (axis.kernel - 1) * shift
-        if axis.kernel > 1:
-            total = flat[:length] + flat[shift : shift + length]
-            for tap in range(2, axis.kernel):
-                total += flat[tap * shift : tap * shift + length]
-            flat = total
-    strides = (1, 1, *(axis.stride for axis in axes))
-    steps = [(0, pitch * stride) for pitch, stride in zip(pitches, strides, strict=True)]
-    return ws.strided(flat, (*block.shape[:2], *map(len, outs)), steps)
+        yield x[along(dim, elements)], pooled[along(dim, windows)]
 
 
 @lru_cache(maxsize=1024)

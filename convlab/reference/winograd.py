@@ -1,9 +1,10 @@
 """Winograd's output transform, Aᵀ M A, and its transpose. M is (batch, value, tile, channel)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import lru_cache, partial, reduce
 from math import prod
+from operator import methodcaller
 
 import numpy as np
 
@@ -28,22 +29,19 @@ def _kronecker(tile: Shape, kernel: Shape, points: tuple[Fraction, ...] | None) 
 
 def _tile_boxes(ws: Workspace, case: Case) -> Iterator[tuple[Index, Index, Box]]:
     """Runs of tiles: where they lie in M and in the output, and their box."""
-    counts = case.tile_counts
-    for batch, *tiles in boxes(
-        (case.batch, *counts), ws.chunk // (prod(case.alphas) * case.channels)
-    ):
-        first = int(np.ravel_multi_index([part.start for part in tiles], counts))
+    counts, tile, output = case.tile_counts, case.winograd_tile, case.output_size
+    values, channels = range(prod(case.alphas)), range(case.channels)
+    for batch, *tiles in boxes((case.batch, *counts), ws.chunk // (len(values) * case.channels)):
+        first = sum([part.start * prod(counts[dim:]) for dim, part in enumerate(tiles, 1)])
         run = range(first, first + prod(map(len, tiles)))
         outs = [
             range(part.start * m, min(part.stop * m, size))
-            for part, m, size in zip(tiles, case.winograd_tile, case.output_size, strict=True)
+            for part, m, size in zip(tiles, tile, output, strict=True)
         ]
-        channels = range(case.channels)
-        in_m = index(batch, range(prod(case.alphas)), run, channels)
-        yield in_m, index(batch, channels, *outs), (batch, *tiles)
+        yield index(batch, values, run, channels), index(batch, channels, *outs), (batch, *tiles)
 
 
-def _untiled(ws: Workspace, case: Case, values: Array, box: Box, where: Index) -> Array:
+def _untiled(ws: Workspace, case: Case, box: Box, where: Index, values: Array) -> Array:
     """(batch, output of a tile, tile * channel) as part of the output, channels running fastest."""
     rank, (batch, *counts) = case.rank, map(len, box)
     values = values.reshape(batch, *case.winograd_tile, *counts, case.channels)
@@ -67,20 +65,20 @@ def _tiled(ws: Workspace, case: Case, values: Array, box: Box) -> Array:
 
 
 def _applied(
-    ws: Workspace, matrix: Array, values: Array, norms: bool
-) -> tuple[Array, Array, Array]:
-    """The product; its norm; and, where NaN or infinity meets a zero entry, the product without it."""
-    xp = ws.xp
-    dense, clean = matrix @ values, finite(ws, values)
-    sparse = None
+    ws: Workspace, matrix: Array, values: Array, where: Index, arranged: Callable[[Array], Array]
+) -> Block:
+    xp, clean = ws.xp, finite(ws, values)
+    found = Block(where, arranged(matrix @ values), lambda: arranged(abs(matrix) @ abs(clean)))
     if clean is not values:
+        # The product in which NaN and infinity meet no zero entry.
         sparse = matrix @ clean
         for special in (xp.isnan(values), values == np.inf, values == -np.inf):
             marks = ws.widened(special)
             worth = float(values[special][0]) if special.any() else 0.0
             for sign, entries in ((1, matrix > 0), (-1, matrix < 0)):
                 sparse = xp.where(ws.widened(entries) @ marks > 0, sparse + sign * worth, sparse)
-    return dense, abs(matrix) @ abs(clean) if norms else None, sparse
+        found.nearest = partial(_either, ws, found.value, arranged(sparse))
+    return found
 
 
 def _either(ws: Workspace, dense: Array, sparse: Array, got: Array) -> Array:
@@ -88,25 +86,15 @@ def _either(ws: Workspace, dense: Array, sparse: Array, got: Array) -> Array:
     return ws.xp.where(ws.xp.isnan(got) & ws.xp.isnan(dense), dense, sparse)
 
 
-def _block(ws: Workspace, where: Index, dense: Array, norm: Array, sparse: Array) -> Block:
-    return Block(
-        where, dense, norm, nearest=None if sparse is None else partial(_either, ws, dense, sparse)
-    )
-
-
-def output_transform(ws: Workspace, case: Case, m: Array, norms: bool) -> Iterator[Block]:
+def output_transform(ws: Workspace, case: Case, m: Array) -> Iterator[Block]:
     matrix = ws.constant(coefficients(case))
     for in_m, where, box in _tile_boxes(ws, case):
         values = ws.read(m, in_m).reshape(len(box[0]), matrix.shape[1], -1)
-        found = _applied(ws, matrix, values, norms)
-        yield _block(
-            ws, where, *(a if a is None else _untiled(ws, case, a, box, where) for a in found)
-        )
+        yield _applied(ws, matrix, values, where, partial(_untiled, ws, case, box, where))
 
 
-def output_gradient(ws: Workspace, case: Case, dy: Array, norms: bool) -> Iterator[Block]:
+def output_gradient(ws: Workspace, case: Case, dy: Array) -> Iterator[Block]:
     matrix = ws.constant(coefficients(case).T)
     for in_m, where, box in _tile_boxes(ws, case):
-        found = _applied(ws, matrix, _tiled(ws, case, ws.peek(dy, where), box), norms)
-        shape = tuple(part.stop - part.start for part in in_m)
-        yield _block(ws, in_m, *(a if a is None else a.reshape(shape) for a in found))
+        shaped = methodcaller("reshape", [part.stop - part.start for part in in_m])
+        yield _applied(ws, matrix, _tiled(ws, case, ws.peek(dy, where), box), in_m, shaped)

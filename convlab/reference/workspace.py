@@ -50,10 +50,16 @@ class Workspace:
         return moved.transpose(-2, -1, *range(len(spatial)))
 
     def full(self, shape: Sequence[int], value: float, like: Array) -> Array:
-        return np.full_like(like, value, shape=shape)
+        array = np.empty_like(like, shape=shape)
+        array.fill(value)
+        return array
 
     def widened(self, array: Array) -> Array:
-        return self.xp.astype(array, self.xp.float64, copy=False)
+        return array.astype(np.float64, copy=False)
+
+    def dense(self, array: Array) -> Array:
+        """In float64 and in C order. It may be the array itself."""
+        return np.ascontiguousarray(array, np.float64)
 
     def constant(self, values: Any) -> Array:
         return self.xp.asarray(np.asarray(values), device=self.device)
@@ -62,15 +68,16 @@ class Workspace:
         self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]
     ) -> Array:
         """A view whose axes each move a number of places along an axis of `array`."""
-        strides = [array.strides[axis] * places for axis, places in steps]
-        return np.ndarray(shape, array.dtype, array, 0, strides)
+        strides = array.strides
+        return np.ndarray(shape, array.dtype, array, 0, [strides[a] * by for a, by in steps])
 
     def highest(self, scores: Array) -> tuple[int, ...]:
         """The place of a highest score, searched in the order of memory."""
-        order = np.argsort(scores.strides, stable=True)[::-1]
-        ordered = scores.transpose(order)
-        place = np.unravel_index(ordered.argmax(), ordered.shape)
-        return tuple(int(place[dim]) for dim in np.argsort(order))
+        order = sorted(range(scores.ndim), key=scores.strides.__getitem__, reverse=True)
+        rest, place = int(scores.transpose(order).argmax()), [0] * scores.ndim
+        for dim in reversed(order):
+            rest, place[dim] = divmod(rest, scores.shape[dim])
+        return tuple(place)
 
     def to_host(self, array: Array) -> Array:
         return array
@@ -92,6 +99,12 @@ class TorchWorkspace(Workspace):
 
     def full(self, shape: Sequence[int], value: float, like: Array) -> Array:
         return like.new_full(tuple(shape), value)
+
+    def widened(self, array: Array) -> Array:
+        return array.double()
+
+    def dense(self, array: Array) -> Array:
+        return array.double().contiguous()
 
     def strided(
         self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]

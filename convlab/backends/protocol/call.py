@@ -51,6 +51,8 @@ class Kernel:
     run: Callable[[Call], Answer]
     own_gradients: bool = False
     """Whether `run` answers every direction. If not, gradients come from autograd."""
+    backward: Callable[[Call], Callable[[], Tensor] | None] = lambda _: None
+    """May give the gradient of the tensor that requires one, so that no forward pass is needed."""
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Library switches, held over the forward and the backward pass."""
     cpu_only: bool = False

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError,
 from convlab.settings import Settings
 
 _LONG_SECONDS = 0.2
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ def device_for(settings: Settings, kernel: Kernel) -> torch.device:
     if name == "auto":
         unfit = kernel.cpu_only or (gpu() == "mps" and settings.dtype == "float64")
         name = "cpu" if unfit else gpu() or "cpu"
+    if name == "cpu":
+        return _CPU
     device = torch.device(name)
-    if device.type == "cpu":
-        return device
     if device.type != gpu() or (device.index or 0) >= max(torch.cuda.device_count(), 1):
         raise NotImplementedError(f"there is no {name} device on this machine")
     if kernel.cpu_only:
@@ -49,7 +50,7 @@ def device_for(settings: Settings, kernel: Kernel) -> torch.device:
 def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool = False) -> Outcome:
     """With `warm`, the time is that of a later call. `name_kernels` asks CUDA what ran."""
     device = call.x.device
-    if device.type == "cuda":
+    if call.x.is_cuda:
         torch.cuda.set_device(device.index)
         torch.backends.cudnn.allow_tf32 = call.settings.dtype == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = call.settings.dtype == "tf32"
@@ -61,7 +62,7 @@ def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool =
         if kernel.guarded and (warm or name_kernels):
             values = values.clone()
         notes = list(dict.fromkeys(call.notes))
-        if name_kernels and device.type == "cuda":
+        if name_kernels and call.x.is_cuda:
             notes += _cuda_kernels(step)
         if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
             seconds = _timed(step, device)[1]
@@ -75,25 +76,27 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], Answer]:
         return lambda: kernel.run(call)
     name = "x" if direction == "backward_data" else "weight"
     leaf = getattr(call, name).detach().requires_grad_()
-    y = values_of(kernel.run(replace(call, **{name: leaf})))
+    call = Call(**vars(call) | {name: leaf})
+    if direct := kernel.backward(call):
+        return direct
+    y = values_of(kernel.run(call))
     if y.shape != call.dy.shape:
         raise ViolationError(f"the output has shape {tuple(y.shape)}, not {call.case.output_shape}")
     if not y.requires_grad:
         raise NotImplementedError("autograd cannot follow this kernel: let it take dy")
-    return lambda: torch.autograd.grad(y, leaf, call.dy, retain_graph=True, materialize_grads=True)[
-        0
-    ]
+    grad = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
+    return lambda: grad(y, leaf, call.dy)[0]
 
 
 def _timed(step: Callable[[], Answer], device: torch.device) -> tuple[Answer, float]:
-    def now() -> float:
-        if device.type != "cpu":
-            getattr(torch, device.type).synchronize()
-        return time.perf_counter()
-
-    start = now()
+    wait = None if device == _CPU else getattr(torch, device.type).synchronize
+    if wait:
+        wait()
+    start = time.perf_counter()
     answer = step()
-    return answer, now() - start
+    if wait:
+        wait()
+    return answer, time.perf_counter() - start
 
 
 def _cuda_kernels(step: Callable[[], Answer]) -> list[str]:
