@@ -1,6 +1,7 @@
 """How much error honest arithmetic can explain, element by element."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import sqrt
 
 from convlab import reference
@@ -37,18 +38,23 @@ class Budget:
 
 
 def budget_for(case: Case, settings: Settings) -> Budget:
-    terms, kind = reference.terms(case, settings.direction), settings.format
+    return _budget(reference.terms(case, settings.direction), settings.dtype, settings.fill)
+
+
+@lru_cache(maxsize=256)
+def _budget(terms: int, dtype: str, fill: str) -> Budget:
+    kind = DTYPES[dtype]
     per_norm, per_value = 6.0, 3 * sqrt(terms)
-    if kind.is_half or settings.dtype == "tf32":
+    if kind.is_half or dtype == "tf32":
         # Tensor cores truncate, so their errors all lean one way and add up.
         per_norm, per_value = per_norm + sqrt(terms) / 4, per_value + terms / 4
-    if settings.fill in ("ones", "integers"):
+    if fill in ("ones", "integers"):
         # So do the errors of adding the same fraction over and over.
         per_value += terms / 2
     # Under float64 the reference's own sum is no better than the kernel's.
-    accumulator = 2 * kind.roundoff if settings.dtype == "float64" else DTYPES["float32"].roundoff
+    accumulator = 2 * kind.roundoff if dtype == "float64" else DTYPES["float32"].roundoff
     budget = Budget(accumulator * per_norm, accumulator * per_value + kind.roundoff, kind.tiniest)
-    return with_operands_in(budget, 11, terms) if settings.dtype == "tf32" else budget
+    return with_operands_in(budget, 11, terms) if dtype == "tf32" else budget
 
 
 def with_operands_in(budget: Budget, bits: int, terms: int) -> Budget:

@@ -52,7 +52,6 @@ def examine(
     except ViolationError as error:
         return Judgement("wrong", str(error)), inputs
     tally = trial.tally(inputs, outcome)
-    ran = {"algorithm": outcome.algorithm, "time_ms": outcome.time_ms}
     try:
         if trial.kernel.guarded:
             _repeats(trial, inputs, outcome)
@@ -71,7 +70,7 @@ def examine(
         extent = findings.extent(tally, trial.case, trial.direction)
         message = f"over budget ({extent}), and then on further inputs: {error!r}"
         judgement = findings.judged(tally, "crashed", message[:1000])
-    return replace(judgement, **ran), inputs  # type: ignore[arg-type]
+    return judgement.of(outcome.algorithm, outcome.time_ms), inputs
 
 
 def further_recipes(trial: Trial) -> Iterator[Recipes | str]:
@@ -114,9 +113,9 @@ def _differ(trial: Trial, inputs: Inputs, a: torch.Tensor, b: torch.Tensor) -> b
 def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tally) -> Judgement:
     case, direction = trial.case, trial.direction
     _refuse_plain_faults(trial, inputs, tally)
-    extent = findings.extent(tally, case, direction)
     if case.is_max and direction == "forward":
         return _maximum(trial, inputs, outcome, tally)
+    extent = findings.extent(tally, case, direction)
     if not tally.passes:
         _refuse_unclamped(trial, outcome)
     draws = _draws(trial, tally)
@@ -124,9 +123,10 @@ def _on_finite_inputs(trial: Trial, inputs: Inputs, outcome: Outcome, tally: Tal
     if gross and case.terms > _COSTLY_TERMS:
         raise ViolationError(f"other terms, or precision lost: {extent}")
     try:
-        _probe(trial, draws)
-        if case.is_max and draws:
-            _ties(trial)
+        if draws:
+            _probe(trial, draws)
+            if case.is_max:
+                _ties(trial)
     except WrongError as error:
         raise WrongError(
             f"{error}" + ("" if tally.passes else f". {extent}"), error.inputs
@@ -214,7 +214,7 @@ def _maximum_fills(trial: Trial) -> Iterator[str]:
 def _probe(trial: Trial, draws: int) -> None:
     probe = Probe(trial.case, trial.settings)
     halved = 0
-    for recipes in probe.recipes(draws) if draws else ():
+    for recipes in probe.recipes(draws):
         inputs = trial.draw(recipes)
         outcome = trial.run(inputs)
         tally = trial.tally(inputs, outcome, probe.budget)

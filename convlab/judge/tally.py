@@ -85,7 +85,8 @@ class Grader:
     ) -> Tally:
         """`x` is needed with `indices`. `watch` sees every block."""
         tally = Tally()
-        sums = np.zeros((2, *values.shape[:2])) if self.case.is_max else None
+        shares = self.case.is_max and self.settings.direction != "forward"
+        sums = np.zeros((2, *values.shape[:2])) if shares else None
         with reference.quiet():
             for block in blocks:
                 got = self.ws.read(values, block.index, like=block.value)
@@ -109,11 +110,11 @@ class Grader:
         xp = self.ws.xp
         error = got - want
         xp.abs(error, out=error)
-        largest = float(error.max())
+        largest = self.ws.largest(error)
         unfit = None
         if not isfinite(largest):
             error, unfit = self._sort_specials(tally, block, got, want, error)
-            largest = float(error.max())
+            largest = self.ws.largest(error)
         used = error
         if largest:
             tally.max_abs_error = max(tally.max_abs_error, largest)
@@ -123,7 +124,7 @@ class Grader:
                 used = error / self.budget.of(block, want)
                 if unfit is not None:
                     used = xp.where(error > 0, used, 0.0)
-            most = float(used.max())
+            most = self.ws.largest(used)
             if most > 1:
                 tally.over += int(xp.count_nonzero(used > 1))
             if most > tally.used:

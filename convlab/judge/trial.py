@@ -60,7 +60,10 @@ class Trial:
         self.dtype: torch.dtype = getattr(torch, settings.format.storage)
         self.ws = workspace_for(self.device)
         self.budget = budget_for(case, settings)
-        self.terms = reference.terms(case, self.direction)
+
+    @property
+    def terms(self) -> int:
+        return reference.terms(self.case, self.direction)
 
     def recipes(self, given: Recipes | str) -> Recipes:
         """A fill stands for a recipe for each tensor."""

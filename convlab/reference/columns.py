@@ -1,7 +1,7 @@
-"""Windows as the columns of a matrix, and back again. Arrays are (channel, batch, *spatial).
+"""Windows over a padded block: as the columns of a matrix and back again, or each summed.
 
 NumPy is several times slower on short rows than on long ones. So the work goes axis by axis, and
-only the least of it is left to the last axis, whose rows are short.
+as little of it as can be runs along the short rows of the last axis.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,12 @@ def _cover(axis: Axis, outs: range) -> tuple[range, slice, slice]:
 
 
 def padded(
-    ws: Workspace, x: Array, lead: Index, axes: Sequence[Axis], outs: Box, pad_mode: str
+    ws: Workspace,
+    x: Array,
+    lead: Index,
+    axes: Sequence[Axis],
+    outs: Box,
+    pad_mode: str = "zeros",
 ) -> Array:
     """In float64, all that some windows cover of `x[lead]`, their padding included."""
     covers, ins, inside = zip(*map(_cover, axes, outs), strict=True)
@@ -37,8 +42,8 @@ def padded(
         block = ws.peek(x, (*lead, *index(*(range(s.min(), s.max() + 1) for s in sources))))
         for dim, source in enumerate(sources, 2):
             block = ws.xp.take(block, ws.constant(source - source.min()), axis=dim)
-        return ws.dense(block.swapaxes(0, 1))
-    elements = ws.peek(x, (*lead, *ins)).swapaxes(0, 1)
+        return ws.dense(block)
+    elements = ws.peek(x, (*lead, *ins))
     shape = (*elements.shape[:2], *map(len, covers))
     if shape == elements.shape:
         return ws.dense(elements)
@@ -48,7 +53,7 @@ def padded(
 
 
 def unfolded(ws: Workspace, block: Array, groups: int, axes: Sequence[Axis], outs: Box) -> Array:
-    """The windows of a padded block as matrices: (group, channel * tap, batch * window)."""
+    """The windows of a padded (channel, batch, *spatial) as matrices: (group, channel * tap, batch * window)."""
     *outer, last = axes
     channels, batch, *covers = block.shape
     kept = [(dim, 1) for dim in range(1, block.ndim - 1)]
@@ -85,26 +90,23 @@ def folded(ws: Workspace, products: Array, parts: Sequence[Stretch]) -> Array:
 
 
 def window_sums(ws: Workspace, block: Array, axes: Sequence[Axis], outs: Box) -> Array:
-    """Each window's sum over a padded block."""
-    *outer, last = axes
-    for dim, axis in enumerate(outer, 2):
-        shape, steps = list(block.shape), [(each, 1) for each in range(block.ndim)]
-        shape[dim], steps[dim] = len(outs[dim - 2]), (dim, axis.stride)
-        taps = ws.strided(block, (axis.kernel, *shape), [(dim, axis.dilation), *steps])
-        block = ws.dense(_summed(taps))
-    # A tap is one shift of the flattened block. What is summed across a row's end is never picked.
-    flat, width = block.reshape(-1), block.shape[-1]
-    taps = ws.strided(flat, (last.kernel, len(flat) + 1 - last.span), [(0, last.dilation), (0, 1)])
-    shape = [len(flat) // width, len(outs[-1])]
-    sums = ws.strided(ws.dense(_summed(taps)), shape, [(0, width), (0, last.stride)])
-    return sums.reshape(*block.shape[:-1], -1)
-
-
-def _summed(taps: Array) -> Array:
-    """Over the first axis. NumPy's own sum would put that axis innermost, where its steps are shortest."""
-    if len(taps) == 1:
-        return taps[0]
-    total = taps[0] + taps[1]
-    for tap in taps[2:]:
-        total += tap
-    return total
+    """A tap is one shift of the flattened block. What is summed across a row's end is never picked."""
+    shape, counts = list(block.shape), [*block.shape[:2], *map(len, outs)]
+    pitches = [prod(shape[dim:]) for dim in range(1, len(shape) + 1)]
+    for dim, axis in enumerate(axes, 2):
+        starts, pitch = range(0, axis.span, axis.dilation), pitches[dim]
+        if axis.stride > 1 and pitch > 1 and block.ndim > 1:
+            # Until it is flattened, whole rows can be left out, which spares the axes that follow.
+            rows, reach = block.reshape(-1, shape[dim], pitch), counts[dim] * axis.stride
+            taps = [rows[:, start : start + reach : axis.stride] for start in starts]
+            shape[dim] = counts[dim]
+            pitches[:dim] = [prod(shape[each:]) for each in range(1, dim + 1)]
+        else:
+            flat = block.reshape(-1)
+            length = len(flat) - starts[-1] * pitch
+            taps = [flat[start * pitch : start * pitch + length] for start in starts]
+            pitches[dim] *= axis.stride
+        block = taps[0] + taps[1] if len(taps) > 1 else taps[0]
+        for tap in taps[2:]:
+            block += tap
+    return ws.strided(ws.dense(block).reshape(-1), counts, [(0, pitch) for pitch in pitches])

@@ -43,59 +43,72 @@ def _energy(ws: Workspace, block: Array, groups: int) -> Array:
     return energy.reshape(groups, *block.shape[1:])
 
 
-def _norms(
-    ws: Workspace, x: Array, groups: int, terms: int, weight_energy: Callable[[], Array]
-) -> Callable[..., Array]:
-    """Gives ‖window‖ · ‖weights‖ for a box of (group, batch), from its windows' energies."""
+def _floors(ws: Workspace, x: Array, groups: int, terms: int) -> Callable[[], Array]:
+    """Gives, once it is needed, a typical window's energy as (group, batch)."""
+    return cache(lambda: _mean_square(ws, x, groups) * (terms + _SPARE_TERMS))
 
-    @cache
-    def shared() -> tuple[Array, Array]:
-        floor = _mean_square(ws, x, groups) * (terms + _SPARE_TERMS)
-        return floor[..., None], ws.xp.sqrt(finite(ws, weight_energy()))[..., None]
 
-    def norm(where: tuple[slice, slice], energy: Array) -> Array:
-        floor, weights = shared()
-        count, batch, *spatial = energy.shape
-        roots = energy.reshape(count, batch, -1) + floor[where]
-        ws.xp.sqrt(roots, out=roots)
-        product = weights[where[0]] * roots.reshape(count, 1, -1)
-        return product.reshape(-1, batch, *spatial).swapaxes(0, 1)
+def _norm(ws: Workspace, energy: Array, floor: Array, weights: Array) -> Array:
+    """‖window‖ · ‖weights‖, from energies as (group, batch, *spatial) and (group, channel)."""
+    groups, batch, *spatial = energy.shape
+    roots = ws.dense(energy).reshape(groups, batch, -1) + floor[..., None]
+    ws.xp.sqrt(roots, out=roots)
+    norm = ws.xp.sqrt(finite(ws, weights))[..., None] * roots.reshape(groups, 1, -1)
+    return norm.reshape(-1, batch, *spatial).swapaxes(0, 1)
 
-    return norm
+
+def _weighted(
+    ws: Workspace, weights: Array, given: Array, transposed: bool = False
+) -> tuple[Array, Array]:
+    """`weights @ given` group by group, and the energy of each row of weights.
+
+    Large weights are widened a few rows at a time, and used while they are in the cache.
+    """
+    xp, weights = ws.xp, weights.swapaxes(1, 2) if transposed else weights
+    groups, rows, terms = weights.shape
+    products = xp.empty((groups, rows, given.shape[2]), dtype=xp.float64, device=ws.device)
+    energy = xp.empty((groups, rows), dtype=xp.float64, device=ws.device)
+    for box in boxes((groups, rows), 2 * ws.chunk // terms):
+        part = index(*box)
+        wide = ws.widened(weights[part])
+        (xp.matmul if terms > 1 else xp.multiply)(wide, given[part[0]], out=products[part])
+        energy[part] = xp.einsum("grt,grt->gr", wide, wide) if transposed else xp.vecdot(wide, wide)
+    return products, energy
 
 
 def _window_boxes(ws: Workspace, case: Case, weight_shape: tuple[int, ...]) -> Iterator[Box]:
     """Boxes of (group, batch, *windows) whose columns fit the cache."""
     terms, filters = prod(weight_shape[1:]), weight_shape[0] // case.groups
-    most = max(4 * ws.chunk // (terms + 4 * filters), min(_LEAST_COLUMNS, 64 * ws.chunk // terms))
+    most = max(3 * ws.chunk // (terms + 4 * filters), min(_LEAST_COLUMNS, 32 * ws.chunk // terms))
     return boxes((case.groups, case.batch, *[axis.out for axis in case.axes]), most)
 
 
 def correlate(ws: Workspace, case: Case, x: Array, weight: Array) -> Iterator[Block]:
     """y from x."""
     filters, channels = weight.shape[0] // case.groups, weight.shape[1]
-    w = ws.dense(ws.peek(weight)).reshape(case.groups, filters, -1)
-    norm_of = _norms(ws, x, case.groups, w.shape[2], lambda: ws.xp.vecdot(w, w))
+    w = ws.peek(weight).reshape(case.groups, filters, -1)
+    floors = _floors(ws, x, case.groups, w.shape[2])
 
-    def norm(block: Array, groups: range, batch: range, outs: Box) -> Array:
-        energy = columns.window_sums(ws, _energy(ws, block, len(groups)), case.axes, outs)
-        return norm_of(index(groups, batch), energy)
+    def norm(block: Array, box: Box, weights: Array) -> Array:
+        energy = columns.window_sums(ws, _energy(ws, block, len(box[0])), case.axes, box[2:])
+        return _norm(ws, energy, floors()[index(*box[:2])], weights)
 
     for box in _window_boxes(ws, case, weight.shape):
         groups, batch, outs = box[0], box[1], box[2:]
-        lead = index(batch, scaled(groups, channels))
-        block = columns.padded(ws, x, lead, case.axes, outs, case.pad_mode)
-        y = w[index(groups)] @ columns.unfolded(ws, block, len(groups), case.axes, outs)
+        lead = index(scaled(groups, channels), batch)
+        block = columns.padded(ws, x.swapaxes(0, 1), lead, case.axes, outs, case.pad_mode)
+        taps = columns.unfolded(ws, block, len(groups), case.axes, outs)
+        y, energy = _weighted(ws, w[index(groups)], taps)
         y = y.reshape(-1, len(batch), *map(len, outs)).swapaxes(0, 1)
         where = index(batch, scaled(groups, filters), *outs)
-        yield Block(where, y, partial(norm, block, groups, batch, outs))
+        yield Block(where, y, partial(norm, block, box, energy))
 
 
 def _element_boxes(ws: Workspace, case: Case, weight_shape: tuple[int, ...]) -> Iterator[Box]:
     """Boxes of (group, batch, *elements of x) whose products fit the cache."""
     size, steps = [axis.size for axis in case.axes], prod(case.stride)
     each = max(prod(weight_shape[1:]) // steps, weight_shape[1]) + weight_shape[0] // case.groups
-    most = max(4 * ws.chunk // each, min(_LEAST_COLUMNS * steps, 64 * ws.chunk // each))
+    most = max(3 * ws.chunk // each, min(_LEAST_COLUMNS * steps, 32 * ws.chunk // each))
     # Rows are cut no thinner than a few windows, or most products would be made many times.
     rows = min(4 * case.axes[0].span, size[0]) if case.pad_mode == "zeros" else size[0]
     return boxes((case.groups, case.batch, *size), max(most, rows * prod(size[1:])))
@@ -104,17 +117,16 @@ def _element_boxes(ws: Workspace, case: Case, weight_shape: tuple[int, ...]) -> 
 def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block]:
     """The gradient of x from that of y."""
     filters, channels = weight.shape[0] // case.groups, weight.shape[1]
-    w = ws.dense(ws.peek(weight)).reshape(case.groups, filters, -1)
+    w = ws.peek(weight).reshape(case.groups, filters, -1)
+    floors = _floors(ws, y, case.groups, spread_terms(case, filters))
 
-    def weight_energy() -> Array:
-        return ws.xp.einsum("gfk,gfk->gk", w, w).reshape(case.groups, channels, -1).sum(2)
-
-    norm_of = _norms(ws, y, case.groups, spread_terms(case, filters), weight_energy)
-
-    def norm(block: Array, groups: range, batch: range, parts: Sequence[Stretch]) -> Array:
-        energy = _energy(ws, block, len(groups)) if prod(block.shape) else block[: len(groups)]
+    def norm(block: Array, lead: Box, parts: Sequence[Stretch], weights: Array) -> Array:
+        groups = len(lead[0])
+        energy = _energy(ws, block, groups) if prod(block.shape) else block[:groups]
         energy = _unpadded(ws, case, windows.scatter(ws, energy, parts))
-        return norm_of(index(groups, batch), energy)
+        return _norm(
+            ws, energy, floors()[index(*lead)], weights.reshape(groups, channels, -1).sum(2)
+        )
 
     for groups, batch, *ins in _element_boxes(ws, case, weight.shape):
         if case.pad_mode == "zeros":
@@ -124,12 +136,11 @@ def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block
         outs = [part.outs for part in parts]
         block = ws.dense(ws.peek(y, index(batch, scaled(groups, filters), *outs)).swapaxes(0, 1))
         given = block.reshape(len(groups), filters, len(batch) * prod(map(len, outs)))
-        taps = w[index(groups)].swapaxes(1, 2)
-        products = taps * given if filters == 1 else taps @ given
+        products, energy = _weighted(ws, w[index(groups)], given, transposed=True)
         products = products.reshape(len(groups) * channels, *case.kernel, *block.shape[1:])
         x = _unpadded(ws, case, columns.folded(ws, products, parts)).swapaxes(0, 1)
         where = index(batch, scaled(groups, channels), *ins)
-        yield Block(where, x, partial(norm, block, groups, batch, parts))
+        yield Block(where, x, partial(norm, block, (groups, batch), parts, energy))
 
 
 def spread_terms(case: Case, filters: int) -> int:
@@ -162,8 +173,8 @@ def weight_gradient(ws: Workspace, case: Case, x: Array, y: Array) -> Iterator[B
     x_energy, y_energy = xp.zeros_like(total[:, 0]), xp.zeros_like(total[..., 0])
     for box in _window_boxes(ws, case, shape):
         groups, batch, outs = box[0], box[1], box[2:]
-        lead, part = index(batch, scaled(groups, channels)), index(groups)
-        block = columns.padded(ws, x, lead, case.axes, outs, case.pad_mode)
+        lead, part = index(scaled(groups, channels), batch), index(groups)
+        block = columns.padded(ws, x.swapaxes(0, 1), lead, case.axes, outs, case.pad_mode)
         taps = columns.unfolded(ws, block, len(groups), case.axes, outs)
         given = ws.peek(y, index(batch, scaled(groups, filters), *outs)).swapaxes(0, 1)
         given = ws.dense(given).reshape(len(groups), filters, -1)

@@ -8,10 +8,13 @@ import numpy as np
 
 from convlab.case import Case
 from convlab.geometry import Axis
-from convlab.reference import windows
+from convlab.reference import columns, windows
 from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, Stretch, boxes, index
 from convlab.reference.workspace import Array, Index, Workspace
+
+
+_LONG_ROW = 12
 
 
 @lru_cache(maxsize=256)
@@ -53,21 +56,28 @@ def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
 
 
 def pool(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
-    for batch, channels, *outs in _boxes(ws, case, case.output_shape):
-        parts = list(map(windows.reading, case.axes, outs))
-        block = ws.planes(x, index(batch, channels, *[part.ins for part in parts]))
-        where = index(batch, channels, *outs)
-        if case.is_max:
-            yield Block(where, windows.gather(ws, block, parts, largest=True))
+    axes, largest = case.axes, case.is_max
+    # Short windows that slide one by one are summed fastest over a padded copy.
+    slides = case.op == "avg_pool" and all(a.stride == 1 and a.span <= min(a.out, 8) for a in axes)
+    slides = slides and axes[-1].out >= _LONG_ROW
+    for box in _boxes(ws, case, case.output_shape):
+        where, outs = index(*box), box[2:]
+        if slides:
+            block = columns.padded(ws, x, where[:2], axes, outs)
+            sums = partial(columns.window_sums, ws, axes=axes, outs=outs)
         else:
-            means = partial(_means, ws, parts, _divisor(ws, case, outs))
-            yield Block(where, means(ws.widened(block)), partial(_on_sizes, ws, means, block))
+            parts = list(map(windows.reading, axes, outs))
+            block = ws.planes(x, (*where[:2], *index(*[part.ins for part in parts])))
+            if largest:
+                yield Block(where, windows.gather(ws, block, parts, largest))
+                continue
+            sums = partial(windows.gather, ws, parts=parts)
+        means = partial(_means, sums, _divisor(ws, case, outs))
+        yield Block(where, means(ws.widened(block)), partial(_on_sizes, ws, means, block))
 
 
-def _means(ws: Workspace, parts: Sequence[Stretch], divisor: Array, block: Array) -> Array:
-    sums = windows.gather(ws, block, parts)
-    sums /= divisor
-    return sums
+def _means(sums: Callable[[Array], Array], divisor: Array, block: Array) -> Array:
+    return sums(block) / divisor
 
 
 def _on_sizes(ws: Workspace, linear: Callable[[Array], Array], values: Array) -> Array:

@@ -15,7 +15,7 @@ Index = tuple[slice, ...]
 class Workspace:
     """NumPy on the host. Tensors of any type and device are read into it a block at a time."""
 
-    chunk: int = 1 << 16
+    chunk: int = 1 << 17
     """Elements in a block: a few such arrays stay in the processor's cache."""
     xp: Any = np
     device: Any = "cpu"
@@ -71,6 +71,11 @@ class Workspace:
         strides = array.strides
         return np.ndarray(shape, array.dtype, array, 0, [strides[a] * by for a, by in steps])
 
+    def largest(self, array: Array) -> float:
+        """NaN if there is one. On a small array, `argmax` takes a third of the time of `max`."""
+        flat = array.ravel("K")
+        return float(flat[flat.argmax()])
+
     def highest(self, scores: Array) -> tuple[int, ...]:
         """The place of a highest score, searched in the order of memory."""
         order = sorted(range(scores.ndim), key=scores.strides.__getitem__, reverse=True)
@@ -110,6 +115,9 @@ class TorchWorkspace(Workspace):
         self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]
     ) -> Array:
         return array.as_strided(shape, [array.stride(axis) * places for axis, places in steps])
+
+    def largest(self, array: Array) -> float:
+        return float(array.max())
 
     def highest(self, scores: Array) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(int((scores * 1).argmax()), tuple(scores.shape))))

@@ -24,7 +24,7 @@ Kernels = Mapping[str, Source]
 
 _MOST_KEPT_ROWS = 10_000
 _LOOKAHEAD = 4096
-_SHORT_SECONDS = 0.005
+_SHORT_SECONDS = 0.003
 # Naming CUDA's kernels takes a few milliseconds a row, so a large sweep names only its first rows.
 _MOST_NAMED_ROWS = 500
 
@@ -100,7 +100,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.left_out = LeftOut()
-        self.count, self.seconds = 0, 0.0
+        self.count, self.seconds, self.longest = 0, 0.0, 0.0
         self.samples: dict[object, Row] = {}
         """One row for each set of columns."""
         self._kept: list[Row] = []
@@ -111,7 +111,8 @@ class Plan:
             case = row.case
             unset = (case.tile is None, case.points is None, row.label is None, row.count is None)
             self.samples.setdefault((case.op, unset, *row.vars), row)
-            self.seconds += seconds(row)
+            self.seconds += (estimate := seconds(row))
+            self.longest = max(self.longest, estimate)
             if self.see:
                 self.see(row)
 
@@ -136,14 +137,20 @@ class Plan:
         total = len(numbers) - sum(number in numbers for number in done)
         estimate = self.seconds * total / self.count
 
+        # Long rows go first, or they would hold up the end. In a run that is worth watching, few do.
+        long = max(estimate / 16, _SHORT_SECONDS) if estimate > 1 else _SHORT_SECONDS
+
+        def task(number: int, row: Row, compared: bool) -> Task:
+            named = number < _MOST_NAMED_ROWS or bool(options.expect_algorithm)
+            request = self.request(row, compared=compared, name_kernels=named)
+            return task_for(row, request, options.timeout, (number, row))
+
         def groups() -> Iterator[list[Task]]:
-            for group in _in_turn(wanted, max(estimate / 16, _SHORT_SECONDS)):
-                tasks = []
-                for number, row in group:
-                    named = number < _MOST_NAMED_ROWS or bool(options.expect_algorithm)
-                    request = self.request(row, compared=len(group) > 1, name_kernels=named)
-                    tasks.append(task_for(row, request, options.timeout, (number, row)))
-                yield tasks
+            while window := list(islice(wanted, _LOOKAHEAD)):
+                every = _sharing_inputs(window)
+                if self.longest > long:
+                    every.sort(key=lambda group: -max(seconds(group[0][1]), long))
+                yield from ([task(*item, len(group) > 1) for item in group] for group in every)
 
         def answered(task: Task, answer: Any) -> None:
             record = result_record(task, answer)
@@ -156,17 +163,15 @@ class Plan:
         return Job("convlab.runner.tasks:check", groups(), total, answered, stamps, estimate)
 
 
-def _in_turn(rows: Iterator[tuple[int, Row]], long: float) -> Iterator[list[tuple[int, Row]]]:
-    """Groups of rows with the same inputs. Long ones go first, or they would hold up the end."""
-    while window := list(islice(rows, _LOOKAHEAD)):
-        groups: dict[object, list[tuple[int, Row]]] = {}
-        for number, row in window:
-            run = row.settings
-            key = (row.case, run.direction, run.fill, run.seed)
-            groups.setdefault(key, []).append((number, row))
-        for group in sorted(groups.values(), key=lambda group: -max(seconds(group[0][1]), long)):
-            # Only one dtype's reference is held at a time.
-            yield sorted(group, key=lambda item: item[1].settings.format.storage)
+def _sharing_inputs(rows: list[tuple[int, Row]]) -> list[list[tuple[int, Row]]]:
+    groups: dict[object, list[tuple[int, Row]]] = {}
+    for number, row in rows:
+        run = row.settings
+        groups.setdefault((row.case, run.direction, run.fill, run.seed), []).append((number, row))
+    for group in groups.values():
+        # Only one dtype's reference is held at a time.
+        group.sort(key=lambda item: item[1].settings.format.storage)
+    return list(groups.values())
 
 
 def crashed(crash: Crash) -> Judgement:

@@ -82,6 +82,7 @@ def check(request: Request) -> tuple[Judgement, dict[str, str]]:
     return judgement, found
 
 
+@cache
 def versions() -> dict[str, str]:
     return {"convlab": __version__, "torch": str(torch.__version__), "numpy": np.__version__}
 

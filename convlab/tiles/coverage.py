@@ -1,7 +1,6 @@
 """How windows cover an axis, and how an output falls into tiles."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from math import prod
 from typing import Any
 
@@ -29,7 +28,7 @@ def copies(axis: Axis, pad_mode: str) -> dict[int, int]:
 def described(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
     """Axes as the views' scripts take them."""
     return [
-        asdict(a) | {"first": a.kept.start, "last": a.kept.stop - 1, "copies": copies(a, pad_mode)}
+        a._asdict() | {"first": a.kept.start, "last": a.kept.stop - 1, "copies": copies(a, pad_mode)}
         for a in axes
     ]
 
