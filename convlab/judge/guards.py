@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from math import inf, nan
 
-import torch
 from torch import Tensor
 
 from convlab.backends.protocol.call import ViolationError
@@ -24,12 +23,12 @@ def fenced_call(
     fenced = {role: Fenced.around(tensor, poison) for role, tensor in tensors.items()}
     outcome = call({role: copy.tensor for role, copy in fenced.items()})
     for role, copy in fenced.items():
-        if copy.tensor.shape != tensors[role].shape or not same(copy.tensor, tensors[role]):
+        if not same(copy.tensor, tensors[role]):
             raise ViolationError(f"it modified its input {role}")
-        if not all(same(side, torch.full_like(side, poison)) for side in copy.sides()):
+        if (bits(copy.sides()) != bits(copy.buffer.new_full((1,), poison))).any():
             raise ViolationError(f"it wrote outside its input {role}")
     return outcome
 
 
 def same(a: Tensor, b: Tensor) -> bool:
-    return torch.equal(bits(a), bits(b))
+    return a.shape == b.shape and not (bits(a) != bits(b)).any()

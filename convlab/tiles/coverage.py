@@ -28,7 +28,8 @@ def copies(axis: Axis, pad_mode: str) -> dict[int, int]:
 def described(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
     """Axes as the views' scripts take them."""
     return [
-        a._asdict() | {"first": a.kept.start, "last": a.kept.stop - 1, "copies": copies(a, pad_mode)}
+        a._asdict()
+        | {"first": a.kept.start, "last": a.kept.stop - 1, "copies": copies(a, pad_mode)}
         for a in axes
     ]
 

@@ -3,21 +3,27 @@
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from convlab.backends.protocol.call import ViolationError
 from convlab.backends.protocol.steps import strides
 from convlab.errors import plural
+from convlab.reference.workspace import Array
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 # A NaN in each type, and one that arithmetic does not produce by itself.
 _BLANK = {2: 0x7FC5, 4: 0x7FC5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
 
 
-def bits(tensor: Tensor) -> Tensor:
-    """As integers, which compare equal to themselves where NaN does not."""
-    return tensor.detach().view(_INTEGERS[tensor.element_size()])
+def bits(tensor: Tensor) -> Array:
+    """As integers, which compare equal to themselves where NaN does not.
+
+    On the CPU they are NumPy's, which compares them several times as fast.
+    """
+    integers = tensor.detach().view(_INTEGERS[tensor.element_size()])
+    return integers.numpy() if integers.is_cpu else integers
 
 
 @dataclass(frozen=True)
@@ -38,32 +44,33 @@ class Fenced:
         """A copy of a dense tensor."""
         fenced = cls._empty(tuple(tensor.shape), list(tensor.stride()), tensor)
         fenced.tensor.copy_(tensor)
-        for side in fenced.sides():
-            side.fill_(poison)
+        fenced.sides().fill_(poison)
         return fenced
 
     @classmethod
     def blank(cls, shape: tuple[int, ...], like: Tensor, layout: str) -> "Fenced":
         """An output for a kernel to write into."""
         fenced = cls._empty(shape, strides(shape, layout), like)
-        bits(fenced.buffer).fill_(_BLANK[like.element_size()])
+        bits(fenced.buffer)[:] = _BLANK[like.element_size()]
         return fenced
 
-    def sides(self) -> tuple[Tensor, Tensor]:
-        return self.buffer[: self.margin], self.buffer[-self.margin :]
+    def sides(self) -> Tensor:
+        """What lies before the tensor and what lies after it, as two rows."""
+        return self.buffer.as_strided((2, self.margin), (self.buffer.numel() - self.margin, 1))
 
     def check_written(self) -> None:
         blank = _BLANK[self.buffer.element_size()]
-        for side, words in zip(self.sides(), ("before the start", "past the end"), strict=True):
-            if count := int((bits(side) != blank).sum()):
+        for side, words in zip(
+            bits(self.sides()), ("before the start", "past the end"), strict=True
+        ):
+            if (written := side != blank).any():
+                count = int(written.sum())
                 raise ViolationError(f"it wrote {plural(count, 'element')} {words} of out")
-        missed = bits(self.tensor) == blank
-        if count := int(missed.sum()):
-            first = [
-                int(i) for i in torch.unravel_index(missed.flatten().byte().argmax(), missed.shape)
-            ]
+        if (missed := bits(self.tensor) == blank).any():
+            place = int((missed.reshape(-1) * 1).argmax())
+            first = [int(i) for i in np.unravel_index(place, tuple(missed.shape))]
             raise ViolationError(
-                f"it left {plural(count, 'element')} of out unwritten (or added to what was there), "
+                f"it left {plural(int(missed.sum()), 'element')} of out unwritten (or added to what was there), "
                 f"the first at {first}",
                 self.tensor.detach(),
             )
