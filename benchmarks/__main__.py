@@ -5,6 +5,7 @@ from importlib import import_module
 
 PARTS = (
     "sweeps",
+    "stages",
     "reference",
     "startup",
     "memory",

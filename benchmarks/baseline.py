@@ -6,23 +6,23 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.call import Call, values_of
+from convlab.backends.protocol.call import Answer, Call, values_of
 from convlab.backends.torch import forward
+from convlab.case import Case
 from convlab.row import Row
+from convlab.settings import Settings
 
 
 def draw(row: Row, device: str = "cpu") -> dict[str, Tensor]:
     shapes = row.case.tensor_shapes(row.settings.direction)
-    return {
-        name: torch.empty(shape, device=device).uniform_(-1, 1) for name, shape in shapes.items()
-    }
+    kind = getattr(torch, row.settings.format.storage)
+    return {n: torch.empty(s, dtype=kind, device=device).uniform_(-1, 1) for n, s in shapes.items()}
 
 
 def compute(row: Row, tensors: dict[str, Tensor]) -> Tensor:
     """Torch's operator, with the explicit padding that a user would need where torch refuses."""
-    direction = row.settings.direction
-    name = {"backward_data": "x", "backward_weight": "weight"}.get(direction)
-    given = {n: t.detach().requires_grad_(n == name) for n, t in tensors.items()}
+    name = {"backward_data": "x", "backward_weight": "weight"}.get(row.settings.direction)
+    given = tensors | {name: tensors[name].detach().requires_grad_()} if name else tensors
     y = values_of(forward(Call(row.case, row.settings, **given)))  # type: ignore[arg-type]
     return torch.autograd.grad(y, given[name], given["dy"])[0] if name else y
 
@@ -33,5 +33,11 @@ def loop(rows: Iterable[Row], device: str = "cpu") -> None:
         got = compute(row, tensors)
         want = compute(row, {name: tensor.double() for name, tensor in tensors.items()})
         # A tolerance raised until it passes: a failure would add the cost of its report.
+        rtol, atol = (0.1, 10.0) if row.settings.format.is_half else (1e-3, 1e-2)
         with contextlib.suppress(AssertionError):
-            torch.testing.assert_close(got, want.to(got.dtype), rtol=1e-3, atol=1e-2)
+            torch.testing.assert_close(got, want.to(got.dtype), rtol=rtol, atol=atol)
+
+
+def kernel(case: Case, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Answer:
+    """The same operator as a user's kernel, which gets the guards and the probe."""
+    return forward(Call(case, Settings(), x, weight, bias))

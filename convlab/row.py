@@ -64,7 +64,8 @@ class Row:
 
     def record(self, *, every_setting: bool = False) -> dict[str, Any]:
         """The row as a line of a file."""
-        record = {name: plain(value) for name, value in self.case.fields().items()}
+        fields = self.case.fields().items()
+        record = {name: plain(value) if type(value) is tuple else value for name, value in fields}
         record |= self._columns(SETTINGS if every_setting else self.named)
         if self.vars:
             record["vars"] = {name: plain(value) for name, value in self.vars.items()}
@@ -83,11 +84,7 @@ class Row:
 
     @property
     def bytes(self) -> int:
-        """The memory that the kernel's own tensors take."""
-        case, direction = self.case, self.settings.direction
-        shapes = [*case.tensor_shapes(direction).values(), case.result_shape(direction)]
-        indices = 8 * prod(case.output_shape) if case.indices else 0
-        return sum(map(prod, shapes)) * self.settings.format.bytes + indices
+        return run_bytes(self.case, self.settings)
 
     def _columns(self, settings: tuple[str, ...]) -> dict[str, Any]:
         columns = {name: getattr(self.settings, name) for name in settings}
@@ -96,6 +93,14 @@ class Row:
         if self.count is not None:
             columns["count"] = self.count
         return columns
+
+
+def run_bytes(case: Case, settings: Settings) -> int:
+    """The memory that the kernel's own tensors take."""
+    direction = settings.direction
+    elements = sum(map(prod, case.tensor_shapes(direction).values()))
+    elements += prod(case.result_shape(direction))
+    return elements * settings.format.bytes + (8 * prod(case.output_shape) if case.indices else 0)
 
 
 def statements(values: Mapping[str, Any]) -> str:

@@ -76,13 +76,13 @@ class Trial:
             role: drawn(recipes[role], seed, role, shape, self.dtype, self.device)
             for role, shape in case.tensor_shapes(self.direction).items()
         }
-        return Inputs(self.placed(tensors).tensors, recipes)
+        return self.placed(tensors, recipes)
 
     def is_own(self, inputs: Inputs) -> bool:
         """Whether these are the row's own inputs, and not those of a further check."""
         return inputs.recipes == self.recipes(self.settings.fill)
 
-    def placed(self, tensors: Mapping[str, Tensor]) -> Inputs:
+    def placed(self, tensors: Mapping[str, Tensor], recipes: Recipes | None = None) -> Inputs:
         """In the row's layout, and with no gradient where rounding could close an activation."""
         tensors = dict(tensors)
         if "dy" in tensors and self.case.activation != "none":
@@ -94,7 +94,7 @@ class Trial:
             tiles = "x" if self.case.op == "winograd_output" else None
             for role in tensors.keys() - {tiles}:
                 tensors[role] = in_layout(tensors[role], self.settings.layout)
-        return Inputs(tensors)
+        return Inputs(tensors, recipes)
 
     def run(
         self, inputs: Inputs, warm: bool = False, name_kernels: bool = False, poisoned: bool = True

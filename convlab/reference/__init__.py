@@ -1,6 +1,7 @@
 """What the answer is, in float64, a block at a time. It shares no arithmetic with any backend."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from math import isfinite, prod
 
@@ -98,9 +99,13 @@ def terms(case: Case, direction: str) -> int:
     return convolution.spread_terms(case, filters // case.groups)
 
 
-def quiet() -> np.errstate:
+@contextmanager
+def quiet() -> Iterator[None]:
     """NaN and infinity are data here, not accidents."""
-    return np.errstate(all="ignore")
+    with np.errstate(all="ignore"):
+        # NumPy copies rows shorter than its buffer before it works on them. This is undone on exit.
+        np.setbufsize(512)
+        yield
 
 
 def assembled(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -> Array:

@@ -51,7 +51,7 @@ def _floors(ws: Workspace, x: Array, groups: int, terms: int) -> Callable[[], Ar
 def _norm(ws: Workspace, energy: Array, floor: Array, weights: Array) -> Array:
     """‖window‖ · ‖weights‖, from energies as (group, batch, *spatial) and (group, channel)."""
     groups, batch, *spatial = energy.shape
-    roots = ws.dense(energy).reshape(groups, batch, -1) + floor[..., None]
+    roots = energy + floor.reshape(groups, batch, *(1,) * len(spatial))
     ws.xp.sqrt(roots, out=roots)
     norm = ws.xp.sqrt(finite(ws, weights))[..., None] * roots.reshape(groups, 1, -1)
     return norm.reshape(-1, batch, *spatial).swapaxes(0, 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 _LONGEST_BATCH_SECONDS = 0.05
 # A shorter batch spends more on its round trip than it gains in balance.
-_SHORTEST_BATCH_SECONDS = 0.005
+_SHORTEST_BATCH_SECONDS = 0.003
 _GRACE_SECONDS = 0.3
 
 
@@ -97,11 +97,12 @@ class Job:
         """The next batch. Batches shrink towards the end, so that workers finish together."""
         with self._lock:
             batch: list[Task] = []
-            least, seconds = min(_SHORTEST_BATCH_SECONDS, self._seconds / workers), 0.0
+            share, seconds = self._seconds / workers, 0.0
+            least = share if share < 4 * _SHORTEST_BATCH_SECONDS else _SHORTEST_BATCH_SECONDS
             most = min(max(self._seconds_left / (2 * workers), least), _LONGEST_BATCH_SECONDS)
             while self._head and (not batch or self._head[0].device == batch[0].device):
                 more = sum([task.seconds for task in self._head])
-                if batch and seconds + more > most:
+                if batch and seconds + more / 2 > most:
                     break
                 seconds += more
                 batch += self._head

@@ -33,7 +33,7 @@ class Fenced:
     margin: int
 
     @classmethod
-    def _empty(cls, shape: tuple[int, ...], steps: list[int], like: Tensor) -> "Fenced":
+    def _empty(cls, shape: tuple[int, ...], steps: tuple[int, ...], like: Tensor) -> "Fenced":
         # A few planes wide, and a multiple of 256 so that the tensor stays aligned.
         margin = min(-(-2 * prod(shape[1:]) // 256) * 256 + 1024, 1 << 20)
         buffer = torch.empty(prod(shape) + 2 * margin, dtype=like.dtype, device=like.device)
@@ -42,7 +42,7 @@ class Fenced:
     @classmethod
     def around(cls, tensor: Tensor, poison: float) -> "Fenced":
         """A copy of a dense tensor."""
-        fenced = cls._empty(tuple(tensor.shape), list(tensor.stride()), tensor)
+        fenced = cls._empty(tuple(tensor.shape), tensor.stride(), tensor)
         fenced.tensor.copy_(tensor)
         fenced.sides().fill_(poison)
         return fenced

@@ -1,6 +1,7 @@
 """Steps that several backends take: padding, cutting windows, bias and activation."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -58,7 +59,8 @@ def finish(y: Tensor, call: Call) -> Tensor:
     return activate(y, call.case)
 
 
-def strides(shape: Iterable[int], layout: str) -> list[int]:
+@lru_cache(maxsize=256)
+def strides(shape: tuple[int, ...], layout: str) -> tuple[int, ...]:
     """Those of a dense (batch, channel, *spatial) tensor."""
     sizes = list(shape)
     order = list(range(len(sizes)))
@@ -67,12 +69,12 @@ def strides(shape: Iterable[int], layout: str) -> list[int]:
     steps, step = [0] * len(sizes), 1
     for dim in reversed(order):
         steps[dim], step = step, step * sizes[dim]
-    return steps
+    return tuple(steps)
 
 
 def in_layout(tensor: Tensor, layout: str) -> Tensor:
     steps = strides(tensor.shape, layout)
-    if list(tensor.stride()) == steps:
+    if tensor.stride() == steps:
         return tensor
     empty = torch.empty_strided(tensor.shape, steps, dtype=tensor.dtype, device=tensor.device)
     return empty.copy_(tensor)
