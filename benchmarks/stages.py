@@ -1,28 +1,28 @@
-"""Where a checked row's time goes, on one thread and with no other process in the way."""
+"""Where a checked row's time goes, in microseconds, in one worker of one thread."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 import convlab
 from benchmarks.sweeps import best, suites
 from convlab import reference
 from convlab.row import Row
+from convlab.runner.job import Task
+from convlab.runner.pool import Pool
 from convlab.runner.request import Request
 from convlab.runner.tasks import check, trial_for
 
 _MOST_BYTES = 100_000_000
 
 
-def _matmul_flops() -> float:
-    square = np.ones((1000, 1000))
-    return 2e9 / best(lambda: square @ square, 0.5)
+def matmul_flops(side: int) -> float:
+    square = np.ones((side, side))
+    return 2 * side**3 / best(lambda: square @ square, 0.5)
 
 
-def _stages(row: Row) -> list[float]:
+def stages(row: Row) -> list[float]:
     """Seconds of the kernel, the reference's values, the budget with the comparison, and the rest."""
     request = Request(row.case, row.settings)
     trial = trial_for(request)
@@ -43,15 +43,13 @@ def _stages(row: Row) -> list[float]:
 def measure(quick: bool) -> Iterator[str]:
     yield "| Suite | Direction | Kernel | Reference | of which matmul | Budget | Rest |"
     yield "|---|---|--:|--:|--:|--:|--:|"
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
-        rate = _matmul_flops()
-        for name, direction, cells in suites(quick):
-            rows = convlab.cases(name, direction=direction, device="cpu")
-            rows = [row for row in rows if row.bytes < _MOST_BYTES]
-            kernel, *others = 1e6 * np.mean(list(map(_stages, rows)), 0)
-            matmul = 1e6 * np.mean([row.case.flops * row.case.is_conv for row in rows]) / rate
-            figures = (kernel, others[0], matmul, *others[1:])
-            yield cells + "".join(f" {figure:,.0f} |" for figure in figures)
-    torch.set_num_threads(threads)
+    worker = Pool(1, threads=1)
+    rate = worker.call("benchmarks.stages:matmul_flops", Task(1000, 60))
+    for name, direction, cells in suites(quick):
+        rows = convlab.cases(name, direction=direction, device="cpu")
+        rows = [row for row in rows if row.bytes < _MOST_BYTES]
+        each = [worker.call("benchmarks.stages:stages", Task(row, 60)) for row in rows]
+        kernel, wanted, *others = 1e6 * np.mean(each, 0)
+        matmul = 1e6 * np.mean([row.case.flops * row.case.is_conv for row in rows]) / rate
+        yield cells + "".join(f" {figure:,.0f} |" for figure in (kernel, wanted, matmul, *others))
+    worker.close()

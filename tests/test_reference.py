@@ -76,3 +76,38 @@ def test_windows_much_longer_than_the_output(op, direction):
     case = Case(op=op, size=(60, 70), kernel=(29, 68), stride=3, dilation=(2, 1), padding=2)
     tensors = tensors_for(case, direction)
     close(reference.assembled(case, direction, tensors), torch_float64(case, direction, **tensors))
+
+
+@pytest.mark.parametrize("chunk", [60, 1 << 17])
+@pytest.mark.parametrize("count_pad", [False, True])
+@pytest.mark.parametrize("size", [(40,), (9, 21), (6, 7, 19)])
+def test_a_sliding_average_over_long_rows(size, count_pad, chunk):
+    padding = [(2, -1), (0, 1), (3, 3)][-len(size) :]
+    case = Case(
+        op="avg_pool",
+        channels=2,
+        size=size,
+        kernel=2,
+        dilation=2,
+        padding=padding,
+        count_pad=count_pad,
+    )
+    x = tensors_for(case)["x"]
+    values, norms = _values_and_norms((case, "forward"), {"x": x}, Workspace(chunk))
+    close(values, loops(case, x=x))
+    close(norms, loops(case, x=abs(x)))
+
+
+@settings(max_examples=100)
+@given(cases(ops=["conv"], largest=7), chunks)
+def test_a_convolutions_norm_is_that_of_its_window_times_that_of_its_filter(case, chunk):
+    case = case.replace(bias=False, activation="none")
+    tensors = tensors_for(case)
+    x, weight = tensors["x"], tensors["weight"]
+    windows = loops(case, x=x**2, weight=np.ones_like(weight))
+    typical = (x**2).reshape(case.batch, case.groups, -1).mean(2) * (weight[0].size + 8)
+    floor = np.repeat(typical, case.out_channels // case.groups, 1)
+    filters = (weight**2).reshape(1, case.out_channels, -1).sum(2)
+    spread = (..., *[None] * case.rank)
+    norms = _values_and_norms((case, "forward"), tensors, Workspace(chunk))[1]
+    close(norms, np.sqrt((windows + floor[spread]) * filters[spread]))

@@ -13,7 +13,11 @@ from helpers import cli
 import convlab
 from convlab import ConvlabError
 from convlab.row import RESULT_COLUMNS
+from convlab.runner.job import Task
+from convlab.runner.plan import Options, Plan
 from convlab.runner.result_file import read_results
+from convlab.runner.run import pool_of
+from convlab.sweeps.sweep import Sweep
 
 POOLS = "op = max_pool; size = range(4, 12); kernel = 2"
 KERNELS = """
@@ -35,6 +39,16 @@ def once(x):
     if not mark.exists():
         mark.touch()
         os._exit(9)
+    return F.max_pool1d(x, 2, 1)
+
+def orphan(case, x):
+    if case.size[0] == 5:
+        if not os.fork(): time.sleep(600)
+        os._exit(7)
+    return F.max_pool1d(x, 2, 1)
+
+def rare(case, x):
+    if case.size[0] == 300: ctypes.string_at(0)
     return F.max_pool1d(x, 2, 1)
 
 def stuck(case, x):
@@ -71,6 +85,29 @@ def test_a_death_that_does_not_repeat_is_reported_as_that(kernels):
     (row,) = convlab.run("op = max_pool; size = 4; kernel = 2", backend=f"{kernels}:once")
     assert row["verdict"] == "crashed"
     assert "did not repeat in a fresh worker, where the verdict was exact" in row["message"]
+
+
+def test_a_death_is_seen_though_a_child_of_the_kernel_holds_the_pipe(kernels):
+    rows = convlab.run("op = max_pool; size = [4, 5, 6]; kernel = 2", backend=f"{kernels}:orphan")
+    assert [row["verdict"] for row in rows] == ["exact", "crashed", "exact"]
+    assert "exited with status 7" in rows[1]["message"]
+
+
+def test_a_death_among_many_quick_rows_is_pinned_on_its_row(kernels):
+    rows = convlab.run("op = max_pool; size = range(2, 600); kernel = 2", backend=f"{kernels}:rare")
+    assert [row["size"] for row in rows if row["verdict"] != "exact"] == [[300]]
+
+
+def test_messages_longer_than_a_pipe_arrive_whole():
+    data = os.urandom(3_000_000)
+    assert pool_of(None).call("builtins:bytes", Task(data, 60)) == data
+
+
+def test_a_long_row_is_started_first_and_short_ones_keep_their_order():
+    plan = Plan(Sweep("op = max_pool; size = [4, 6, 5, 10**7, 7]; kernel = 2"))
+    job = plan.job(lambda _: None, Options())
+    batches = iter(lambda: job.take(2), [])
+    assert [task.tag[0] for batch in batches for task in batch] == [3, 0, 1, 2, 4]
 
 
 def test_a_case_too_large_for_memory_is_one_clear_row():

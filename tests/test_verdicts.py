@@ -8,15 +8,17 @@ import torch
 from helpers import judge, judge_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import runs, tensors_for
+from strategies import cases, runs, tensors_for
 from torch.nn import functional as F
 
 import convlab
 from convlab import Case, ConvlabError
+from convlab.backends import backend_names
 from convlab.backends.protocol.call import Kernel
 from convlab.backends.protocol.load import load
 from convlab.backends.torch import forward
 from convlab.judge.decide import decide
+from convlab.judge.probe import Probe
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import PASSING
 from convlab.reference.workspace import on_torch
@@ -299,3 +301,53 @@ def test_narrowed_values_do_not_excuse_wrong_indices():
     text = "op = max_pool; size = 30; kernel = 3; indices = true"
     verdicts = [judge_text(text, Kernel(partial(narrowed, shift))).verdict for shift in (0, 1)]
     assert verdicts == ["imprecise", "wrong"]
+
+
+@settings(max_examples=150)
+@given(runs(ops=["conv", "conv_transpose"]), st.sampled_from(["float32", "bfloat16"]))
+def test_a_probes_reference_equals_float64_to_the_bit(run, dtype):
+    case, direction = run
+    trial = Trial(case, Settings(device="cpu", dtype=dtype, direction=direction), load("torch"))
+    inputs = trial.draw(next(Probe(case, trial.settings).recipes(1)))
+    want = convlab.expected(case, direction=direction, **inputs.tensors)
+    for block in trial.blocks(inputs):
+        np.testing.assert_array_equal(block.value, want[block.index], strict=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@settings(max_examples=150)
+@given(
+    cases(ops=["conv", "conv_transpose"]),
+    st.sampled_from(["backward_data", "backward_weight"]),
+    st.sampled_from(SETTING_CHOICES["layout"]),
+)
+def test_torchs_gradient_without_a_forward_pass_is_autograds(device, case, direction, layout):
+    plain = case.replace(activation="none", pad_mode="zeros", padding=5 * (case.op == "conv"))
+    run = Settings(
+        device=device, dtype="float64", layout=layout, direction=direction, fill="integers"
+    )
+    trials = [Trial(plain, run, kernel) for kernel in (load("torch"), Kernel(forward))]
+    direct, autograd = (trial.run(trial.draw("integers")) for trial in trials)
+    assert direct.algorithm == autograd.algorithm
+    assert torch.equal(direct.values, autograd.values)
+
+
+@pytest.mark.parametrize("fill", ["uniform", "special"])
+def test_no_backend_changes_the_inputs_of_later_rows(fill):
+    (row,) = convlab.cases(CONV)
+    trial = Trial(row.case, row.settings, load("torch"))
+    before = {role: tensor.clone() for role, tensor in trial.draw("uniform").tensors.items()}
+    for backend in backend_names():
+        judge_text(CONV, backend=backend, fill=fill)
+    assert (
+        judge_text(CONV, lambda x, weight: F.conv2d(x.mul_(2), weight), fill=fill).verdict
+        == "wrong"
+    )
+    assert all(torch.equal(before[role], t) for role, t in trial.draw("uniform").tensors.items())
+
+
+def test_infinities_that_meet_before_an_activation_raise_no_warning():
+    case = Case(op="conv", size=4, kernel=2, activation="relu")
+    x, weight, dy = np.array([[[np.inf, -np.inf, 1, 1]]]), np.ones((1, 1, 2)), np.ones((1, 1, 3))
+    tensors = {"x": x, "weight": weight, "dy": dy, "direction": "backward_data"}
+    assert convlab.compare(case, convlab.expected(case, **tensors), **tensors).passed

@@ -1,7 +1,7 @@
 """One row made ready to run: draws inputs, calls the kernel, and tallies its result."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod, sqrt
 
 import torch
@@ -18,11 +18,13 @@ from convlab.judge.inputs import Recipe, drawn, recipes_for
 from convlab.judge.kinks import near_kinks
 from convlab.judge.tally import Graded, Grader, Tally
 from convlab.reference.block import Block
-from convlab.reference.workspace import workspace_for
+from convlab.reference.workspace import FOR_SMALL_INTEGERS, HOST, workspace_for
 from convlab.settings import Settings
 
 Recipes = Mapping[str, Recipe]
 _MOST_SHARED_ELEMENTS = 8_000_000
+# A probe's products are at most 16 units, so that no sum of this many leaves float32's integers.
+_MOST_EXACT_TERMS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -133,8 +135,17 @@ class Trial:
         except ViolationError as error:
             return None if error.values is None else Outcome(error.values)
 
+    def _reference(self, inputs: Inputs) -> Iterable[Block]:
+        case, fills = self.case, {recipe.fill for recipe in (inputs.recipes or {}).values()}
+        if fills == {"probe"} and case.is_conv and self.ws is HOST:
+            terms = max(self.terms, reference.terms(case, "forward"))
+            if terms < _MOST_EXACT_TERMS:
+                found = reference.blocks(case, self.direction, inputs.tensors, FOR_SMALL_INTEGERS)
+                return (replace(block, value=HOST.widened(block.value)) for block in found)
+        return reference.blocks(case, self.direction, inputs.tensors, self.ws)
+
     def blocks(self, inputs: Inputs) -> Iterable[Block]:
-        fresh = reference.blocks(self.case, self.direction, inputs.tensors, self.ws)
+        fresh = self._reference(inputs)
         shared = self.shared
         if shared is None or inputs.recipes is None:
             return fresh

@@ -18,20 +18,22 @@ ACTIVATION_RANGES = {"relu": (0.0, np.inf), "relu6": (0.0, 6.0)}
 def blocks(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -> Iterator[Block]:
     """The result in blocks that cover it once. Use them under `quiet()`."""
     if direction == "forward":
-        sums = before_activation(case, tensors, ws)
-        return sums if case.activation == "none" else (_activated(ws, case, b) for b in sums)
+        for block in before_activation(case, tensors, ws):
+            yield block if case.activation == "none" else _activated(ws, case, block)
+        return
     x, weight, dy = tensors.get("x"), tensors.get("weight"), _gated(ws, case, tensors)
     if direction == "backward_weight":
         over, under = (x, dy) if case.op == "conv" else (dy, x)
-        return convolution.weight_gradient(ws, case, over, under)
-    if case.is_conv:
+        yield from convolution.weight_gradient(ws, case, over, under)
+    elif case.is_conv:
         transpose = convolution.spread if case.op == "conv" else convolution.correlate
-        return transpose(ws, case, dy, weight)
-    if case.is_max:
-        return pooling.max_gradient(ws, case, x, dy)
-    if case.is_average:
-        return pooling.average_gradient(ws, case, dy)
-    return winograd.output_gradient(ws, case, dy)
+        yield from transpose(ws, case, dy, weight)
+    elif case.is_max:
+        yield from pooling.max_gradient(ws, case, x, dy)
+    elif case.is_average:
+        yield from pooling.average_gradient(ws, case, dy)
+    else:
+        yield from winograd.output_gradient(ws, case, dy)
 
 
 def before_activation(case: Case, tensors: Tensors, ws: Workspace) -> Iterator[Block]:

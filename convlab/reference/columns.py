@@ -32,7 +32,7 @@ def padded(
     outs: Box,
     pad_mode: str = "zeros",
 ) -> Array:
-    """In float64, all that some windows cover of `x[lead]`, their padding included."""
+    """All that some windows cover of `x[lead]`, their padding included."""
     covers, ins, inside = zip(*map(_cover, axes, outs), strict=True)
     if pad_mode != "zeros":
         sources = [
@@ -47,7 +47,7 @@ def padded(
     shape = (*elements.shape[:2], *map(len, covers))
     if shape == elements.shape:
         return ws.dense(elements)
-    block = ws.xp.zeros(shape, dtype=ws.xp.float64, device=ws.device)
+    block = ws.zeros(shape)
     block[(..., *inside)] = elements
     return block
 
@@ -81,7 +81,7 @@ def folded(ws: Workspace, products: Array, parts: Sequence[Stretch]) -> Array:
             continue
         shape = [products.shape[0], *products.shape[2:]]
         shape[inner - 1] = count
-        total = ws.xp.zeros(shape, dtype=ws.xp.float64, device=ws.device)
+        total = ws.zeros(shape)
         for tap, windows, elements in part.taps:
             target = total[(..., elements, *rest)]
             target += products[(slice(None), tap, ..., windows, *rest)]

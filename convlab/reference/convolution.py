@@ -23,7 +23,7 @@ _LEAST_COLUMNS = 512
 
 def _mean_square(ws: Workspace, x: Array, groups: int) -> Array:
     """As (group, batch)."""
-    sums = ws.xp.zeros(x.shape[:2], dtype=ws.xp.float64, device=ws.device)
+    sums = ws.zeros(x.shape[:2])
     for box in boxes(x.shape, ws.chunk):
         where = index(*box)
         flat = ws.dense(ws.peek(x, where)).reshape(len(box[0]), len(box[1]), -1)
@@ -66,8 +66,8 @@ def _weighted(
     """
     xp, weights = ws.xp, weights.swapaxes(1, 2) if transposed else weights
     groups, rows, terms = weights.shape
-    products = xp.empty((groups, rows, given.shape[2]), dtype=xp.float64, device=ws.device)
-    energy = xp.empty((groups, rows), dtype=xp.float64, device=ws.device)
+    products = ws.empty((groups, rows, given.shape[2]))
+    energy = ws.empty((groups, rows))
     for box in boxes((groups, rows), 2 * ws.chunk // terms):
         part = index(*box)
         wide = ws.widened(weights[part])
@@ -169,7 +169,7 @@ def weight_gradient(ws: Workspace, case: Case, x: Array, y: Array) -> Iterator[B
     """The gradient of the weight, from x and the gradient of y."""
     xp, shape = ws.xp, case.result_shape("backward_weight")
     filters, channels = shape[0] // case.groups, shape[1]
-    total = xp.empty((case.groups, filters, prod(shape[1:])), dtype=xp.float64, device=ws.device)
+    total = ws.empty((case.groups, filters, prod(shape[1:])))
     x_energy, y_energy = xp.zeros_like(total[:, 0]), xp.zeros_like(total[..., 0])
     for box in _window_boxes(ws, case, shape):
         groups, batch, outs = box[0], box[1], box[2:]

@@ -13,7 +13,6 @@ from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, Stretch, boxes, index
 from convlab.reference.workspace import Array, Index, Workspace
 
-
 _LONG_ROW = 12
 
 

@@ -57,7 +57,7 @@ def _tiled(ws: Workspace, case: Case, values: Array, box: Box) -> Array:
     rank, (batch, *counts) = case.rank, map(len, box)
     pairs = list(zip(counts, case.winograd_tile, strict=True))
     shape = (batch, case.channels, *(count * m for count, m in pairs))
-    whole = ws.xp.zeros(shape, dtype=ws.xp.float64, device=ws.device)
+    whole = ws.zeros(shape)
     whole[tuple(map(slice, values.shape))] = values
     whole = whole.reshape(batch, case.channels, *(size for pair in pairs for size in pair))
     order = (0, *range(3, 2 * rank + 2, 2), *range(2, 2 * rank + 2, 2), 1)

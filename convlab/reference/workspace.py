@@ -19,12 +19,20 @@ class Workspace:
     """Elements in a block: a few such arrays stay in the processor's cache."""
     xp: Any = np
     device: Any = "cpu"
+    real: Any = np.float64
+    """What it computes in."""
+
+    def zeros(self, shape: Sequence[int]) -> Array:
+        return self.xp.zeros(tuple(shape), dtype=self.real, device=self.device)
+
+    def empty(self, shape: Sequence[int]) -> Array:
+        return self.xp.empty(tuple(shape), dtype=self.real, device=self.device)
 
     def read(self, tensor: Array, index: Index = (), like: Array = None) -> Array:
-        """Part of a tensor in float64, or in the type and memory order of `like`."""
+        """Part of a tensor as `real`, or in the type and memory order of `like`."""
         part = self.peek(tensor, index)
         if like is None:
-            return part.astype(np.float64, order="C")
+            return part.astype(self.real, order="C")
         copy = np.empty_like(like, shape=part.shape)
         copy[...] = part
         return copy
@@ -55,11 +63,11 @@ class Workspace:
         return array
 
     def widened(self, array: Array) -> Array:
-        return array.astype(np.float64, copy=False)
+        return array.astype(self.real, copy=False)
 
     def dense(self, array: Array) -> Array:
-        """In float64 and in C order. It may be the array itself."""
-        return np.ascontiguousarray(array, np.float64)
+        """As `real` and in C order. It may be the array itself."""
+        return np.ascontiguousarray(array, self.real)
 
     def constant(self, values: Any) -> Array:
         return self.xp.asarray(np.asarray(values), device=self.device)
@@ -93,7 +101,7 @@ class TorchWorkspace(Workspace):
 
     def read(self, tensor: Array, index: Index = (), like: Array = None) -> Array:
         part = self.peek(tensor, index)
-        return part.to(self.xp.float64 if like is None else like.dtype, copy=True).contiguous()
+        return part.to(self.real if like is None else like.dtype, copy=True).contiguous()
 
     def peek(self, tensor: Array, index: Index = ()) -> Array:
         part = tensor[index].detach().to(self.device)
@@ -127,12 +135,15 @@ class TorchWorkspace(Workspace):
 
 
 HOST = Workspace()
+FOR_SMALL_INTEGERS = Workspace(chunk=1 << 18, real=np.float32)
+"""Their products and sums are exact in float32, where they take half the time."""
 
 
 def on_torch(device: Any, chunk: int = 1 << 23) -> Workspace:
     import array_api_compat.torch
 
-    return TorchWorkspace(chunk, array_api_compat.torch, device)
+    xp: Any = array_api_compat.torch
+    return TorchWorkspace(chunk, xp, device, xp.float64)
 
 
 def workspace_for(device: Any) -> Workspace:

@@ -45,7 +45,8 @@ class Job:
     ) -> None:
         """`function` is MODULE:NAME. A group's tasks go to one worker, one after the other.
 
-        `seconds` is about the sum of the tasks' estimates. A worker that has run code under another stamp of the same name is replaced.
+        `seconds` is about the sum of the tasks' estimates. A worker that has run code under
+        another stamp of the same name is replaced.
         """
         self.function, self.total, self.stamps = function, total, stamps or {}
         self.error: BaseException | None = None
