@@ -111,3 +111,22 @@ def test_a_convolutions_norm_is_that_of_its_window_times_that_of_its_filter(case
     spread = (..., *[None] * case.rank)
     norms = _values_and_norms((case, "forward"), tensors, Workspace(chunk))[1]
     close(norms, np.sqrt((windows + floor[spread]) * filters[spread]))
+
+
+@pytest.mark.parametrize("chunk", [60, 1 << 17])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"size": (11, 9), "kernel": (5, 7), "padding": 2, "stride": (1, 2)},
+        {"size": (12, 9), "kernel": 3, "dilation": (2, 3), "padding": 3, "pad_mode": "reflect"},
+        {"size": (6, 5, 4), "kernel": 3, "padding": "same"},
+    ],
+)
+def test_few_filters_to_a_group_with_nan_and_infinity(window, chunk):
+    case = Case(op="conv", batch=2, channels=4, groups=2, **window)
+    tensors = tensors_for(case)
+    tensors["x"].flat[[0, 77, -1]] = np.nan, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        close(
+            reference.assembled(case, "forward", tensors, Workspace(chunk)), loops(case, **tensors)
+        )

@@ -17,11 +17,12 @@ from convlab.backends import backend_names
 from convlab.backends.protocol.call import Kernel
 from convlab.backends.protocol.load import load
 from convlab.backends.torch import forward
+from convlab.judge.budget import rounded
 from convlab.judge.decide import decide
 from convlab.judge.probe import Probe
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import PASSING
-from convlab.reference.workspace import on_torch
+from convlab.reference.workspace import HOST, on_torch
 from convlab.settings import DTYPES, SETTING_CHOICES, Settings
 
 CONV = (
@@ -351,3 +352,14 @@ def test_infinities_that_meet_before_an_activation_raise_no_warning():
     x, weight, dy = np.array([[[np.inf, -np.inf, 1, 1]]]), np.ones((1, 1, 2)), np.ones((1, 1, 3))
     tensors = {"x": x, "weight": weight, "dy": dy, "direction": "backward_data"}
     assert convlab.compare(case, convlab.expected(case, **tensors), **tensors).passed
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("on_tensors", [False, True])
+def test_rounding_to_a_format_equals_numpys(dtype, on_tensors):
+    kind, rng = DTYPES[dtype], np.random.default_rng(0)
+    powers = 2.0 ** np.arange(np.log2(kind.tiniest) - 2, np.log2(kind.largest) - 1)
+    near = [1, -1, 1 - 2**-53, 1 + kind.roundoff, 1 + 3 * kind.roundoff, 0, *rng.uniform(-2, 2, 50)]
+    values = np.outer(powers, near)
+    ws, given = (on_torch("cpu"), torch.tensor(values)) if on_tensors else (HOST, values)
+    np.testing.assert_array_equal(rounded(ws, given, kind), values.astype(dtype))

@@ -10,6 +10,8 @@ from convlab.reference.block import Block
 from convlab.reference.workspace import Array, Workspace
 from convlab.settings import DTYPES, Format, Settings
 
+_EXPONENT_BITS = 0x7FF << 52
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -68,8 +70,8 @@ def with_operands_in(budget: Budget, bits: int, terms: int) -> Budget:
 
 def ulp(ws: Workspace, values: Array, kind: Format) -> Array:
     """The step between neighbouring numbers of a format, at each value."""
-    exponent = ws.xp.floor(ws.xp.log2(abs(ws.widened(values))))
-    return (2.0 ** (exponent + 1 - kind.bits)).clip(min=kind.tiniest)
+    powers = (ws.widened(values).view(ws.xp.int64) & _EXPONENT_BITS).view(ws.xp.float64)
+    return (powers * (2 * kind.roundoff)).clip(min=kind.tiniest)
 
 
 def rounded(ws: Workspace, values: Array, kind: Format) -> Array:

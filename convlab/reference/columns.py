@@ -54,22 +54,19 @@ def padded(
 
 def unfolded(ws: Workspace, block: Array, groups: int, axes: Sequence[Axis], outs: Box) -> Array:
     """The windows of a padded (channel, batch, *spatial) as matrices: (group, channel * tap, batch * window)."""
-    *outer, last = axes
     channels, batch, *covers = block.shape
-    kept = [(dim, 1) for dim in range(1, block.ndim - 1)]
-    rows = ws.strided(
-        block,
-        (channels, last.kernel, batch, *covers[:-1], len(outs[-1])),
-        [(0, 1), (-1, last.dilation), *kept, (-1, last.stride)],
-    )
-    taps = [(dim, axis.dilation) for dim, axis in enumerate(outer, 3)]
-    places = [(dim, axis.stride) for dim, axis in enumerate(outer, 3)]
-    view = ws.strided(
-        ws.dense(rows),
-        (channels, *[axis.kernel for axis in axes], batch, *map(len, outs)),
-        [(0, 1), *taps, (1, 1), (2, 1), *places, (-1, 1)],
-    )
-    return ws.dense(view).reshape(groups, -1, batch * prod(map(len, outs)))
+    kernel, counts = [axis.kernel for axis in axes], list(map(len, outs))
+    taps = [(dim, axis.dilation) for dim, axis in enumerate(axes, 2)]
+    places = [(dim, axis.stride) for dim, axis in enumerate(axes, 2)]
+    if 3 * prod(covers[:-1]) < 2 * prod(kernel[:-1] + counts[:-1]):
+        # Windows share most rows, so each row is unfolded once, and then copied whole.
+        shape = (kernel[-1] * channels, batch, *covers[:-1], counts[-1])
+        steps = [(0, 1), taps[-1], *[(dim, 1) for dim in range(1, block.ndim - 1)], places[-1]]
+        rows = ws.strided(block, (channels, kernel[-1], *shape[1:]), steps)
+        block, taps[-1], places[-1] = ws.dense(rows).reshape(shape), (0, 1), (-1, 1)
+    steps = [(0, len(block) // channels), *taps, (1, 1), *places]
+    view = ws.strided(block, (channels, *kernel, batch, *counts), steps)
+    return ws.dense(view).reshape(groups, -1, batch * prod(counts))
 
 
 def folded(ws: Workspace, products: Array, parts: Sequence[Stretch]) -> Array:
@@ -89,6 +86,14 @@ def folded(ws: Workspace, products: Array, parts: Sequence[Stretch]) -> Array:
     return products
 
 
+def summed(arrays: Sequence[Array]) -> Array:
+    """Of one array, that array itself."""
+    total = arrays[0] + arrays[1] if len(arrays) > 1 else arrays[0]
+    for array in arrays[2:]:
+        total += array
+    return total
+
+
 def window_sums(ws: Workspace, block: Array, axes: Sequence[Axis], outs: Box) -> Array:
     """A tap is one shift of the flattened block. What is summed across a row's end is never picked."""
     shape, counts = list(block.shape), [*block.shape[:2], *map(len, outs)]
@@ -106,7 +111,5 @@ def window_sums(ws: Workspace, block: Array, axes: Sequence[Axis], outs: Box) ->
             length = len(flat) - starts[-1] * pitch
             taps = [flat[start * pitch : start * pitch + length] for start in starts]
             pitches[dim] *= axis.stride
-        block = taps[0] + taps[1] if len(taps) > 1 else taps[0]
-        for tap in taps[2:]:
-            block += tap
+        block = summed(taps)
     return ws.strided(ws.dense(block).reshape(-1), counts, [(0, pitch) for pitch in pitches])

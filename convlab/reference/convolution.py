@@ -9,6 +9,7 @@ from functools import cache, partial
 from math import isfinite, prod
 
 from convlab.case import Case
+from convlab.geometry import Axis
 from convlab.reference import columns, windows
 from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, Stretch, boxes, index, scaled
@@ -19,6 +20,7 @@ from convlab.reference.workspace import Array, Workspace
 _SPARE_TERMS = 8
 # Fewer columns than this leave a matmul waiting on its weights.
 _LEAST_COLUMNS = 512
+_FEW_FILTERS = 16
 
 
 def _mean_square(ws: Workspace, x: Array, groups: int) -> Array:
@@ -76,29 +78,66 @@ def _weighted(
     return products, energy
 
 
-def _window_boxes(ws: Workspace, case: Case, weight_shape: tuple[int, ...]) -> Iterator[Box]:
-    """Boxes of (group, batch, *windows) whose columns fit the cache."""
-    terms, filters = prod(weight_shape[1:]), weight_shape[0] // case.groups
-    most = max(3 * ws.chunk // (terms + 4 * filters), min(_LEAST_COLUMNS, 32 * ws.chunk // terms))
-    return boxes((case.groups, case.batch, *[axis.out for axis in case.axes]), most)
+def _window_boxes(ws: Workspace, case: Case, each: int, rows: int) -> Iterator[Box]:
+    """Boxes of (group, batch, *windows) that fit the cache with `each` elements to a window.
+
+    If memory allows, they are `rows` thick, since the rows around a box are read again by the next.
+    """
+    outs = [axis.out for axis in case.axes]
+    least = max(_LEAST_COLUMNS, prod(outs[1:]) * rows if rows > 1 else 0)
+    most = max(3 * ws.chunk // each, min(least, 32 * ws.chunk // each))
+    return boxes((case.groups, case.batch, *outs), most)
+
+
+def _by_columns(
+    ws: Workspace, case: Case, w: Array, block: Array, outs: Box
+) -> tuple[Array, Array]:
+    """A padded block's sums as (group, filter, batch * window), and each filter's energy."""
+    taps = columns.unfolded(ws, block, len(w), case.axes, outs)
+    return _weighted(ws, w.reshape(*w.shape[:2], -1), taps)
+
+
+def _by_rows(ws: Workspace, case: Case, w: Array, block: Array, outs: Box) -> tuple[Array, Array]:
+    """The same, with each tap of the first axis as a filter of its own, and their results added.
+
+    With few filters, that is less to write than the columns of those taps.
+    """
+    (first, *rest), (groups, filters), rows = case.axes, w.shape[:2], block.shape[2]
+    taps = columns.unfolded(
+        ws, block, groups, [Axis(rows, rows, 1), *rest], (range(rows), *outs[1:])
+    )
+    w = w.swapaxes(2, 3).reshape(groups, filters * first.kernel, -1)
+    products, energy = _weighted(ws, w, taps)
+    products = products.reshape(groups * filters, first.kernel, block.shape[1], rows, -1)
+    starts = enumerate(range(0, first.span, first.dilation))
+    y = columns.summed([products[:, tap, :, row : row + len(outs[0])] for tap, row in starts])
+    return y, energy.reshape(groups, filters, -1).sum(2)
 
 
 def correlate(ws: Workspace, case: Case, x: Array, weight: Array) -> Iterator[Block]:
     """y from x."""
-    filters, channels = weight.shape[0] // case.groups, weight.shape[1]
-    w = ws.peek(weight).reshape(case.groups, filters, -1)
-    floors = _floors(ws, x, case.groups, w.shape[2])
+    filters, channels, first = weight.shape[0] // case.groups, weight.shape[1], case.axes[0]
+    w = ws.peek(weight).reshape(case.groups, filters, channels, first.kernel, -1)
+    terms = prod(weight.shape[1:])
+    floors = _floors(ws, x, case.groups, terms)
 
     def norm(block: Array, box: Box, weights: Array) -> Array:
         energy = columns.window_sums(ws, _energy(ws, block, len(box[0])), case.axes, box[2:])
         return _norm(ws, energy, floors()[index(*box[:2])], weights)
 
-    for box in _window_boxes(ws, case, weight.shape):
+    sums, each, rows = _by_columns, terms + 4 * filters, first.dilation
+    slides = case.rank > 1 and first.stride == 1 and 1 < first.span <= first.out
+    if slides and filters <= min(_FEW_FILTERS, terms // first.kernel // 3):
+        sums, each, rows = (
+            _by_rows,
+            terms // first.kernel + (4 + first.kernel) * filters,
+            4 * first.span,
+        )
+    for box in _window_boxes(ws, case, each, rows):
         groups, batch, outs = box[0], box[1], box[2:]
         lead = index(scaled(groups, channels), batch)
         block = columns.padded(ws, x.swapaxes(0, 1), lead, case.axes, outs, case.pad_mode)
-        taps = columns.unfolded(ws, block, len(groups), case.axes, outs)
-        y, energy = _weighted(ws, w[index(groups)], taps)
+        y, energy = sums(ws, case, w[index(groups)], block, outs)
         y = y.reshape(-1, len(batch), *map(len, outs)).swapaxes(0, 1)
         where = index(batch, scaled(groups, filters), *outs)
         yield Block(where, y, partial(norm, block, box, energy))
@@ -171,7 +210,7 @@ def weight_gradient(ws: Workspace, case: Case, x: Array, y: Array) -> Iterator[B
     filters, channels = shape[0] // case.groups, shape[1]
     total = ws.empty((case.groups, filters, prod(shape[1:])))
     x_energy, y_energy = xp.zeros_like(total[:, 0]), xp.zeros_like(total[..., 0])
-    for box in _window_boxes(ws, case, shape):
+    for box in _window_boxes(ws, case, total.shape[2] + 4 * filters, case.axes[0].dilation):
         groups, batch, outs = box[0], box[1], box[2:]
         lead, part = index(scaled(groups, channels), batch), index(groups)
         block = columns.padded(ws, x.swapaxes(0, 1), lead, case.axes, outs, case.pad_mode)

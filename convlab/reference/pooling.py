@@ -88,7 +88,8 @@ def average_gradient(ws: Workspace, case: Case, dy: Array) -> Iterator[Block]:
     for batch, channels, *ins in _boxes(ws, case, case.input_shape):
         parts = list(map(windows.read_by, case.axes, ins))
         outs = [part.outs for part in parts]
-        shares = ws.widened(ws.planes(dy, index(batch, channels, *outs))) / _divisor(ws, case, outs)
+        given = ws.planes(dy, index(batch, channels, *outs), len(ins[-1]))
+        shares = ws.widened(given) / _divisor(ws, case, outs)
         sums = partial(windows.scatter, ws, parts=parts)
         yield Block(
             index(batch, channels, *ins), sums(shares), partial(_on_sizes, ws, sums, shares)

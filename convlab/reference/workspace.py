@@ -48,10 +48,13 @@ class Workspace:
             return (part.float() if half else part).numpy(force=True)
         return part.astype(np.float32) if part.dtype == np.float16 else part
 
-    def planes(self, tensor: Array, index: Index) -> Array:
-        """As `peek`, for pooling. NumPy is slow on short rows, so there the planes run fastest."""
+    def planes(self, tensor: Array, index: Index, width: int = 0) -> Array:
+        """As `peek`, for pooling. NumPy is slow on short rows, so there the planes run fastest.
+
+        `width` is that of the rows that most of the work is on, if those are longer.
+        """
         part = self.peek(tensor, index)
-        if part.shape[-1] >= min(64, part.shape[0] * part.shape[1]):
+        if max(part.shape[-1], width) >= min(64, part.shape[0] * part.shape[1]):
             return np.ascontiguousarray(part)
         spatial = range(2, part.ndim)
         moved = np.ascontiguousarray(part.transpose(*spatial, 0, 1))
@@ -107,7 +110,7 @@ class TorchWorkspace(Workspace):
         part = tensor[index].detach().to(self.device)
         return part.float() if part.is_floating_point() and part.element_size() < 4 else part
 
-    def planes(self, tensor: Array, index: Index) -> Array:
+    def planes(self, tensor: Array, index: Index, width: int = 0) -> Array:
         return self.peek(tensor, index)
 
     def full(self, shape: Sequence[int], value: float, like: Array) -> Array:
