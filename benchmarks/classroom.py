@@ -24,10 +24,8 @@ VISITORS = 30
 def _visit(base: str, lesson: str) -> float:
     """Seconds until the server has sent the whole lesson."""
     start, request, answer = time.perf_counter(), BackMsg(), ForwardMsg()
-    request.rerun_script.page_name, request.rerun_script.query_string = (
-        "notebook",
-        f"v=1&lesson={lesson}",
-    )
+    request.rerun_script.page_name = "notebook"
+    request.rerun_script.query_string = f"v=1&lesson={lesson}"
     with connect(f"{base.replace('http', 'ws')}/_stcore/stream", max_size=None) as socket:
         socket.send(request.SerializeToString())
         while answer.WhichOneof("type") != "script_finished":

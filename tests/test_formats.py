@@ -168,10 +168,8 @@ def test_export_then_import_gives_the_same_run(form, run, dtype, layout):
     assert [back.text for back in convlab.cases(text)] == [row.text]
     if "First pad" not in text and "Crop the" not in text and row.case.rank > 1:
         # Without the comment, the line by itself is the same operation.
-        bare, case = (
-            convlab.cases(text.splitlines()[-1])[0].case,
-            row.case.replace(activation="none", bias=False),
-        )
+        bare = convlab.cases(text.splitlines()[-1])[0].case
+        case = row.case.replace(activation="none", bias=False)
         tensors = tensors_for(case)
         np.testing.assert_allclose(
             convlab.expected(bare.replace(activation="none", bias=False), **tensors),
@@ -257,14 +255,10 @@ def test_an_onnx_model_with_symbolic_sizes_and_external_weights(tmp_path):
 class Bottleneck(nn.Module):
     def __init__(self, channels, width, stride):
         super().__init__()
-        self.reduce, self.expand = (
-            nn.Conv2d(channels, width, 1, bias=False),
-            nn.Conv2d(width, 4 * width, 1, bias=False),
-        )
-        self.middle, self.norm = (
-            nn.Conv2d(width, width, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(width),
-        )
+        self.reduce = nn.Conv2d(channels, width, 1, bias=False)
+        self.expand = nn.Conv2d(width, 4 * width, 1, bias=False)
+        self.middle = nn.Conv2d(width, width, 3, stride, 1, bias=False)
+        self.norm = nn.BatchNorm2d(width)
         self.shortcut = (
             nn.Conv2d(channels, 4 * width, 1, stride, bias=False)
             if channels != 4 * width

@@ -372,10 +372,8 @@ def test_a_maximum_through_half_precision_is_imprecise(fill):
 
 
 def test_a_bare_assert_cannot_pass_by_mistake():
-    case, x = (
-        convlab.Case(op="avg_pool", size=40, kernel=2),
-        np.linspace(0, 1, 40).reshape(1, 1, 40),
-    )
+    case = convlab.Case(op="avg_pool", size=40, kernel=2)
+    x = np.linspace(0, 1, 40).reshape(1, 1, 40)
     narrow = F.avg_pool1d(torch.tensor(x).half(), 2, 1)
     assert convlab.compare(case, narrow, x=x) and not convlab.compare(case, 0 * narrow, x=x)
     assert not convlab.run(CASE, backend="fault_last_tap")

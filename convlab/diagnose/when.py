@@ -137,11 +137,7 @@ def _tests(name: str, values: list[Any]) -> Iterator[tuple[str, Callable[[Any], 
     if isinstance(values[0], bool):
         phrase = " " in name
         yield name if phrase else f"{name} is true", lambda v: v == 1, 0
-        yield (
-            _negated(name) if phrase else f"{name} is false",
-            lambda v: v == 0,
-            0.3 * phrase,
-        )
+        yield (_negated(name) if phrase else f"{name} is false", lambda v: v == 0, 0.3 * phrase)
         return
     few = values if len(values) <= _MOST_VALUES else []
     for value in few:

@@ -73,11 +73,9 @@ def geometry(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
     axes = []
     for axis in {"h": "hh", "d": "ddd"}.get(used, used):
         size, kernel, dilation = keys[f"i{axis}"], keys[f"k{axis}"], keys.get(f"d{axis}", 0) + 1
-        stride, before, out = (
-            whole("stride", keys.get(f"s{axis}", 1)),
-            keys.get(f"p{axis}"),
-            keys.get(f"o{axis}"),
-        )
+        stride = whole("stride", keys.get(f"s{axis}", 1))
+        before = keys.get(f"p{axis}")
+        out = keys.get(f"o{axis}")
         reach = span(kernel, dilation)
         if out is None:
             before = before or 0

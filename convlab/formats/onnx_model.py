@@ -60,10 +60,8 @@ def node_fields(
         "output_padding": given.get("output_padding", 0),
     }
     if "output_shape" in given:
-        full, wanted = (
-            Case(**fields | {"padding": 0}).output_size,
-            list(given["output_shape"])[-rank:],
-        )
+        full = Case(**fields | {"padding": 0}).output_size
+        wanted = list(given["output_shape"])[-rank:]
         if len(wanted) != rank:
             raise ConvlabError(f"output_shape needs {rank} numbers")
         totals = [have - want for have, want in zip(full, wanted, strict=True)]

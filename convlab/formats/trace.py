@@ -27,10 +27,8 @@ class _Recorder(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        name, (layer, module) = (
-            getattr(func, "__name__", ""),
-            self.inside[-1] if self.inside else ("", None),
-        )
+        name = getattr(func, "__name__", "")
+        layer, module = self.inside[-1] if self.inside else ("", None)
         if (match := FUNCTION.fullmatch(name)) or _OTHERS.match(name):
             with self.found.at([layer or "the model"]):
                 if not match:

@@ -25,12 +25,7 @@ def _cover(axis: Axis, outs: range) -> tuple[range, slice, slice]:
 
 
 def padded(
-    ws: Workspace,
-    x: Array,
-    lead: Index,
-    axes: Sequence[Axis],
-    outs: Box,
-    pad_mode: str = "zeros",
+    ws: Workspace, x: Array, lead: Index, axes: Sequence[Axis], outs: Box, pad_mode: str = "zeros"
 ) -> Array:
     """All that some windows cover of `x[lead]`, their padding included."""
     covers, ins, inside = zip(*map(_cover, axes, outs), strict=True)

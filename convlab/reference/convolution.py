@@ -128,11 +128,9 @@ def correlate(ws: Workspace, case: Case, x: Array, weight: Array) -> Iterator[Bl
     sums, each, rows = _by_columns, terms + 4 * filters, first.dilation
     slides = case.rank > 1 and first.stride == 1 and 1 < first.span <= first.out
     if slides and filters <= min(_FEW_FILTERS, terms // first.kernel // 3):
-        sums, each, rows = (
-            _by_rows,
-            terms // first.kernel + (4 + first.kernel) * filters,
-            4 * first.span,
-        )
+        sums = _by_rows
+        each = terms // first.kernel + (4 + first.kernel) * filters
+        rows = 4 * first.span
     for box in _window_boxes(ws, case, each, rows):
         groups, batch, outs = box[0], box[1], box[2:]
         lead = index(scaled(groups, channels), batch)

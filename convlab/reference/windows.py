@@ -80,10 +80,8 @@ class Stretch:
         """(windows, elements): one tap of many windows or, if `by_window`, all taps of one."""
         if not self.by_window:
             return [(windows, elements) for _, windows, elements in self.taps]
-        low, high = (
-            max(self.ins.start, self.axis.kept.start),
-            min(self.ins.stop, self.axis.kept.stop),
-        )
+        low = max(self.ins.start, self.axis.kept.start)
+        high = min(self.ins.stop, self.axis.kept.stop)
         found = []
         for place, out in enumerate(self.outs):
             taps = self.axis.window(out)

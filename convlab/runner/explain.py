@@ -117,10 +117,8 @@ class Examiner:
         failing = [(row, message) for row, found, message in outcomes if found == verdict]
         # A row that only loses bits does not have a fault that makes others wrong.
         fine = (*PASSING, "imprecise") if verdict != "imprecise" else PASSING
-        bad, good = (
-            [row for row, _ in failing],
-            [row for row, found, _ in outcomes if found in fine],
-        )
+        bad = [row for row, _ in failing]
+        good = [row for row, found, _ in outcomes if found in fine]
         rule = when(bad, good, self._trials(bad + good, verdict, fine) if good else [])
         kind = Counter(kind_of(verdict, message) for _, message in failing).most_common(1)[0][0]
         alike = sorted(

@@ -33,11 +33,9 @@ class Gemm:
 def gemm_of(case: Case, direction: str) -> Gemm:
     if case.op != "conv":
         raise ConvlabError(f"a matrix product is drawn for conv, not for {case.op}")
-    inputs, outputs, taps = (
-        case.channels // case.groups,
-        case.out_channels // case.groups,
-        prod(case.kernel),
-    )
+    inputs = case.channels // case.groups
+    outputs = case.out_channels // case.groups
+    taps = prod(case.kernel)
     windows = case.batch * prod(case.output_size)
     sizes = {
         "forward": (windows, outputs, inputs * taps),

@@ -40,10 +40,8 @@ def stacked(first: Case, rest: Iterable[Mapping[str, Any]]) -> Iterator[Layer]:
             if case.op == "conv_transpose":
                 reach, step = -(-axis.span // axis.stride), Fraction(1, axis.stride)
             else:
-                reach, step = (
-                    axis.span,
-                    Fraction(axis.size, axis.out) if axis.adaptive else Fraction(axis.stride),
-                )
+                reach = axis.span
+                step = Fraction(axis.size, axis.out) if axis.adaptive else Fraction(axis.stride)
             fields[dim] += (reach - 1) * jumps[dim]
             jumps[dim] *= step
         yield Layer(case, tuple(map(ceil, fields)), tuple(jumps))

@@ -16,10 +16,8 @@ def paddings_for(case: Case, dim: int, out: int) -> list[tuple[tuple[int, int], 
         if transposed:
             total, extra = (size - 1) * axis.stride + axis.span + more - out, more
         else:
-            total, extra = (
-                (out - 1) * axis.stride + axis.span - size + (-more if case.ceil else more),
-                0,
-            )
+            total = (out - 1) * axis.stride + axis.span - size + (-more if case.ceil else more)
+            extra = 0
         before = max(total // 2, 0)
         pairs, extras = list(case.padding), list(case.output_padding)
         pairs[dim], extras[dim] = (before, total - before), extra

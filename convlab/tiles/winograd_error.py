@@ -68,11 +68,9 @@ def error_by_position(
     m: int, r: int, points: Points | None = None, dtype: str = "float32", trials: int = TRIALS
 ) -> np.ndarray:
     """The mean absolute error of each output of a tile: one channel, inputs uniform in -1 to 1."""
-    (d, g, true), fit, matrices = (
-        _trial(m, r, dtype, trials),
-        _rounding(dtype),
-        transform(m, r, points),
-    )
+    d, g, true = _trial(m, r, dtype, trials)
+    fit = _rounding(dtype)
+    matrices = transform(m, r, points)
     with np.errstate(all="ignore"):
         product = fit(_sandwich(matrices.G, g, fit) * _sandwich(matrices.BT, d, fit))
         return abs(_sandwich(matrices.AT, product, fit) - true).mean(-1).astype(float)

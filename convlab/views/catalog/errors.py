@@ -162,10 +162,8 @@ def rival(row: Row, words: str, lab: Lab) -> Row:
 
 @view("compare", "Compare", "explore")
 def compare(params: CompareParams, lab: Lab) -> Html:
-    row, against = (
-        lab.row(params.sweep),
-        list(filter(None, map(str.strip, params.against.split(",")))),
-    )
+    row = lab.row(params.sweep)
+    against = list(filter(None, map(str.strip, params.against.split(","))))
     if len(against) > MOST_RIVALS:
         raise ConvlabError(f"at most {MOST_RIVALS} other runs can be set side by side")
     runs = {f"{row.settings.backend}/{row.settings.dtype}": row}

@@ -219,10 +219,8 @@ def _pitfall(case: Case, target: str) -> list[Markup]:
                 if other.output_size == case.output_size
                 else sizes
             )
-            margin, along = (
-                max(ours.padding[0][0], theirs.padding[0][0], 0),
-                axis_names(case.rank)[dim],
-            )
+            margin = max(ours.padding[0][0], theirs.padding[0][0], 0)
+            along = axis_names(case.rank)[dim]
             drawings = [
                 _drawing(f"this layer, along the {along}", ours, right, wrong, margin),
                 _drawing("the obvious translation", theirs, wrong, right, margin),

@@ -100,10 +100,8 @@ def steps(params: StepParams, lab: Lab) -> Html:
     m, r, found = params.m, params.r, transform(params.m, params.r, params.chosen)
     at, g_matrix, bt = (np.array(getattr(found, name)) for name in NAMES)
     chance = np.random.default_rng(3)
-    d, g = (
-        chance.integers(0, 5, (m + r - 1,) * 2).astype(object),
-        chance.integers(-2, 3, (r, r)).astype(object),
-    )
+    d = chance.integers(0, 5, (m + r - 1,) * 2).astype(object)
+    g = chance.integers(-2, 3, (r, r)).astype(object)
     v, u = bt @ d @ bt.T, g_matrix @ g @ g_matrix.T
     direct = [[(d[i : i + r, j : j + r] * g).sum() for j in range(m)] for i in range(m)]
     parts, words = [
