@@ -155,6 +155,13 @@ class Case:
     def replace(self, **changes: Any) -> "Case":
         return Case(**self.fields() | changes)
 
+    def one_plane(self, axes: slice, **changes: Any) -> "Case":
+        """Cut down to some of its axes, one batch element and one filter, for a drawing."""
+        held = {n: v for n, v in self.fields().items() if n not in ("tile", "points")}
+        fields = {n: v[axes] if isinstance(v, tuple) else v for n, v in held.items()}
+        ones = dict.fromkeys(("batch", "channels", "out_channels", "groups"), 1)
+        return Case(**fields | ones | changes)
+
     def __repr__(self) -> str:
         return f"Case({', '.join(f'{name}={value!r}' for name, value in self.brief().items())})"
 

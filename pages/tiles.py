@@ -6,7 +6,7 @@ from convlab.tiles.gemm import GPUS
 from convlab.ui.case_form import case_form
 from convlab.ui.show import share, show
 from convlab.ui.state import State
-from convlab.views.catalog.gemm import DEVICE
+from convlab.views.catalog.waves import DEVICE
 from convlab.views.registry import find, titles
 
 state = State.of("tiles")

@@ -6,13 +6,13 @@ import sys
 import typer
 
 from convlab import __version__
-from convlab.cli import app, kernels, sweeps, winograd
+from convlab.cli import app, kernels, offline, sweeps, winograd
 from convlab.errors import ConvlabError
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(app.app, sweeps.cases, sweeps.run, sweeps.link, sweeps.diff),
-    *(kernels.explain, kernels.hunt, kernels.dump, kernels.compare),
+    *(kernels.explain, kernels.hunt, offline.dump, offline.compare),
     winograd.winograd,
 ):
     # A SWEEP can start like a flag, as a benchdnn line does.

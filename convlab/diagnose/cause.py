@@ -1,50 +1,31 @@
-"""What a kernel computed instead: a neighbour, a fit, or a precision that matches its output."""
+"""What a kernel computed instead: a neighbour or a fit that matches its output."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import product
-from math import log2, prod, sqrt
+from math import prod
 
 import numpy as np
 
 from convlab import reference
+from convlab.diagnose.maxima import miscounted_indices
 from convlab.diagnose.neighbours import ZEROS, Answer, answer, neighbours, on
 from convlab.diagnose.sample import Finding, Sample
 from convlab.geometry import axis_names
-from convlab.judge.budget import rounded, ulp
-from convlab.reference.workspace import HOST
-from convlab.settings import DTYPES, Format
 
 _MOST_PARTS = 64
 # Some variations may meet a second fault.
 _LEAST_SHARE = 0.85
-_NARROW = {
-    "float32": DTYPES["float32"],
-    "TF32": replace(DTYPES["float32"], bits=11),
-    "float16": DTYPES["float16"],
-    "bfloat16": DTYPES["bfloat16"],
-}
-
-
-def _agrees(sample: Sample, other: np.ndarray) -> np.ndarray:
-    room = 2 * (sample.budget + sample.settings.format.roundoff * abs(other))
-    if sample.case.is_max and sample.direction == "forward":
-        room = 4 * sample.settings.format.roundoff * abs(other) + 1e-30
-    agrees: np.ndarray = (abs(sample.got - other) <= np.nan_to_num(room, posinf=0)) | (
-        sample.got == other
-    )
-    return agrees
 
 
 def _fit(sample: Sample, compute: Answer) -> tuple[bool, bool] | None:
     """Whether it gives the bad elements, and whether all the others too. None if it cannot apply."""
     try:
-        agrees = _agrees(sample, compute(sample))
+        agrees = sample.agrees(compute(sample))
     except ValueError:
         return None
     # An element that is barely off would agree with anything near the truth.
-    telling = not _agrees(sample, sample.want)[sample.bad].all()
+    telling = not sample.agrees(sample.want)[sample.bad].all()
     return bool(telling and agrees[sample.bad].mean() >= 0.98), bool(agrees.all())
 
 
@@ -52,7 +33,7 @@ def cause(samples: Sequence[Sample]) -> Finding | None:
     """What fits the first sample and most others. One small case fits many things by chance."""
     first = samples[0]
     if first.indices is not None and (first.got == first.want).all():
-        return _indices(samples)
+        return miscounted_indices(first)
     best: tuple[float, bool, str] | None = None
     with reference.quiet():
         for claim, compute in _candidates(samples):
@@ -92,12 +73,9 @@ def _candidates(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
         divisor = ", as with a wrong divisor" * first.case.is_average
         yield f"Its result is the true one times {scale:.4g}{divisor}", lambda s: s.want * scale
         yield f"Its result is the true one plus {offset:.4g}", lambda s: s.want + offset
-    for pick, word in ((np.max, "above"), (np.min, "below")):
-        bound = pick(first.got)
-        clipped = partial(
-            lambda b, w, s: (np.minimum if w == "above" else np.maximum)(s.want, b), bound, word
-        )
-        yield f"It clamps values {word} {bound:.4g}", clipped
+    high, low = first.got.max(), first.got.min()
+    yield f"It clamps values above {high:.4g}", lambda s: np.minimum(s.want, high)
+    yield f"It clamps values below {low:.4g}", lambda s: np.maximum(s.want, low)
     if (
         first.case.is_conv
         and first.case.activation == "none"
@@ -192,99 +170,3 @@ def _miscounted(
 
     for words, pick in picks.items():
         yield _verb(times, words + along), on("weight", partial(edit, pick))
-
-
-def _indices(samples: Sequence[Sample]) -> Finding:
-    """The values are right. The true indices are where each maximum is found in its plane."""
-    first = samples[0]
-    case, x = first.case, first.tensors["x"]
-    order = np.argsort(x.reshape(*x.shape[:2], -1))
-    ranks = np.argsort(order).reshape(x.shape).astype(float)
-    top = np.nan_to_num(reference.assembled(case, "forward", {"x": ranks}), neginf=0).astype(int)
-    flat = np.take_along_axis(order, top.reshape(*x.shape[:2], -1), -1).reshape(top.shape)
-    at, outs = np.unravel_index(flat, case.size), np.indices(case.output_size)
-    padded = [p + a.before for p, a in zip(at, case.axes, strict=True)]
-    taps = [
-        (p - o * a.stride) // a.dilation for p, o, a in zip(padded, outs, case.axes, strict=True)
-    ]
-    planes = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *(1,) * case.rank) * prod(case.size)
-    ways = {
-        "count within the window": np.ravel_multi_index(taps, case.kernel, "clip"),
-        "count within the padded plane": np.ravel_multi_index(
-            padded, [a.size + a.before + a.after for a in case.axes], "clip"
-        ),
-        "count from the start of the whole tensor": flat + planes,
-        "count from the start of the batch element": flat + planes[:1],
-        "run down the columns": np.ravel_multi_index(at, case.size, order="F"),
-        "count from 1": flat + 1,
-    }
-    for words, indices in ways.items():
-        if np.mean(indices == first.indices) > 0.9:
-            return Finding(
-                f"Its values are right, but its indices {words}", "that gives its indices"
-            )
-    return Finding(
-        "Its values are right, but its indices are not", f"{first.count:,} are no maximum's"
-    )
-
-
-def _narrowed(kind: Format, truncated: bool, values: np.ndarray) -> np.ndarray:
-    if not truncated:
-        return np.asarray(rounded(HOST, values, kind))
-    step = ulp(HOST, values, kind)
-    return np.asarray(np.trunc(values / step) * step)
-
-
-def _rms(values: np.ndarray) -> float:
-    return sqrt(np.mean(np.square(values[np.isfinite(values)])))
-
-
-def precision(sample: Sample) -> Finding | None:
-    """For an imprecise run: how many bits it keeps, and what keeps that many."""
-    kind, terms = sample.settings.format, reference.terms(sample.case, sample.direction)
-    with reference.quiet():
-        # The output's own rounding is least where the values are small.
-        small = abs(sample.want) <= np.quantile(
-            abs(sample.want), 0.25 if sample.want.size > 40 else 1
-        )
-        noise = _rms((sample.got - sample.want)[small]) / (_rms(sample.want) or 1)
-        if not 0 < noise < np.inf:
-            return None
-        bits = f"it keeps about {min(-log2(noise), kind.bits):.0f} bits, and {kind.storage} has {kind.bits}"
-        narrower = {name: narrow for name, narrow in _NARROW.items() if narrow.bits < kind.bits}
-        for name, narrow in narrower.items():
-            for truncated in (False, True):
-                cut = partial(_narrowed, narrow, truncated)
-                inputs = {
-                    role: t if role == "bias" else cut(t) for role, t in sample.tensors.items()
-                }
-                verb = "truncated" if truncated else "rounded"
-                if _agrees(sample, answer(sample, **inputs)).all():
-                    return Finding(
-                        f"It behaves like {name}, with inputs {verb} to {narrow.bits} bits", bits
-                    )
-                if name != "TF32" and np.mean(sample.got == cut(sample.want)) > 0.95:
-                    return Finding(f"Its result is {verb} to {name} on the way", bits)
-                if name != "TF32" and np.mean(sample.got == cut(answer(sample, **inputs))) > 0.95:
-                    return Finding(
-                        f"It computes in {name}, with inputs and result {verb} to it", bits
-                    )
-        if np.mean(sample.got == _narrowed(kind, True, sample.want)) > 0.95:
-            return Finding(
-                f"It truncates its result to {kind.storage}, where it should round", bits
-            )
-        for name in ("bfloat16", "float16", "float32"):
-            narrow = DTYPES[name]
-            fits = (
-                narrow.bits >= kind.bits
-                or (sample.got == _narrowed(narrow, False, sample.got)).all()
-            )
-            # A running sum of K terms errs by about u √K / 5 of a typical result.
-            if (
-                fits
-                and narrow.bytes < 8
-                and 1 / 3 < noise / (narrow.roundoff * sqrt(terms + 4) / 5) < 2.5
-                and (narrow.is_half or kind.bytes == 8)
-            ):
-                return Finding(f"It sums in {name}", bits)
-    return Finding("It loses bits as a transform or a coarser format does", bits)

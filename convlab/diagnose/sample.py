@@ -41,6 +41,15 @@ class Sample:
         """Where the fault could show."""
         return np.asarray(self.bad | ~self.idle)
 
+    def agrees(self, other: np.ndarray) -> np.ndarray:
+        """Where the kernel's result is another answer, rounding aside."""
+        roundoff = self.settings.format.roundoff
+        room = 2 * (self.budget + roundoff * abs(other))
+        if self.case.is_max and self.direction == "forward":
+            room = 4 * roundoff * abs(other) + 1e-30
+        near = abs(self.got - other) <= np.nan_to_num(room, posinf=0)
+        return np.asarray(near | (self.got == other))
+
     @cached_property
     def count(self) -> int:
         return int(self.bad.sum())

@@ -12,7 +12,8 @@ import torch
 from convlab import reference
 from convlab.backends.protocol.call import ViolationError
 from convlab.case import Case
-from convlab.diagnose.cause import cause, precision
+from convlab.diagnose.cause import cause
+from convlab.diagnose.precision import precision
 from convlab.diagnose.sample import Finding, Sample
 from convlab.diagnose.where import where
 from convlab.diagnose.wiring import traced

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from convlab.diagnose.maxima import chosen
 from convlab.diagnose.neighbours import answer
 from convlab.diagnose.sample import LINES, Finding, Sample
 from convlab.geometry import axis_names
@@ -51,7 +52,7 @@ def traced(sample: Sample, run: Run) -> Finding | None:
     """For a result that is linear in `x` or `dy`, as all but a maximum and an activation are."""
     case, forward = sample.case, sample.direction == "forward"
     if forward and case.is_max:
-        return _chosen(sample)
+        return chosen(sample)
     role = "x" if forward else "dy"
     data = sample.tensors[role]
     if (forward and case.activation != "none") or max(
@@ -247,10 +248,10 @@ def _factors(wiring: Wiring, off: np.ndarray) -> Finding:
             "It uses the wrong divisor",
             f"it divides {term} by {1 / got:.4g}, where {1 / want:.4g} is due",
         )
+    evidence = f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due"
     ratios = wiring.got[off] / wiring.want[off]
     if np.allclose(ratios, ratios[0], 1e-2):
-        claim = f"It counts {_which(wiring, off)} {ratios[0]:.3g} times"
-        return Finding(claim, f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due")
+        return Finding(f"It counts {_which(wiring, off)} {ratios[0]:.3g} times", evidence)
     name = "x" if sample.direction == "backward_weight" else "weight"
     if sample.case.is_conv:
         near = [
@@ -262,65 +263,8 @@ def _factors(wiring: Wiring, off: np.ndarray) -> Finding:
                 f"It indexes {name} wrongly", f"it multiplies {term} by {used}, where {due} is due"
             )
     if sample.case.pad_mode != "zeros":
-        evidence = f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due"
         return Finding(
             f"Its {sample.case.pad_mode} padding copies other elements, or its factors are wrong",
             evidence,
         )
-    return Finding(
-        f"It gives {_which(wiring, off)} the wrong factors",
-        f"it gives {term} a factor of {got:.4g}, where {want:.4g} is due",
-    )
-
-
-def _tap(place: Sequence[int], windows: Sequence[range]) -> int:
-    taps = [(p - window.start) // window.step for p, window in zip(place, windows, strict=True)]
-    return int(np.ravel_multi_index(taps, list(map(len, windows)), "clip"))
-
-
-def _chosen(sample: Sample) -> Finding | None:
-    """For a maximum: which elements it gave instead, found by their values."""
-    x, case = sample.tensors["x"], sample.case
-    outside: list[tuple[tuple[int, ...], list[int], list[range]]] = []
-    inside = outside.copy()
-    for at in map(tuple, np.argwhere(sample.bad & (sample.got != sample.want))[:200].tolist()):
-        found = np.argwhere(x == sample.got[at]).tolist()
-        if len(found) != 1:
-            continue
-        windows = [axis.window(out) for axis, out in zip(case.axes, at[2:], strict=True)]
-        held = tuple(found[0][:2]) == at[:2] and all(
-            p in w for p, w in zip(found[0][2:], windows, strict=True)
-        )
-        (inside if held else outside).append((at, found[0], windows))
-    if outside:
-        at, place, windows = outside[0]
-        bounds = ", ".join(f"{w[0]} to {w[-1]}" for w in windows)
-        where = "outside its window" if tuple(place[:2]) == at[:2] else "another plane"
-        return Finding(
-            f"It reads {where}", f"output{list(at)} is x{place}, and its window is {bounds}"
-        )
-    if len(inside) < 2:
-        return None
-    at, place, _ = inside[0]
-    evidence = f"output{list(at)} is x{place}, and a larger one lies in the same window"
-    passed_over = {_tap(np.argwhere(x[at[:2]] == sample.want[at])[0], w) for at, _, w in inside}
-    if len(passed_over) == 1 and len(inside) >= 3 and case.kernel:
-        tap = list(map(int, np.unravel_index(min(passed_over), case.kernel)))
-        return Finding(f"It skips the single tap {tap} of each window", evidence)
-    for dim, name in enumerate(axis_names(case.rank)):
-        for end, which in ((-1, "last"), (0, "first")):
-            edges = [
-                np.argwhere(x[at[:2]] == sample.want[at])[0][dim] == w[dim][end]
-                for at, _, w in inside
-            ]
-            if len(edges) >= 4 and all(edges):
-                return Finding(
-                    f"Its windows are too short, and miss their {which} tap along the {name}",
-                    evidence,
-                )
-    # The latest tap that it ever gave, against the earliest true maximum that it passed over.
-    given = max(_tap(place[2:], windows) for _, place, windows in inside)
-    missed = min(passed_over)
-    if len(inside) >= 8 and given < missed:
-        return Finding(f"It looks only at the first {missed} taps of each window", evidence)
-    return Finding("It picks an element of the window that is not the largest", evidence)
+    return Finding(f"It gives {_which(wiring, off)} the wrong factors", evidence)

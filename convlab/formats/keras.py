@@ -1,8 +1,11 @@
 """A case as Keras 3 code, with an explicit pad or crop where Keras cannot say it directly."""
 
-from convlab.case import Case, shortest
+from convlab.case import Case
 from convlab.formats import explicit
+from convlab.formats.code import kernel_function, keywords, overhang, short
 from convlab.row import Row
+
+_IMPORTS = "import numpy as np\nfrom keras import layers, ops\n"
 
 
 def _sliced(dim: int, part: str) -> str:
@@ -12,10 +15,9 @@ def _sliced(dim: int, part: str) -> str:
 def _pad(name: str, pairs: list[tuple[int, int]], value: str = "") -> list[str]:
     grow = [(0, 0), *((max(b, 0), max(a, 0)) for b, a in pairs), (0, 0)]
     crop = ", ".join(f"{-b if b < 0 else ''}:{a if a < 0 else ''}" for b, a in pairs)
-    lines = [f"{name} = ops.pad({name}, {grow}{f', constant_values={value}' * bool(value)})"] * any(
-        map(any, grow)
-    )
-    return lines + [f"{name} = {name}[:, {crop}]"] * (min(map(min, pairs)) < 0)
+    filler = f", constant_values={value}" if value else ""
+    lines = [f"{name} = ops.pad({name}, {grow}{filler})"] if any(map(any, grow)) else []
+    return lines + ([f"{name} = {name}[:, {crop}]"] if min(map(min, pairs)) < 0 else [])
 
 
 def _is_same(case: Case) -> bool:
@@ -38,15 +40,16 @@ def _convolution(case: Case) -> list[str]:
         )
         mode = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[case.pad_mode]
         lines.append(f'x = ops.take(x, {positions}"{mode}"), axis={dim + 1})')
-    options = f", strides={1 if both else shortest('', case.stride)}" + ', padding="same"' * same
-    options += f", dilation_rate={shortest('', case.dilation)}" * (
-        max(case.dilation) > 1
-    ) + f", groups={case.groups}" * (case.groups > 1)
-    options += ", use_bias=False" * (not case.bias) + f', activation="{case.activation}"' * (
-        case.activation != "none"
+    options = keywords(
+        strides=(1 if both else case.stride, None),
+        padding=("same" if same else "valid", "valid"),
+        dilation_rate=(case.dilation, 1),
+        groups=(case.groups, 1),
+        use_bias=(case.bias, True),
+        activation=(case.activation, "none"),
     )
     lines += [
-        f"layer = layers.Conv{case.rank}D({case.out_channels}, {shortest('', case.kernel)}{options})",
+        f"layer = layers.Conv{case.rank}D({case.out_channels}, {short(case.kernel)}{options})",
         "layer.build(x.shape)",
         f"layer.set_weights([weight{', bias' * case.bias}])",
         "y = layer(x)",
@@ -67,7 +70,7 @@ def _transposed(case: Case) -> list[str]:
         ]
     layer = (
         f"layers.Conv{case.rank}DTranspose({case.out_channels // case.groups}, "
-        f"{shortest('', spans)}, strides={shortest('', case.stride)}, use_bias=False)"
+        f"{short(spans)}, strides={short(case.stride)}, use_bias=False)"
     )
     run = [f"layer = {layer}", "layer.build(x.shape)", "layer.set_weights([weight])"]
     if case.groups == 1:
@@ -103,7 +106,7 @@ def _pooling(case: Case) -> list[str]:
                 f"{dim + 1}) for i in range({axis.out})], {dim + 1})"
             )
         return [*lines, "y = x"]
-    window = f"{shortest('', case.kernel)}, strides={shortest('', case.stride)}"
+    window = f"{short(case.kernel)}, strides={short(case.stride)}"
     if case.is_max and _is_same(case):
         return [f'y = layers.MaxPooling{case.rank}D({window}, padding="same")(x)']
     lines = [f"pool = layers.{kind}Pooling{case.rank}D({window})"]
@@ -116,15 +119,14 @@ def _pooling(case: Case) -> list[str]:
             )
             lines.append(f"    t = ops.{reduce}(ops.stack([{taps}]), 0)")
         lines.append("    return t")
-    overhang = [(0, a.overrun - a.after if case.ceil else 0) for a in case.axes]
     filler = "-np.inf" * case.is_max
-    pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang, filler)]
+    pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang(case), filler)]
     if case.is_max or not pads or (case.count_pad and not case.ceil):
         return [*pads, *lines, "y = pool(x)"]
     counted = [
         "counted = ops.ones_like(x)",
         *_pad("counted", list(case.padding), "1" * case.count_pad),
-        *_pad("counted", overhang),
+        *_pad("counted", overhang(case)),
     ]
     return [*counted, *pads, *lines, "y = ops.divide_no_nan(pool(x), pool(counted))"]
 
@@ -145,8 +147,4 @@ def write(row: Row) -> str:
     note = f"# x: {(case.batch, *case.size, case.channels)}, channels last"
     if case.is_conv:
         note += f"; weight: torch's, after transpose{weight_order(case)}"
-    body = "".join(f"    {line}\n" for line in (note, *lines, "return y"))
-    return (
-        "import numpy as np\nfrom keras import layers, "
-        f"ops\n\n\ndef kernel({', '.join(case.tensor_shapes())}):\n{body}"
-    )
+    return kernel_function(_IMPORTS, case, note, *lines, "return y")

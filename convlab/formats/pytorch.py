@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from convlab.case import Case, shortest
+from convlab.case import Case
+from convlab.formats.code import kernel_function, keywords, overhang, short
 from convlab.tiles.winograd import matrices
 
-IMPORTS = "import torch\nimport torch.nn.functional as F\n"
+_IMPORTS = "import torch\nimport torch.nn.functional as F\n"
 
 
 def _sides(pairs: Any) -> tuple[int, ...]:
@@ -16,23 +17,14 @@ def _pad(name: str, pairs: Any, how: str = "") -> list[str]:
     """Zeros or a constant are added before the crop, and any other padding after it."""
     sides = _sides(pairs)
     grow, crop = tuple(max(s, 0) for s in sides), tuple(min(s, 0) for s in sides)
-    steps = [f"{name} = F.pad({name}, {grow}{how})"] * any(grow) + [
-        f"{name} = F.pad({name}, {crop})"
-    ] * any(crop)
+    steps = [f"{name} = F.pad({name}, {grow}{how})"] if any(grow) else []
+    steps += [f"{name} = F.pad({name}, {crop})"] if any(crop) else []
     return steps[::-1] if "mode" in how else steps
-
-
-def _options(**values: tuple[Any, Any]) -> str:
-    """Keyword arguments from (value, default) pairs, without those at their default."""
-    short = {name: (shortest("", value), default) for name, (value, default) in values.items()}
-    return "".join(
-        f", {name}={value}" for name, (value, default) in short.items() if value != default
-    )
 
 
 def _convolution(case: Case) -> list[str]:
     even, bias = case.even_padding, ", bias" * case.bias
-    options = _options(
+    options = keywords(
         stride=(case.stride, 1),
         padding=(even or 0, 0),
         dilation=(case.dilation, 1),
@@ -43,7 +35,7 @@ def _convolution(case: Case) -> list[str]:
         mode = "" if case.pad_mode == "zeros" else f', mode="{case.pad_mode}"'
         return [*([] if even else _pad("x", case.padding, mode)), f"{call}{bias}{options})"]
     if even:
-        return [f"{call}{bias}{options}{_options(output_padding=(case.output_padding, 0))})"]
+        return [f"{call}{bias}{options}{keywords(output_padding=(case.output_padding, 0))})"]
     return [
         f"{call}{options})",
         *_pad("y", [(-a.before, -a.after) for a in case.axes]),
@@ -56,49 +48,40 @@ def _bias(case: Case) -> list[str]:
 
 
 def _pooling(case: Case) -> list[str]:
-    direct, kernel = case.torch_pooling, shortest("", case.kernel)
-    options = _options(
+    direct, kernel = case.torch_pooling, short(case.kernel)
+    options = keywords(
         stride=(case.stride, None),
         padding=(case.even_padding if direct else 0, 0),
         ceil_mode=(case.ceil and direct, False),
     )
-    overhang = [(0, a.overrun - a.after if case.ceil else 0) for a in case.axes]
     if case.is_max:
-        options += _options(dilation=(case.dilation, 1), return_indices=(case.indices, False))
-        pads = (
-            []
-            if direct
-            else [
-                *_pad("x", case.padding, ", value=-torch.inf"),
-                *_pad("x", overhang, ", value=-torch.inf"),
-            ]
-        )
-        lines = [
-            *pads,
-            f"{'y, indices' if case.indices else 'y'} = F.max_pool{case.rank}d(x, {kernel}{options})",
-        ]
+        options += keywords(dilation=(case.dilation, 1), return_indices=(case.indices, False))
+        sides = () if direct else (case.padding, overhang(case))
+        lines = [line for pairs in sides for line in _pad("x", pairs, ", value=-torch.inf")]
+        result = "y, indices" if case.indices else "y"
+        lines.append(f"{result} = F.max_pool{case.rank}d(x, {kernel}{options})")
         if case.indices and not direct:
             places = f"places = torch.arange({' * '.join(map(str, case.size))}, device=x.device).view{case.size}"
             lines += [
                 places,
                 *_pad("places", case.padding),
-                *_pad("places", overhang),
+                *_pad("places", overhang(case)),
                 "indices = places.take(indices)",
             ]
         return lines
     if direct:
         return [
-            f"y = F.avg_pool{case.rank}d(x, {kernel}{options}{_options(count_include_pad=(case.count_pad, True))})"
+            f"y = F.avg_pool{case.rank}d(x, {kernel}{options}{keywords(count_include_pad=(case.count_pad, True))})"
         ]
-    window = _options(
+    window = keywords(
         stride=(case.stride, 1), dilation=(case.dilation, 1), groups=(case.channels, 1)
     )
     return [
         "counted = torch.ones_like(x)",
         *_pad("counted", case.padding, ", value=1" * case.count_pad),
-        *_pad("counted", overhang),
+        *_pad("counted", overhang(case)),
         *_pad("x", case.padding),
-        *_pad("x", overhang),
+        *_pad("x", overhang(case)),
         f"box = x.new_ones{(case.channels, 1, *case.kernel)}",
         f"total, count = (F.conv{case.rank}d(t, box{window}) for t in (x, counted))",
         "y = total / count.clamp(min=1)",
@@ -123,17 +106,11 @@ def write(case: Case) -> str:
     if case.is_conv:
         lines = _convolution(case)
     elif case.out_size:
-        lines = [f"y = F.{case.op}{case.rank}d(x, {shortest('', case.out_size)})"]
+        lines = [f"y = F.{case.op}{case.rank}d(x, {short(case.out_size)})"]
     else:
         lines = _winograd_output(case) if case.op == "winograd_output" else _pooling(case)
-    result = (
-        "y, indices"
-        if case.indices
-        else "y"
-        if case.activation == "none"
-        else f"F.{case.activation}(y)"
+    result = "y" if case.activation == "none" else f"F.{case.activation}(y)"
+    note = "# " + ", ".join(f"{name}: {shape}" for name, shape in case.tensor_shapes().items())
+    return kernel_function(
+        _IMPORTS, case, note, *lines, f"return {result}{', indices' * case.indices}"
     )
-    shapes = case.tensor_shapes()
-    note = "# " + ", ".join(f"{name}: {shape}" for name, shape in shapes.items())
-    body = "".join(f"    {line}\n" for line in (note, *lines, f"return {result}"))
-    return f"{IMPORTS}\n\ndef kernel({', '.join(shapes)}):\n{body}"

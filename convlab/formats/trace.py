@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,12 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self.found = Import("a torch module", "call in")
         self.inside: list[tuple[str, torch.nn.Module]] = []
+
+    def enter(self, name: str, module: torch.nn.Module, _: Any) -> None:
+        self.inside.append((name, module))
+
+    def leave(self, *_: Any) -> None:
+        self.inside.pop()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -81,16 +88,9 @@ def trace(model: Callable[..., Any], example: Any, *more: Any) -> list[Row]:
         for name, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
             undo.callback(setattr, module, "training", module.training)
             module.training = False
-            undo.enter_context(
-                module.register_forward_pre_hook(
-                    lambda m, _, n=name: recorder.inside.append((n, m))
-                )
-            )  # type: ignore[misc]
-            undo.enter_context(
-                module.register_forward_hook(
-                    lambda *_: recorder.inside.__delitem__(-1), always_call=True
-                )
-            )
+            enter = partial(recorder.enter, name)
+            undo.enter_context(module.register_forward_pre_hook(enter))
+            undo.enter_context(module.register_forward_hook(recorder.leave, always_call=True))
         with torch.no_grad(), recorder:
             if isinstance(example, Mapping):
                 model(**example)

@@ -6,43 +6,12 @@ from typing import Any
 
 from convlab.views.markup import Html, Markup, page, tag
 
-_TAGS = {
-    *(
-        "p",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "em",
-        "strong",
-        "s",
-        "code",
-        "pre",
-        "blockquote",
-        "hr",
-        "br",
-        "a",
-    ),
-    *("ul", "ol", "li", "table", "thead", "tbody", "tr", "th", "td"),
-    *(
-        "math",
-        "mrow",
-        "mi",
-        "mn",
-        "mo",
-        "ms",
-        "mtext",
-        "mspace",
-        "mfrac",
-        "msqrt",
-        "mroot",
-        "mstyle",
-        "mpadded",
-    ),
-    *("msub", "msup", "msubsup", "munder", "mover", "munderover", "mtable", "mtr", "mtd"),
-}
+_HTML = "p h1 h2 h3 h4 h5 h6 em strong s code pre blockquote hr br a ul ol li table thead tbody tr th td"
+_MATHML = (
+    "math mrow mi mn mo ms mtext mspace mfrac msqrt mroot mstyle mpadded "
+    "msub msup msubsup munder mover munderover mtable mtr mtd"
+)
+_TAGS = {*_HTML.split(), *_MATHML.split()}
 _ATTRIBUTES = {
     "a": {"href"},
     "ol": {"start"},

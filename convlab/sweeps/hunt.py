@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from convlab.case import OPERATORS
@@ -78,7 +78,7 @@ def random_rows(sweep: Sweep, seed: int, rank: int | None = None) -> Iterator[Ro
     if not choices:
         raise ConvlabError("the sweep has no rows")
     chance, left_out, misses = random.Random(seed), LeftOut(), 0
-    for _ in count():
+    while True:
         fixed = chance.choice(choices)
         try:
             row = Row.of(_drawn(chance, fixed, rank))

@@ -7,6 +7,7 @@ from math import prod
 from convlab.case import Case
 from convlab.errors import ConvlabError
 from convlab.spatial import Shape
+from convlab.values import per_axis, typed, whole
 
 GPUS = {
     "A100": 108,
@@ -73,3 +74,10 @@ def tile_in_name(algorithm: str) -> Shape | None:
         r"_(\d{2,3})x(\d{2,3})(?:x\d+)?_", algorithm
     )
     return (int(found[1]), int(found[2])) if found else None
+
+
+def typed_tile(text: str) -> Shape:
+    value = typed(text)
+    if isinstance(value, tuple) and len(value) != 2:
+        raise ConvlabError(f"a GEMM tile has two sides, as in 256x128, not {len(value)}")
+    return tuple(whole("a GEMM tile's side", side) for side in per_axis("tile", value, 2))

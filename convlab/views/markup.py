@@ -29,17 +29,13 @@ class Markup(str):
 
 def joined(parts: Iterable[Any]) -> Markup:
     """Escapes whatever is not `Markup`. None is left out."""
-    return Markup(
-        "".join(
-            part
-            if isinstance(part, Markup)
-            else escape(str(part))
-            if isinstance(part, str | int | float)
-            else joined(part)
-            for part in parts
-            if part is not None
-        )
-    )
+    return Markup("".join([_escaped(part) for part in parts if part is not None]))
+
+
+def _escaped(part: Any) -> str:
+    if isinstance(part, Markup):
+        return part
+    return escape(str(part)) if isinstance(part, str | int | float) else joined(part)
 
 
 def tag(name: str, *children: Any, **attributes: Any) -> Markup:

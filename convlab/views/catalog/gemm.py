@@ -1,38 +1,23 @@
-"""A convolution as a tiled matrix product, the waves that its tiles run in, and spatial tiles."""
+"""A convolution as a tiled matrix product."""
 
 from dataclasses import asdict, dataclass
 from math import prod
 from typing import Literal
 
-from plotly.graph_objects import Figure
-
 from convlab.errors import ConvlabError, plural
-from convlab.judge.verdict import Judgement
-from convlab.row import Row
-from convlab.spatial import Shape
-from convlab.tiles.coverage import described, tile_costs
-from convlab.tiles.gemm import GPUS, gemm_of, schedule, tile_in_name
-from convlab.units import shape_text, size_text
-from convlab.values import per_axis, typed, whole
-from convlab.views import plots
+from convlab.tiles.coverage import described
+from convlab.tiles.gemm import gemm_of, schedule, typed_tile
+from convlab.units import size_text
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, page, tag
 from convlab.views.registry import view
 
-DEVICE = "this device"
 _MOST_CELLS = 1_000_000
 _ROLES = {
     "forward": ("input", "weight", "output", "N·P·Q", "K", "C·R·S"),
     "backward_data": ("dy", "weight", "dx", "N·H·W", "C", "K·R·S"),
     "backward_weight": ("input", "dy", "dw", "C·R·S", "K", "N·P·Q"),
 }
-
-
-def _tile(text: str) -> Shape:
-    value = typed(text)
-    if isinstance(value, tuple) and len(value) != 2:
-        raise ConvlabError(f"a GEMM tile has two sides, as in 256x128, not {len(value)}")
-    return tuple(whole("a GEMM tile's side", side) for side in per_axis("tile", value, 2))
 
 
 @dataclass(frozen=True)
@@ -42,23 +27,10 @@ class GemmParams:
     form: Literal["im2col", "implicit"] = "im2col"
 
 
-@dataclass(frozen=True)
-class LayerParams:
-    sweep: str = "op = conv; batch = 128; channels = 256; size = (14, 14); kernel = 3; padding = 1; dtype = float16"
-
-
-@dataclass(frozen=True)
-class WaveParams(LayerParams):
-    tile: str = "256x128"
-    gpu: str = "A100"
-    """One of `GPUS`, a number of multiprocessors, or `DEVICE`."""
-    vary: Literal["batch", "out_channels", "channels"] = "batch"
-
-
 @view("gemm", "GEMM", "tiles")
 def gemm(params: GemmParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
-    case, direction, tile = row.case, row.settings.direction, _tile(params.tile)
+    case, direction, tile = row.case, row.settings.direction, typed_tile(params.tile)
     sizes = gemm_of(case, direction)
     if (
         max(case.batch * max(prod(case.size), prod(case.output_size)), sizes.m, sizes.n, sizes.k)
@@ -117,103 +89,4 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
         ),
         script="gemm",
         data=data,
-    )
-
-
-def _varied(row: Row, name: str, count: int) -> dict[int, Row]:
-    """Values from small to twice the row's own."""
-    own, groups = getattr(row.case, name), 1 if name == "batch" else row.case.groups
-    step = -(-max(2 * own, 16) // (count * groups)) * groups
-    values = sorted({own, *range(step, max(2 * own, 16) + 1, step)})
-    return {value: Row.of(row.values() | {name: value}) for value in values}
-
-
-@view("waves", "Waves", "tiles")
-def waves(params: WaveParams, lab: Lab) -> Figure:
-    row, tile = lab.row(params.sweep), _tile(params.tile)
-    direction, on_device = row.settings.direction, params.gpu == DEVICE
-    own = getattr(row.case, params.vary)
-    rows = _varied(row, params.vary, 32 if on_device else 128)
-    tiles, times = dict.fromkeys(rows, tile), []
-    if on_device:
-        for value, varied in rows.items():
-            cuda = varied.settings.device if varied.settings.device.startswith("cuda") else "cuda"
-            found = lab.ask(
-                "convlab.views.timing:timed", Row.of(varied.values() | {"device": cuda}), runs=0
-            )
-            if isinstance(found, Judgement):
-                raise ConvlabError(
-                    f"cannot measure here: {found.message}. Pick a GPU from the list"
-                )
-            processors, tiles[value] = found[0], tile_in_name(found[1]) or tile
-            times.append(found[2])
-    else:
-        processors = GPUS.get(params.gpu) or whole(
-            f"gpu ({', '.join(GPUS)}, or a count of SMs)", typed(params.gpu)
-        )
-    plans = {
-        value: schedule(gemm_of(r.case, direction), tiles[value], processors)
-        for value, r in rows.items()
-    }
-    x, each = list(plans), list(plans.values())
-    notes = [
-        f"{p.tiles:,} tiles of {shape_text(tiles[v])}, {plural(p.waves, 'wave')}"
-        for v, p in plans.items()
-    ]
-    traces = [
-        plots.line(0, "busy: tiles and waves", x, [100 * p.tile_share * p.wave_share for p in each])
-        | {"hovertext": notes},
-        plots.line(2, "tiles alone", x, [100 * p.tile_share for p in each], dash="dot"),
-        plots.line(1, "waves", x, [p.waves for p in each], shape="hv") | {"yaxis": "y2"},
-    ]
-    if times:
-        # The model's time is in step with the work of its waves, at the scale that fits best.
-        work = [
-            p.waves * prod(tiles[v]) * gemm_of(rows[v].case, direction).k for v, p in plans.items()
-        ]
-        model = [w * sum(times) / sum(work) for w in work]
-        traces[2] = plots.line(1, "model", x, model, shape="hv") | {"yaxis": "y2"}
-        traces.append(plots.line(3, "measured", x, times) | {"yaxis": "y2", "hovertext": notes})
-    sizes = gemm_of(row.case, direction)
-    title = f"{sizes.m:,}×{sizes.n:,}: {notes[x.index(own)]} on {processors} SMs"
-    guide = {
-        "type": "line",
-        "x0": own,
-        "x1": own,
-        "y0": 0,
-        "y1": 1,
-        "yref": "paper",
-        "line": {"color": "#8a8f98", "dash": "dash", "width": 1},
-    }
-    return plots.figure(
-        traces,
-        {"title": params.vary},
-        {"title": "share of the GPU at useful work (%)", "range": [0, 104]},
-        yaxis2=plots.second_axis("time (ms)" if times else "waves"),
-        shapes=[guide],
-        height=420,
-        title={"text": title, "font": {"size": 13}, "x": 0, "y": 0.98, "yanchor": "top"},
-        margin={"l": 10, "r": 10, "t": 84, "b": 10},
-    )
-
-
-@view("halo", "Spatial tiles", "tiles")
-def halo(params: LayerParams, lab: Lab) -> Figure:
-    row = lab.row(params.sweep)
-    if row.case.op == "conv_transpose" or row.case.out_size:
-        raise ConvlabError(f"spatial tiles are drawn for sliding windows, not for {row.case.op}")
-    sides = list(range(1, min(max(row.case.output_size), 64) + 1))
-    reread, halos, elements = zip(*(tile_costs(row.case, side) for side in sides), strict=True)
-    memory = [count * row.settings.format.bytes / 1024 for count in elements]
-    traces = [
-        plots.line(0, "times the input is read", sides, reread),
-        plots.line(3, "halo's share of a tile", sides, halos),
-        plots.line(1, "memory of a tile", sides, memory) | {"yaxis": "y2"},
-    ]
-    return plots.figure(
-        traces,
-        {"title": "side of an output tile"},
-        {"title": "ratio", "rangemode": "tozero"},
-        yaxis2=plots.second_axis("KiB of input and output, all channels"),
-        height=420,
     )

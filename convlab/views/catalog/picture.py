@@ -73,16 +73,8 @@ def draw_picture(case: Case, params: PictureParams, image: np.ndarray | None) ->
     if image is None:
         image = generated(_SIDE // 4 if case.op == "conv_transpose" else _SIDE * 3 // 5)
     weight = FILTERS[params.filter]
-    fields = {
-        "batch": 1,
-        "channels": 1,
-        "out_channels": 1,
-        "groups": 1,
-        "bias": False,
-        "size": image.shape,
-        "points": None,
-    }
-    case = case.replace(**fields, **({"kernel": weight.shape} if case.is_conv else {}))
+    kernel = {"kernel": weight.shape} if case.is_conv else {}
+    case = case.one_plane(slice(None), size=image.shape, bias=False, **kernel)
     if (
         max(*case.output_size, *(a.span + abs(a.before) + abs(a.after) for a in case.axes))
         > 4 * _SIDE

@@ -1,28 +1,18 @@
-"""A layer in other frameworks' terms, and where the obvious translation goes wrong."""
+"""A layer in other frameworks' terms, and the paddings that give it a wanted size."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from convlab import reference
-from convlab.case import Case
-from convlab.errors import ConvlabError, ImpossibleError
 from convlab.formats.explicit import UnsayableError
 from convlab.formats.exports import EXPORTS
-from convlab.formats.keras import weight_order
 from convlab.formats.layers import EXAMPLES, read_layer
 from convlab.geometry import axis_names
 from convlab.row import Row
 from convlab.tiles.solve import paddings_for
-from convlab.units import shape_text
 from convlab.values import per_axis, spelled, typed, whole
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, Markup, key, page, snippet, table, tag
+from convlab.views.markup import Html, page, snippet, table, tag
 from convlab.views.registry import view
-
-_CELL = 26
-_MOST_CELLS = 12
 
 
 @dataclass(frozen=True)
@@ -65,204 +55,6 @@ def code(params: CaseParams, lab: Lab) -> Html:
 @view("equivalents", "Equivalents", "port")
 def equivalents(params: PortParams, lab: Lab) -> Html:
     return _snippets(params.row(lab))
-
-
-def naive(case: Case, target: str) -> tuple[Case, str]:
-    """What one gets by copying the arguments that look alike, and what those are."""
-    padded, transposed = any(map(any, case.padding)), case.op == "conv_transpose"
-    changes: dict[str, object] = {}
-    words = []
-    if target == "pytorch" and not case.even_padding:
-        changes["padding"] = half = tuple(axis.span // 2 if padded else 0 for axis in case.axes)
-        words.append(f"padding={spelled(half)}")
-        if transposed:
-            changes["output_padding"] = extra = tuple(
-                (axis.stride - axis.span + 2 * p) % axis.stride
-                for axis, p in zip(case.axes, half, strict=True)
-            )
-            words.append(f"output_padding={spelled(extra)}")
-    if target == "keras":
-        changes |= {
-            "padding": "same" if padded else "valid",
-            "output_padding": 0,
-            "ceil": False,
-            "pad_mode": "zeros",
-        }
-        words.append(f'padding="{changes["padding"]}"' + ", which has no ceil_mode" * case.ceil)
-    if case.op == "avg_pool" and case.count_pad != (target == "pytorch"):
-        changes["count_pad"] = target == "pytorch"
-        words.append(
-            f"a default divisor that {'counts' if target == 'pytorch' else 'leaves out'} padding"
-        )
-    return case.replace(**changes), " and ".join(words)
-
-
-def _line(case: Case, dim: int, size: int) -> tuple[Case, np.ndarray]:
-    """One axis by itself, and its outputs on the input 1, 2, 3, … with weights of 1."""
-    fields = {
-        n: v[dim : dim + 1] if isinstance(v, tuple) else v
-        for n, v in case.fields().items()
-        if n not in ("tile", "points")
-    }
-    ones = dict.fromkeys(("batch", "channels", "out_channels", "groups"), 1)
-    line = Case(**fields | ones | {"size": size, "bias": False, "activation": "none"})
-    if max(line.output_size[0], line.axes[0].span, *map(abs, line.padding[0])) > 5 * _MOST_CELLS:
-        raise ImpossibleError("too long to draw")
-    tensors = {
-        "x": np.arange(1.0, size + 1).reshape(1, 1, -1),
-        "weight": np.ones(line.weight_shape or 1),
-    }
-    return line, reference.assembled(line, "forward", tensors).ravel()
-
-
-def _drawing(title: str, line: Case, values: np.ndarray, other: np.ndarray, margin: int) -> Markup:
-    """The padded axis, each window as a bar under it, and the outputs."""
-    (axis,), transposed = line.axes, line.op == "conv_transpose"
-    shapes = []
-
-    def cell(kind: str, column: float, y: float, text: object, **more: object) -> None:
-        shapes.append(
-            tag(f"rect.{kind}", x=1 + column * _CELL, y=y, width=_CELL, height=20, **more)
-        )
-        shapes.append(
-            tag(
-                "text",
-                text,
-                x=1 + (column + 0.5) * _CELL,
-                y=y + 14,
-                text_anchor="middle",
-                style="font-size:10px",
-            )
-        )
-
-    def output(column: float, y: float, place: int) -> None:
-        differs = place >= len(other) or not np.isclose(values[place], other[place])
-        cell(
-            "output",
-            column,
-            y,
-            f"{values[place]:.3g}",
-            style="fill:var(--lit);fill-opacity:.75" if differs else None,
-        )
-
-    ends = range(min(-axis.before, 0), axis.size + max(axis.after, 0))
-    for position in ends:
-        if not 0 <= position < axis.size:
-            cell(
-                "input",
-                margin + position,
-                1,
-                "",
-                style="fill:none;stroke:var(--line)",
-                stroke_dasharray="3 2",
-            )
-        elif transposed:
-            output(margin + position, 1, position)
-        else:
-            cell("input", margin + position, 1, position + 1)
-    for out in range(axis.out):
-        taps, y = axis.window(out), 26 + 22 * (out % -(-(axis.span + 1) // axis.stride))
-        shapes.append(
-            tag(
-                "rect.weight",
-                x=1.0 + (margin + taps[0]) * _CELL,
-                y=y + 7,
-                width=(taps[-1] + 1 - taps[0]) * _CELL,
-                height=6,
-                rx=3,
-            )
-        )
-        middle = margin + (taps[0] + taps[-1]) / 2
-        cell("input", middle, y, out + 1) if transposed else output(middle, y, out)
-    width = (margin + max(ends.stop, axis.window(axis.out - 1).stop)) * _CELL + 2
-    height = 28 + 22 * min(axis.out, -(-(axis.span + 1) // axis.stride))
-    return tag(
-        "div",
-        tag("small", title),
-        tag(
-            "div.scroll",
-            tag(
-                "svg",
-                shapes,
-                viewBox=f"0 0 {width} {height}",
-                width=1.45 * width,
-                style=f"min-width:{width}px",
-            ),
-        ),
-    )
-
-
-def _pitfall(case: Case, target: str) -> list[Markup]:
-    heading = tag("h4", f"In {EXPORTS[target][0]}")
-    try:
-        other, words = naive(case, target)
-    except ImpossibleError as error:
-        return [heading, tag("p", f"The obvious arguments give no layer at all: {error}.")]
-    for dim in reversed(range(case.rank)) if other != case else ():
-        axis = case.axes[dim]
-        # A shorter axis with the same remainder has the same padding.
-        most = 4 if case.op == "conv_transpose" else max(_MOST_CELLS, axis.span + axis.stride)
-        size = case.size[dim] - max(-(-(case.size[dim] - most) // axis.stride), 0) * axis.stride
-        try:
-            (ours, right), (theirs, wrong) = (
-                _line(one, dim, max(size, 2 * (case.op == "conv_transpose")))
-                for one in (case, other)
-            )
-        except ImpossibleError:
-            return [heading, tag("p", f"With {words}, it is another layer, too long to draw.")]
-        if right.shape != wrong.shape or not np.allclose(right, wrong):
-            sizes = (
-                f"an output of {shape_text(other.output_size)}, not {shape_text(case.output_size)}"
-            )
-            result = (
-                "the same shape, but other values"
-                if other.output_size == case.output_size
-                else sizes
-            )
-            margin = max(ours.padding[0][0], theirs.padding[0][0], 0)
-            along = axis_names(case.rank)[dim]
-            drawings = [
-                _drawing(f"this layer, along the {along}", ours, right, wrong, margin),
-                _drawing("the obvious translation", theirs, wrong, right, margin),
-            ]
-            return [
-                heading,
-                tag("p", f"With {words}, you get ", tag("b", result), "."),
-                tag("div.row", drawings),
-            ]
-    return [heading, tag("p.note", "The obvious translation is right.")]
-
-
-@view("pitfalls", "Pitfalls", "port")
-def pitfalls(params: PortParams, lab: Lab) -> Html:
-    row = params.row(lab)
-    case = row.case
-    if case.op == "winograd_output" or case.out_size:
-        raise ConvlabError(f"{case.op} has no padding rule to get wrong: see Equivalents")
-    layout = None
-    if case.weight_shape:
-        order, shape = weight_order(case), case.weight_shape
-        keras = shape_text([shape[dim] for dim in order])
-        layout = [
-            tag("h4", "Weight layout"),
-            tag(
-                "p",
-                f"PyTorch and ONNX hold {shape_text(shape)}, and Keras {keras}. Use ",
-                tag("code", f"transpose{order}"),
-                " on the way to Keras: a reshape fits too, and scrambles the taps.",
-            ),
-        ]
-    return page(
-        tag("p", tag("code", row.text), f" gives {shape_text(case.output_shape)}."),
-        [_pitfall(case, target) for target in EXAMPLES if target != params.framework],
-        key(
-            ("input", "input 1, 2, 3, …"),
-            ("weight", "a window, with weights of 1"),
-            ("output", "output"),
-            ("lit", "differs"),
-        ),
-        layout,
-    )
 
 
 @view("solve", "Solve for a size", "port")

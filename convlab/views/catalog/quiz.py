@@ -13,13 +13,8 @@ _CONV = "op = conv; batch = 2; channels = 6; size = (12, 19); kernel = 3; paddin
 # Each leaves a pattern that no other in this list does.
 _PUZZLES = (
     *("fault_partial_tile", "fault_replicate_border", "fault_half_sum", "fault_channel_tail"),
-    *(
-        "fault_tile_seam",
-        "fault_one_term",
-        "fault_row_wrap",
-        "fault_batch_stride",
-        "fault_flipped_kernel",
-    ),
+    *("fault_tile_seam", "fault_one_term", "fault_row_wrap", "fault_batch_stride"),
+    "fault_flipped_kernel",
 )
 
 

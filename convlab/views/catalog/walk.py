@@ -1,5 +1,7 @@
 """The window walking over small numbers, with its products and their sum."""
 
+from math import prod
+
 import numpy as np
 
 from convlab import reference
@@ -21,35 +23,15 @@ def small(case: Case) -> Case:
         raise ConvlabError(
             "Winograd's output transform has no window: see the Winograd page's One tile"
         )
-    fields = {
-        n: v[-2:] if isinstance(v, tuple) else v
-        for n, v in case.fields().items()
-        if n not in ("tile", "points")
-    }
     sides = (4, 4) if case.op == "conv_transpose" else _SIDES
-    axes = zip(case.size[::-1], case.axes[::-1], sides[::-1], strict=False)
-    size = [
-        min(
-            n,
-            max(
-                side,
-                a.span + a.stride - min(a.before, 0) - min(a.after, 0),
-                a.before + 1,
-                a.after + 1,
-            ),
-        )
-        for n, a, side in axes
-    ][::-1]
+    size = []
+    for n, a, side in zip(case.size[-2:], case.axes[-2:], sides[-case.rank :], strict=True):
+        two_windows = a.span + a.stride - min(a.before, 0) - min(a.after, 0)
+        size.append(min(n, max(side, two_windows, a.before + 1, a.after + 1)))
     channels = min(case.channels // case.groups, _MOST_CHANNELS) if case.is_conv else 1
-    fields |= {"batch": 1, "size": size, "channels": channels, "out_channels": 1, "groups": 1}
-    little = Case(**fields)
-    if (
-        max(
-            np.prod([a.size + abs(a.before) + abs(a.after) for a in little.axes]),
-            np.prod(little.output_size),
-        )
-        > _MOST_CELLS
-    ):
+    little = case.one_plane(slice(-2, None), size=size, channels=channels)
+    padded = prod(a.size + abs(a.before) + abs(a.after) for a in little.axes)
+    if max(padded, prod(little.output_size)) > _MOST_CELLS:
         raise ConvlabError("this window or its padding is too large to show number by number")
     return little
 

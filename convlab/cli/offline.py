@@ -1,0 +1,77 @@
+"""`convlab dump` and `compare`: for a kernel that runs elsewhere."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convlab.cli.options import Out, Strict, takes_sweep
+from convlab.cli.sweeps import report
+from convlab.errors import ConvlabError, plural
+from convlab.formats.rows import json_line
+from convlab.row import Row
+from convlab.runner.job import Crash, Job, Task
+from convlab.runner.plan import Plan, result_record
+from convlab.runner.request import Request, task_for
+from convlab.runner.results import Summary
+from convlab.runner.run import pool_of, recording
+from convlab.sweeps.sources import read_text
+from convlab.sweeps.sweep import Sweep
+
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
+_INDEX = "rows.jsonl"
+
+
+def _each_row(
+    function: str, plan: Plan, folder: Path, deliver: Callable[[Task, Any], None]
+) -> None:
+    def task(number: int, row: Row) -> Task:
+        settings = replace(row.settings, backend="torch", device="cpu")
+        request = Request(row.case, settings, detail=folder.resolve() / f"{number:04}")
+        return task_for(row, request, timeout=86_400, tag=(number, row))
+
+    groups = ([task(number, row)] for number, row in enumerate(plan.rows()))
+    pool_of(None).submit(
+        Job(f"convlab.runner.offline_tasks:{function}", groups, plan.count, deliver)
+    ).wait()
+
+
+@takes_sweep
+def dump(plan: Plan, folder: Folder) -> None:
+    """Write a sweep's inputs, probes included, as .npy files, for a kernel that runs elsewhere."""
+    if plan.kernels:
+        raise ConvlabError("dump runs no kernel: leave out --backend")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise ConvlabError(f"{folder} is not empty: results in it would not fit the new inputs")
+        with (folder / _INDEX).open("w", encoding="utf-8") as index:
+            index.writelines(
+                json_line({"row": n} | row.record(every_setting=True))
+                for n, row in enumerate(plan.rows())
+            )
+    except OSError as error:
+        raise ConvlabError(f"cannot write to {folder}: {error.strerror}") from None
+    counts = []
+
+    def deliver(_: Task, answer: Any) -> None:
+        if isinstance(answer, Crash):
+            raise ConvlabError(f"cannot dump: {answer.message}")
+        counts.append(answer)
+
+    _each_row("dump", plan, folder, deliver)
+    print(f"Wrote {plural(sum(counts), 'set')} of inputs for {plural(plan.count, 'row')}.")
+    print(f"Write out.npy beside each x.npy, then: convlab compare {folder}")
+
+
+def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
+    """Judge the out.npy files that a kernel wrote beside dumped inputs."""
+    plan = Plan(Sweep(read_text(folder / _INDEX), path=(folder / _INDEX).resolve()))
+    summary, start = Summary(), time.perf_counter()
+    with recording(plan, summary.add, out) as (deliver, _):
+        _each_row("compare", plan, folder, lambda *answered: deliver(result_record(*answered)))
+    report(summary, time.perf_counter() - start, link=False)
+    raise typer.Exit(int(summary.failed(strict)))
