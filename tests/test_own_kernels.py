@@ -11,6 +11,7 @@ from helpers import cli, judge_text
 from torch.nn import functional as F
 
 import convlab
+from convlab.backends.protocol.source import Source
 from convlab.judge.verdict import PASSING
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -104,6 +105,25 @@ def test_an_edited_file_is_picked_up(tmp_path):
         )
         verdicts += [row["verdict"] for row in convlab.run(CASE, backend=f"{tmp_path / 'k.py'}:f")]
     assert verdicts == ["rounding", "wrong"]
+
+
+def test_a_library_that_was_built_again_is_picked_up(tmp_path):
+    (tmp_path / "k.py").write_text(
+        "import pathlib, torch\n"
+        "SCALE = int(pathlib.Path(__file__).with_name('scale.so').read_text())\n"
+        "def f(x, weight): return SCALE * torch.conv2d(x, weight)"
+    )
+    name, verdicts, stamps = f"{tmp_path / 'k.py'}:f", [], set()
+    for scale in "112":
+        (tmp_path / "scale.so").write_text(scale)
+        verdicts += [row["verdict"] for row in convlab.run(CASE, backend=name)]
+        stamps.add(Source.named(name).stamp())
+    assert (verdicts, len(stamps)) == (["rounding", "rounding", "wrong"], 2)
+
+
+def test_an_explanation_of_rows_that_pass_does_not_quote_one_that_was_declined():
+    found = convlab.explain("op = [max_pool, conv]; size = 8; kernel = 2", backend="im2col")
+    assert (found.verdict, found.message) == ("rounding", None)
 
 
 @pytest.mark.parametrize(

@@ -363,3 +363,10 @@ def test_rounding_to_a_format_equals_numpys(dtype, on_tensors):
     values = np.outer(powers, near)
     ws, given = (on_torch("cpu"), torch.tensor(values)) if on_tensors else (HOST, values)
     np.testing.assert_array_equal(rounded(ws, given, kind), values.astype(dtype))
+
+
+def test_expected_refuses_a_result_that_would_not_fit_in_memory():
+    with pytest.raises(ConvlabError, match="the result needs 16 TB"):
+        convlab.expected(
+            Case(op="avg_pool", size=4, kernel=1, padding=10**12), x=np.ones((1, 1, 4))
+        )

@@ -1,5 +1,7 @@
+import _thread
 import json
 import re
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,9 +23,11 @@ from convlab.row import Row
 from convlab.tiles.coverage import kinds, tile_costs
 from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
 from convlab.tiles.receptive import stacked
-from convlab.views.lab import Lab, Memo
+from convlab.views.catalog.errors import ErrorParams
+from convlab.views.lab import Lab, Memo, SweepParams
 from convlab.views.registry import find, views
 from convlab.views.sheets import MOST_CELLS, Sheet
+from convlab.views.uploaded import draw_uploaded
 
 
 def shown(picture):
@@ -171,3 +175,20 @@ def test_text_from_a_link_stays_text():
     assert not re.search(r"!\[|<img", "".join(book["cells"][1]["source"]))
     with pytest.raises(ConvlabError, match="there is no view"):
         exec("".join(book["cells"][2]["source"]), {"convlab": convlab})
+
+
+def test_uploaded_tensors_with_a_wrong_index_are_drawn():
+    (row,) = convlab.cases("op = max_pool; size = (2, 4); kernel = 2; stride = 2; indices = true")
+    x = np.arange(8.0).reshape(1, 1, 2, 4)
+    arrays = {"x": x, "out": x[..., 1:, 1::2], "indices": np.array([[[[5, 0]]]])}
+    picture = draw_uploaded(row, ErrorParams(), arrays)
+    assert "another index" in picture.body and picture.script == "heatmaps"
+
+
+def test_an_interrupt_stops_the_sweep_that_a_view_waits_for():
+    lab, params = Lab(), SweepParams("op = conv; size = range(9000, 40000); kernel = 3")
+    board = lab.board(params.read())
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        lab.results(params)
+    assert board.job.cancelled

@@ -1,9 +1,11 @@
 """`expected` and `compare`: the reference and the budget on a user's own tensors. Needs no torch."""
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
+import psutil
 
 from convlab import reference
 from convlab.case import Case
@@ -16,6 +18,7 @@ from convlab.judge.verdict import Judgement
 from convlab.reference.block import Tensors
 from convlab.reference.workspace import HOST, Array
 from convlab.settings import DTYPES, Settings, checked_setting
+from convlab.units import size_text
 
 _NO_PROBE = "Judged by the budget only: with your own tensors there is no probe."
 
@@ -81,6 +84,9 @@ def expected(
     """The true result, as a float64 NumPy array. A tie's gradient goes to the first maximum."""
     direction = checked_setting("direction", direction)
     tensors = checked_tensors(case, direction, {"x": x, "weight": weight, "bias": bias, "dy": dy})
+    need, free = 8 * prod(case.result_shape(direction)), psutil.virtual_memory().available
+    if need > free:
+        raise ConvlabError(f"the result needs {size_text(need)}, and {size_text(free)} is free")
     return reference.assembled(case, direction, tensors)
 
 
@@ -163,7 +169,7 @@ def judged_alone(case: Case, settings: Settings, tensors: Tensors, got: Any) -> 
     coarse = replace(grader, budget=_coarse(case, settings, grader.budget))
     explained = coarse.tally(reference.blocks(case, direction, tensors), values).passes
     # Lost bits touch most elements. A few that stand far out are a fault.
-    isolated = tally.used > 30 and tally.over < np.prod(values.shape) / 20
+    isolated = tally.used > 30 and tally.over < prod(values.shape) / 20
     extent = findings.extent(tally, case, direction)
     if explained and not (isolated and not settings.format.is_half):
         message = f"errors of the size that coarser arithmetic gives: {extent}"

@@ -113,7 +113,8 @@ class Examiner:
         outcomes = list(outcomes)
         verdict = min((outcome[1] for outcome in outcomes), key=_WORST_FIRST.index)
         if verdict not in _WORST_FIRST[:3]:
-            return Explanation(verdict, summary, outcomes[0][2] or None)
+            message = next(message for _, found, message in outcomes if found == verdict)
+            return Explanation(verdict, summary, message or None)
         failing = [(row, message) for row, found, message in outcomes if found == verdict]
         # A row that only loses bits does not have a fault that makes others wrong.
         fine = (*PASSING, "imprecise") if verdict != "imprecise" else PASSING
@@ -159,10 +160,8 @@ class Examiner:
         for row in islice(nearby(rows), _MOST_TRIALS):
             if time.monotonic() > deadline:
                 break
-            if seconds(row) < 5 * _STUDY_SECONDS and (found := self.judge(row).verdict) in (
-                verdict,
-                *fine,
-            ):
+            found = self.judge(row).verdict if seconds(row) < 5 * _STUDY_SECONDS else None
+            if found in (verdict, *fine):
                 trials.append((row, found == verdict))
         return trials
 

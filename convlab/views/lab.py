@@ -144,8 +144,13 @@ class Lab:
         if self.waits and board.done < board.plan.count:
             self.afford(board.plan.seconds)
             board.start(self.shop.pool_for(board.plan.seconds))
-            while board.job and not board.job.finished.wait(0.2):
-                board.watch("a view that waits")
+            waiter = f"a view that waits in thread {threading.get_ident()}"
+            try:
+                while board.job and not board.job.finished.wait(0.2):
+                    board.watch(waiter)
+            except KeyboardInterrupt:
+                board.leave(waiter)
+                raise
             if board.job:
                 board.job.wait()
         return board

@@ -11,6 +11,7 @@ import numpy as np
 from convlab import reference
 from convlab.errors import ConvlabError, shown
 from convlab.judge import own
+from convlab.judge.findings import wrong_form
 from convlab.row import Row
 from convlab.units import size_text
 from convlab.views.catalog.errors import ErrorParams, draw_errors, verdict_line
@@ -57,7 +58,7 @@ def draw_uploaded(row: Row, params: ErrorParams, arrays: dict[str, Any]) -> Html
     dtype = row.settings.dtype if disguised else own.dtype_of(values, None)
     got = values if indices is None else (values, indices)
     judgement = own.compare(case, got, **arrays, direction=direction, dtype=dtype)
-    if values.shape != case.result_shape(direction) or judgement.message.startswith("another"):
+    if wrong_form(case, direction, values, indices):
         return Html(verdict_line(judgement))
     row = replace(row, settings=replace(row.settings, dtype=dtype))
     tensors = own.checked_tensors(case, direction, arrays)

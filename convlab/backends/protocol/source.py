@@ -5,8 +5,11 @@ import os
 import re
 import sys
 import textwrap
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,9 @@ from convlab.errors import ConvlabError, shown
 
 KERNELS_VARIABLE = "CONVLAB_KERNELS"
 """How `convlab app --kernel` tells the app, as a JSON list."""
+
+_SOURCES = {".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip"}
+_LIBRARIES = {".so", ".dylib", ".dll", ".pyd"}
 
 
 @dataclass(frozen=True)
@@ -63,11 +69,22 @@ class Source:
         return cls(f"{module}:{function}", function, path, module, pickled, text)
 
     def stamp(self) -> str:
-        """Changes when the kernel's file, or one beside it, is edited."""
+        """Changes when the kernel's file, or code beside it, is edited or built again."""
         path = self.path or _module_file(self.module or "")
-        files = sorted((path.parent if path else Path.cwd()).glob("*.py"))
-        stats = [(file.name, file.stat().st_mtime_ns) for file in files if file.exists()]
-        return repr((path, stats))
+        marks = []
+        for file in sorted((path.parent if path else Path.cwd()).glob("*.*")):
+            with suppress(OSError):
+                if file.suffix in _SOURCES:
+                    marks.append((file.name, file.stat().st_mtime_ns))
+                elif file.suffix in _LIBRARIES:
+                    marks.append((file.name, _checksum(file, file.stat().st_mtime_ns)))
+        return repr((path, marks))
+
+
+@lru_cache(maxsize=256)
+def _checksum(library: Path, modified: int) -> int:
+    """Its time would not do: a kernel may build the same library again whenever it is loaded."""
+    return zlib.crc32(library.read_bytes())
 
 
 def _own_text(kernel: Callable[..., Any], name: str) -> str:
