@@ -122,8 +122,10 @@ def test_a_library_that_was_built_again_is_picked_up(tmp_path):
 
 
 def test_an_explanation_of_rows_that_pass_does_not_quote_one_that_was_declined():
-    found = convlab.explain("op = [max_pool, conv]; size = 8; kernel = 2", backend="im2col")
-    assert (found.verdict, found.message) == ("rounding", None)
+    found = convlab.explain(
+        "op = [max_pool, conv]; size = 8; kernel = 2; fill = ones", backend="im2col"
+    )
+    assert (found.verdict, found.message) == ("exact", None)
 
 
 @pytest.mark.parametrize(
