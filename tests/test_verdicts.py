@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -200,11 +201,14 @@ def test_runs_with_the_same_inputs_share_a_reference():
 def test_the_judge_gives_the_same_verdict_with_its_reference_on_a_torch_device(
     run, dtype, fill, backend
 ):
-    """The path that CUDA takes, here on CPU tensors."""
+    """The path that CUDA takes, on CPU tensors that are as strict about devices as CUDA's."""
     chosen = Settings(backend, "cpu", dtype, direction=run[1], fill=fill)
     host, device = (Trial(run[0], chosen, load(backend)) for _ in "12")
     device.ws = on_torch("cpu", chunk=50)
-    ours, theirs = decide(device), decide(host)
+    theirs = decide(host)
+    # A tensor made with no device lands on another one, and NumPy cannot read any unasked.
+    with torch.device("meta"), mock.patch.object(torch.Tensor, "__array__", side_effect=TypeError):
+        ours = decide(device)
     assert ours.verdict == theirs.verdict
     assert (ours.budget_used or 0) == pytest.approx(theirs.budget_used or 0, rel=1e-3, abs=1e-3)
 
