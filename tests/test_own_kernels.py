@@ -116,6 +116,7 @@ def test_a_library_that_was_built_again_is_picked_up(tmp_path):
     name, verdicts, stamps = f"{tmp_path / 'k.py'}:f", [], set()
     for scale in "112":
         (tmp_path / "scale.so").write_text(scale)
+        (tmp_path / "generated.c").write_text("the same each time")
         verdicts += [row["verdict"] for row in convlab.run(CASE, backend=name)]
         stamps.add(Source.named(name).stamp())
     assert (verdicts, len(stamps)) == (["rounding", "rounding", "wrong"], 2)

@@ -43,8 +43,15 @@ def once(x):
 
 def orphan(case, x):
     if case.size[0] == 5:
-        if not os.fork(): time.sleep(600)
+        if not os.fork():
+            os.setsid()
+            while not pathlib.Path(__file__).with_name("go").exists(): time.sleep(0.1)
         os._exit(7)
+    if case.size[0] == 6 and not os.fork(): sys.exit(0)
+    return F.max_pool1d(x, 2, 1)
+
+def slow(x):
+    time.sleep(0.02)
     return F.max_pool1d(x, 2, 1)
 
 def rare(case, x):
@@ -87,10 +94,29 @@ def test_a_death_that_does_not_repeat_is_reported_as_that(kernels):
     assert "did not repeat in a fresh worker, where the verdict was exact" in row["message"]
 
 
-def test_a_death_is_seen_though_a_child_of_the_kernel_holds_the_pipe(kernels):
-    rows = convlab.run("op = max_pool; size = [4, 5, 6]; kernel = 2", backend=f"{kernels}:orphan")
-    assert [row["verdict"] for row in rows] == ["exact", "crashed", "exact"]
+def test_a_kernels_children_neither_hide_its_death_nor_answer_for_it(kernels):
+    try:
+        rows = convlab.run(POOLS, backend=f"{kernels}:orphan")
+    finally:
+        kernels.with_name("go").touch()
+    assert [row["verdict"] for row in rows] == ["exact", "crashed", *["exact"] * 6]
     assert "exited with status 7" in rows[1]["message"]
+
+
+def test_time_spent_suspended_is_no_timeout(kernels):
+    out = kernels.with_name("out.jsonl")
+    arguments = ["run", POOLS, "--seed", "0,1,2", "--backend", f"{kernels}:slow", "--timeout", "1"]
+    process = subprocess.Popen([sys.executable, "-m", "convlab", *arguments, "--out", out])
+    while not out.exists() and process.poll() is None:
+        time.sleep(0.02)
+    everyone = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+    for one in everyone:
+        one.suspend()
+    time.sleep(1.5)
+    for one in everyone:
+        one.resume()
+        time.sleep(0.05)
+    assert process.wait(60) == 0
 
 
 def test_a_death_among_many_quick_rows_is_pinned_on_its_row(kernels):

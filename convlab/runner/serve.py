@@ -3,21 +3,22 @@
 import ctypes
 import gc
 import os
+import pickle
 import pkgutil
+import queue
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from typing import IO, Any
 
-import psutil
-
 from convlab.errors import ConvlabError
-from convlab.runner.frames import framed, unframed
 
-_PULSE_SECONDS = 0.05
+HEAD = 8
+"""The bytes that give an answer's length."""
+PULSE_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
+_PID = os.getpid()
 
 _answers: IO[bytes] | None = None
 _last_sent = 0.0
@@ -26,40 +27,41 @@ _last_sent = 0.0
 def _send(kind: str, value: Any = None) -> None:
     global _last_sent
     if _answers:
-        _answers.write(framed((kind, value)))
+        if os.getpid() != _PID:
+            # A kernel has forked, and its child must not answer for other rows.
+            os._exit(0)
+        data = pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL)
+        _answers.write(len(data).to_bytes(HEAD) + data)
         _answers.flush()
         _last_sent = time.monotonic()
 
 
 def pulse() -> None:
     """Tells the parent that the task is getting on, which restarts its timeout."""
-    if time.monotonic() - _last_sent > _PULSE_SECONDS:
+    if time.monotonic() - _last_sent > PULSE_SECONDS:
         _send("pulse")
 
 
-def _batches(pipe: int) -> Iterator[Any]:
-    unread = bytearray()
-    while data := os.read(pipe, 1 << 16):
-        unread += data
-        if batch := unframed(unread):
-            yield batch
-
-
-def _end_with(parent: psutil.Process) -> None:
-    parent.wait()
-    os._exit(0)
+def _listen(requests: IO[bytes], batches: "queue.SimpleQueue[bytes]") -> None:
+    try:
+        while True:
+            batches.put(pickle.load(requests))
+    finally:
+        # The pipe closes when the parent ends, however it ends.
+        os._exit(0)
 
 
 def main() -> None:
     global _answers
     # The pipes move out of the way of whatever a kernel prints or reads.
-    requests, _answers = os.dup(0), os.fdopen(os.dup(1), "wb")
+    requests, _answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     if sys.platform == "linux":
-        # Also ends a worker whose kernel hangs without letting another thread run.
+        # Also ends a worker whose kernel hangs without letting the listener run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    threading.Thread(target=_end_with, args=(psutil.Process(os.getppid()),), daemon=True).start()
+    batches: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, batches), daemon=True).start()
 
     gc.disable()
     from convlab.runner import tasks
@@ -67,7 +69,8 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     _send("ready", tasks.gpu())
-    for function, folder, paths, arguments in _batches(requests):
+    while True:
+        function, folder, paths, arguments = pickle.loads(batches.get())
         os.chdir(folder)
         sys.path.extend(path for path in (*paths, folder) if path not in sys.path)
         call = pkgutil.resolve_name(function)
@@ -79,4 +82,3 @@ def main() -> None:
             except (Exception, SystemExit, KeyboardInterrupt) as error:
                 _send("raised", (tasks.own_traceback(error), tasks.device_is_sound()))
         tasks.end_batch()
-    os._exit(0)

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import pickle
+import queue
 import signal
 import subprocess
 import sys
@@ -12,11 +14,11 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from convlab.errors import ConvlabError
-from convlab.runner.frames import framed, unframed
+from convlab.runner.serve import HEAD, PULSE_SECONDS
 
 _MOST_FORWARDED = 20_000
 _START_SECONDS = 300
-_WATCH_SECONDS = 0.1
+_WAIT_SECONDS = 0.1
 _QUICK_SECONDS = 0.002
 _NAP_SECONDS = 0.01
 
@@ -51,26 +53,32 @@ class Worker:
         self._ready = self._killed = False
         self._tail = b""
         self._forwarded = 0
-        self._unread = bytearray()
         self._sent_at, self._answered, self._due = 0.0, 0, 0
-        self._waiting: tuple[float, Callable[[], bool]] | None = None
-        """While `receive` waits: its deadline, and whether it is still wanted."""
-        self._given_up: str | None = None
-        self._lock = threading.Lock()
-        threading.Thread(target=self._watch, daemon=True).start()
+        self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._read_answers, daemon=True).start()
         self._drain = threading.Thread(target=self._read_prints, daemon=True)
         self._drain.start()
 
-    def _watch(self) -> None:
-        """Ends a wait that is in vain. `receive` itself only blocks on the pipe, which is quickest."""
-        while not self._given_up and self.process.poll() is None:
-            time.sleep(_WATCH_SECONDS)
-            with self._lock:
-                if self._waiting:
-                    deadline, abandoned = self._waiting
-                    late = "timeout" if time.monotonic() > deadline else None
-                    self._given_up = "abandoned" if abandoned() else late
-        self.kill()
+    def _read_answers(self) -> None:
+        """Each is a length, then a pickle."""
+        unread = bytearray()
+        with cast(IO[bytes], self.process.stdout) as pipe, contextlib.suppress(Exception):
+            while data := os.read(pipe.fileno(), 1 << 16):
+                unread += data
+                while len(unread) >= (end := HEAD + int.from_bytes(unread[:HEAD])):
+                    answer = pickle.loads(unread[HEAD:end])
+                    del unread[:end]
+                    self._answered += answer[0] != "pulse"
+                    self._answers.put(answer)
+                if not unread:
+                    self._let_answers_gather()
+        self._answers.put(("died", None))
+
+    def _let_answers_gather(self) -> None:
+        """Waking for each quick answer would take a core from a worker for longer than the task."""
+        spent, answered = time.monotonic() - self._sent_at, self._answered
+        if (left := self._due - answered) > 2 and spent < answered * _QUICK_SECONDS:
+            time.sleep(min(spent * min(left / answered / 2, 1), _NAP_SECONDS))
 
     def _read_prints(self) -> None:
         """Passes on the start of what a kernel prints, and keeps the end."""
@@ -91,37 +99,33 @@ class Worker:
 
     def send(self, function: str, arguments: Sequence[Any]) -> None:
         self._tail = b""
+        self._sent_at, self._answered, self._due = time.monotonic(), 0, len(arguments)
         pipe = cast(IO[bytes], self.process.stdin)
+        batch = pickle.dumps((function, str(Path.cwd()), sys.path, arguments))
         # If it has died, `receive` says so.
         with contextlib.suppress(OSError, ValueError):
-            pipe.write(framed((function, str(Path.cwd()), sys.path, arguments)))
+            pickle.dump(batch, pipe)
             pipe.flush()
-        self._sent_at, self._answered, self._due = time.monotonic(), 0, len(arguments)
 
     def receive(self, timeout: float, abandoned: Callable[[], bool]) -> tuple[str, Any]:
         """The next answer, or `died`, `timeout` or `abandoned`."""
-        while True:
-            while (message := unframed(self._unread)) is None:
-                self._let_answers_gather()
-                self._waiting = time.monotonic() + timeout, abandoned
-                data = os.read(cast(IO[bytes], self.process.stdout).fileno(), 1 << 16)
-                with self._lock:
-                    self._waiting = None
-                if self._given_up or not data:
-                    return self._given_up or "died", None
-                self._unread += data
-            if message[0] != "pulse":
-                self._answered += 1
-                return message
-            if abandoned():
-                return "abandoned", None
-
-    def _let_answers_gather(self) -> None:
-        """Waking for each quick answer would take a core from a worker for longer than the task."""
-        if self._answered and not self._unread:
-            spent, left = time.monotonic() - self._sent_at, self._due - self._answered
-            if left > 2 and (pace := spent / self._answered) < _QUICK_SECONDS:
-                time.sleep(min(left * pace / 2, spent, _NAP_SECONDS))
+        # Waits are counted, not clocked, so that Ctrl-Z or a closed lid is not taken for a hang.
+        waited, ended = 0.0, False
+        while not abandoned():
+            try:
+                kind, value = self._answers.get(timeout=_WAIT_SECONDS)
+            except queue.Empty:
+                # A kernel's child may hold the pipe open. One more wait brings in the last answers.
+                if ended:
+                    return "died", None
+                waited, ended = waited + _WAIT_SECONDS, self.process.poll() is not None
+                if not ended and waited > timeout + PULSE_SECONDS + _WAIT_SECONDS:
+                    return "timeout", None
+                continue
+            if kind != "pulse":
+                return kind, value
+            waited = 0.0
+        return "abandoned", None
 
     def last_words(self) -> str:
         """How it ended, to follow "the worker"."""
@@ -137,13 +141,12 @@ class Worker:
         return how + (f", after printing: {printed}" if printed else "")
 
     def kill(self) -> None:
-        """With whatever a kernel has started, which may hold the pipes open."""
-        with self._lock, contextlib.suppress(OSError):
-            if not self._killed:
+        """With whatever a kernel has started, even if the worker itself has died."""
+        with contextlib.suppress(OSError):
+            if not self._killed and hasattr(os, "killpg"):
                 self._killed = True
-                if hasattr(os, "killpg"):
-                    os.killpg(self.process.pid, signal.SIGKILL)
-                self.process.kill()
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
         self.process.wait()
         with contextlib.suppress(OSError):
             cast(IO[bytes], self.process.stdin).close()

@@ -18,8 +18,8 @@ from convlab.errors import ConvlabError, shown
 KERNELS_VARIABLE = "CONVLAB_KERNELS"
 """How `convlab app --kernel` tells the app, as a JSON list."""
 
-_SOURCES = {".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip"}
-_LIBRARIES = {".so", ".dylib", ".dll", ".pyd"}
+_SOURCES = (".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip")
+_CODE = {*_SOURCES, ".so", ".dylib", ".dll", ".pyd"}
 
 
 @dataclass(frozen=True)
@@ -74,17 +74,15 @@ class Source:
         marks = []
         for file in sorted((path.parent if path else Path.cwd()).glob("*.*")):
             with suppress(OSError):
-                if file.suffix in _SOURCES:
-                    marks.append((file.name, file.stat().st_mtime_ns))
-                elif file.suffix in _LIBRARIES:
+                if file.suffix in _CODE:
                     marks.append((file.name, _checksum(file, file.stat().st_mtime_ns)))
         return repr((path, marks))
 
 
-@lru_cache(maxsize=256)
-def _checksum(library: Path, modified: int) -> int:
-    """Its time would not do: a kernel may build the same library again whenever it is loaded."""
-    return zlib.crc32(library.read_bytes())
+@lru_cache(maxsize=4096)
+def _checksum(file: Path, modified: int) -> int:
+    """Its time would not do: a kernel may write or build the same file again whenever it is loaded."""
+    return zlib.crc32(file.read_bytes())
 
 
 def _own_text(kernel: Callable[..., Any], name: str) -> str:
