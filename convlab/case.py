@@ -88,9 +88,6 @@ class Case:
     points: tuple[Fraction, ...] | None
     axes: tuple[Axis, ...] = dataclasses.field(init=False, compare=False)
     output_size: Shape = dataclasses.field(init=False, compare=False)
-    input_shape: Shape = dataclasses.field(init=False, compare=False)
-    weight_shape: Shape | None = dataclasses.field(init=False, compare=False)
-    output_shape: Shape = dataclasses.field(init=False, compare=False)
 
     def __init__(self, op: Any = None, **given: Any) -> None:
         if op is None or given.get("size") is None:
@@ -122,18 +119,6 @@ class Case:
                     f"{name} {held[name]} cannot be parted into {held['groups']} groups"
                 )
         self.__dict__.update(held)
-        self.__dict__.update(self._shapes())
-
-    def _shapes(self) -> dict[str, Shape | None]:
-        x, weight = (self.batch, self.channels, *self.size), None
-        if self.op == "conv":
-            weight = (self.out_channels, self.channels // self.groups, *self.kernel)
-        elif self.op == "conv_transpose":
-            weight = (self.channels, self.out_channels // self.groups, *self.kernel)
-        elif self.op == "winograd_output":
-            x = (self.batch, prod(self.alphas), prod(self.tile_counts), self.channels)
-        y = (self.batch, self.out_channels, *self.output_size)
-        return {"input_shape": x, "weight_shape": weight, "output_shape": y}
 
     def fields(self) -> dict[str, Any]:
         """The operator's own fields, those left unset aside."""
@@ -218,11 +203,29 @@ class Case:
         """The size of a transformed Winograd tile."""
         return tuple(m + r - 1 for m, r in zip(self.winograd_tile, self.kernel, strict=True))
 
+    @property
+    def input_shape(self) -> Shape:
+        if self.op == "winograd_output":
+            return (self.batch, prod(self.alphas), prod(self.tile_counts), self.channels)
+        return (self.batch, self.channels, *self.size)
+
+    @property
+    def weight_shape(self) -> Shape | None:
+        if self.op == "conv":
+            return (self.out_channels, self.channels // self.groups, *self.kernel)
+        if self.op == "conv_transpose":
+            return (self.channels, self.out_channels // self.groups, *self.kernel)
+        return None
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.batch, self.out_channels, *self.output_size)
+
     def tensor_shapes(self, direction: str = "forward") -> dict[str, Shape]:
         """The tensors that a kernel is handed, by name."""
         shapes = {"x": self.input_shape}
-        if self.weight_shape:
-            shapes["weight"] = self.weight_shape
+        if weight := self.weight_shape:
+            shapes["weight"] = weight
         if self.bias:
             shapes["bias"] = (self.out_channels,)
         if direction != "forward":
