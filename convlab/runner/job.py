@@ -99,6 +99,7 @@ class Job:
         with self._lock:
             batch: list[Task] = []
             share, seconds = self._seconds / workers, 0.0
+            # A job that is over in a moment gives each worker one batch.
             least = share if share < 4 * _SHORTEST_BATCH_SECONDS else _SHORTEST_BATCH_SECONDS
             most = min(max(self._seconds_left / (2 * workers), least), _LONGEST_BATCH_SECONDS)
             while self._head and (not batch or self._head[0].device == batch[0].device):

@@ -13,10 +13,8 @@ import time
 from typing import IO, Any
 
 from convlab.errors import ConvlabError
+from convlab.runner.wire import PULSE_SECONDS, framed
 
-HEAD = 8
-"""The bytes that give an answer's length."""
-PULSE_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
 _PID = os.getpid()
 
@@ -30,8 +28,7 @@ def _send(kind: str, value: Any = None) -> None:
         if os.getpid() != _PID:
             # A kernel has forked, and its child must not answer for other rows.
             os._exit(0)
-        data = pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL)
-        _answers.write(len(data).to_bytes(HEAD) + data)
+        _answers.write(framed(kind, value))
         _answers.flush()
         _last_sent = time.monotonic()
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from convlab.errors import ConvlabError
-from convlab.runner.serve import HEAD, PULSE_SECONDS
+from convlab.runner.wire import PULSE_SECONDS, unframed
 
 _MOST_FORWARDED = 20_000
 _START_SECONDS = 300
@@ -60,14 +60,11 @@ class Worker:
         self._drain.start()
 
     def _read_answers(self) -> None:
-        """Each is a length, then a pickle."""
         unread = bytearray()
         with cast(IO[bytes], self.process.stdout) as pipe, contextlib.suppress(Exception):
             while data := os.read(pipe.fileno(), 1 << 16):
                 unread += data
-                while len(unread) >= (end := HEAD + int.from_bytes(unread[:HEAD])):
-                    answer = pickle.loads(unread[HEAD:end])
-                    del unread[:end]
+                for answer in unframed(unread):
                     self._answered += answer[0] != "pulse"
                     self._answers.put(answer)
                 if not unread:
