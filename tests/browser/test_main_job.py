@@ -199,4 +199,7 @@ def test_two_result_files_are_compared(visit, tmp_path):
             "op = conv; size = [8, 9]; kernel = 3", backend=backend, out=tmp_path / f"{place}.csv"
         )
         page.locator("input[type=file]").nth(place).set_input_files(tmp_path / f"{place}.csv")
+        # Streamlit's uploader can drop a file that is given within milliseconds of another.
+        expect(page.get_by_test_id("stFileUploader").nth(place)).to_contain_text(f"{place}.csv")
+        expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
     expect(page.get_by_text("Of 2 runs in both, 2 changed verdict")).to_be_visible()
