@@ -6,7 +6,7 @@ from convlab.errors import ConvlabError, hint, shown
 from convlab.notebook.cells import Cell, lessons, read_notebook, title_of, write_notebook
 from convlab.notebook.exports import to_html, to_jupyter
 from convlab.sweeps.sources import decoded
-from convlab.ui.notebook_cells import editor, live_cell
+from convlab.ui.notebook_cells import Draft, editor, live_cell
 from convlab.ui.pins import history, keep, remember
 from convlab.ui.show import share, shop
 from convlab.ui.state import State, complaining, explained
@@ -100,11 +100,12 @@ if cells is None and name == OWN:
 elif not cells:
     st.button("Start a notebook", on_click=keep, args=([START],))
 elif mode == "present":
-    live_cell(state, cells, slide - 1, large=True)
+    live_cell(state, Draft(cells), slide - 1, large=True)
 else:
+    draft = Draft(cells)
     for place in range(len(cells)):
         with st.container(border=mode == "edit" or bool(cells[place].view)):
             if mode == "edit":
-                editor(state, cells, place)
-            live_cell(state, cells, place)
+                editor(state, draft, place)
+            live_cell(state, draft, place)
 share(state)

@@ -36,22 +36,27 @@ def setting_options() -> dict[str, list[str]]:
     return {"backend": backends(), **choices, "device": list(DEVICES)}
 
 
+def _values(text: str) -> dict[str, Any]:
+    first = next(from_text(text).combinations(), {})
+    return {name: value for name, value in first.items() if name in NAMES}
+
+
 def case_form(state: State, text: str) -> None:
     """The controls stay usable when the values clash, so that the clash can be mended."""
     try:
-        values = {
-            name: value
-            for name, value in next(from_text(text).combinations(), {}).items()
-            if name in NAMES
-        }
+        values = _values(text)
     except ConvlabError:
         return
     op = values["op"] if values.get("op") in OPERATORS else "conv"
     size = values.get("size", 8)
     rank = min(max(len(size), 1), 3) if isinstance(size, tuple) else 1
 
+    def latest() -> dict[str, Any]:
+        """Another change may have come in since the controls were drawn."""
+        return _values(state.get("sweep", text))
+
     def change(**changes: Any) -> None:
-        merged = {**values, **changes}
+        merged = latest() | changes
         own = OPERATORS.get(merged.get("op", op), FIELDS)
         merged |= {n: v for n, v in _NEEDED.items() if n in own and n not in merged}
         usual = DEFAULTS | vars(Settings())
@@ -73,14 +78,13 @@ def case_form(state: State, text: str) -> None:
         bound(where.selectbox, name, value, list(dict.fromkeys([*options, value])), **more)
 
     def change_rank(new: int) -> None:
-        tuples = {n: v for n, v in values.items() if isinstance(v, tuple) and v and n != "points"}
-        fitted = {
-            n: (v[:1] * 3 + v)[-new:] for n, v in (tuples | {"size": _each(size, rank)}).items()
-        }
-        change(**fitted)
+        held = latest()
+        tuples = {n: v for n, v in held.items() if isinstance(v, tuple) and v and n != "points"}
+        tuples["size"] = _each(held.get("size", size), rank)
+        change(**{name: (value[:1] * 3 + value)[-new:] for name, value in tuples.items()})
 
     def change_axis(name: str, dim: int, new: int) -> None:
-        each = list(_each(values.get(name, DEFAULTS.get(name)), rank))
+        each = list(_each(latest().get(name, DEFAULTS.get(name)), rank))
         each[dim] = new
         change(**{name: each[0] if len(set(each)) == 1 and name != "size" else tuple(each)})
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import Field, fields, replace
 from functools import partial
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import streamlit as st
 
@@ -16,23 +16,45 @@ from convlab.values import typed
 from convlab.views.registry import find
 
 
-def _put(cells: list[Cell], place: int, *new: Cell, count: int = 1, undoable: bool = True) -> None:
-    keep([*cells[:place], *new, *cells[place + count :]], undoable)
+class Draft:
+    """Cells by the place where they were drawn, so that edits that arrive together all apply."""
+
+    def __init__(self, cells: list[Cell]) -> None:
+        self.cells, self.order = list(cells), list(range(len(cells)))
+
+    def _keep(self, undoable: bool = True) -> None:
+        keep([self.cells[drawn] for drawn in self.order], undoable)
+
+    def rewrite(self, drawn: int, undoable: bool = True, **changes: Any) -> None:
+        self.cells[drawn] = replace(self.cells[drawn], **changes)
+        self._keep(undoable)
+
+    def move(self, drawn: int, by: int) -> None:
+        if drawn in self.order:
+            place = self.order.index(drawn)
+            self.order.insert(max(place + by, 0), self.order.pop(place))
+            self._keep()
+
+    def add_below(self, drawn: int) -> None:
+        if drawn in self.order:
+            self.order.insert(self.order.index(drawn) + 1, len(self.cells))
+            self.cells.append(Cell(text="Your text, with $x^2$."))
+            self._keep()
+
+    def remove(self, drawn: int) -> None:
+        self.order = [other for other in self.order if other != drawn]
+        self._keep()
 
 
-def live_cell(state: State, cells: list[Cell], place: int, large: bool = False) -> None:
-    cell = cells[place]
+def live_cell(state: State, draft: Draft, place: int, large: bool = False) -> None:
+    cell = draft.cells[place]
     if not cell.view:
         html(prose(cell.text, large), f"text.{place}")
         return
 
     def change(**values: object) -> None:
-        _put(
-            cells,
-            place,
-            replace(cell, params={**cell.params, **{n: str(v) for n, v in values.items()}}),
-            undoable=False,
-        )
+        given = {name: str(value) for name, value in values.items()}
+        draft.rewrite(place, undoable=False, params={**draft.cells[place].params, **given})
 
     with explained():
         view = find(cell.view)
@@ -88,35 +110,21 @@ def _control(
         )
 
 
-def editor(state: State, cells: list[Cell], place: int) -> None:
-    cell = cells[place]
+def editor(state: State, draft: Draft, place: int) -> None:
+    cell = draft.cells[place]
 
     def rewritten(text: str) -> None:
-        _put(
-            cells, place, replace(cell, params=read_params(text)) if cell.view else Cell(text=text)
-        )
+        if cell.view:
+            draft.rewrite(place, params=read_params(text))
+        else:
+            draft.rewrite(place, text=text)
 
     with st.container(horizontal=True, gap="xsmall"):
         for label, icon, allowed, action in (
-            (
-                "Up",
-                "arrow_upward",
-                place > 0,
-                partial(_put, cells, place - 1, cell, cells[place - 1], count=2),
-            ),
-            (
-                "Down",
-                "arrow_downward",
-                place + 1 < len(cells),
-                partial(_put, cells, place, *cells[place + 1 : place + 2], cell, count=2),
-            ),
-            (
-                "Add text below",
-                "add",
-                True,
-                partial(_put, cells, place, cell, Cell(text="Your text, with $x^2$.")),
-            ),
-            ("Remove", "delete", True, partial(_put, cells, place)),
+            ("Up", "arrow_upward", place > 0, partial(draft.move, place, -1)),
+            ("Down", "arrow_downward", place + 1 < len(draft.order), partial(draft.move, place, 1)),
+            ("Add text below", "add", True, partial(draft.add_below, place)),
+            ("Remove", "delete", True, partial(draft.remove, place)),
         ):
             st.button(
                 label,

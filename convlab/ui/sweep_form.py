@@ -91,6 +91,12 @@ def _upload(state: State) -> None:
     )
 
 
+def _names(block: list[statements.Statement]) -> tuple[dict[str, str], set[str]]:
+    """Those that are set by themselves, each with its source, and those that a table sets."""
+    held = {s.names[0]: s.source for s in block if len(s.names) == 1}
+    return held, {name for s in block if len(s.names) > 1 for name in s.names}
+
+
 def _form(state: State, text: str) -> None:
     try:
         blocks = [] if Sweep(text).is_rows else statements.split(text)
@@ -106,11 +112,15 @@ def _form(state: State, text: str) -> None:
             )
         return
     place = state.number("Block", "block", 1, 1, len(blocks)) - 1 if len(blocks) > 1 else 0
-    held = {s.names[0]: s.source for s in blocks[place] if len(s.names) == 1}
-    tabled = {name for s in blocks[place] if len(s.names) > 1 for name in s.names}
+    held, tabled = _names(blocks[place])
 
     def edit(name: str, source: str) -> None:
-        edited = statements.assign(text, place, name, source)
+        # Another change may have come in since the form was drawn.
+        latest = Sweep(state.get("sweep", text))
+        if latest.is_rows or place >= len(now := statements.split(latest.text)):
+            return
+        held, tabled = _names(now[place])
+        edited = statements.assign(latest.text, place, name, source)
         if name == "op" and source in OPERATORS:
             for other in held.keys() & set(FIELDS) - set(OPERATORS[source]):
                 edited = statements.make_helper(edited, place, other)

@@ -1,0 +1,43 @@
+"""Changes that reach the server together must all be kept."""
+
+from pathlib import Path
+
+from streamlit.testing.v1 import AppTest
+
+import convlab
+from convlab.notebook.cells import Cell, read_notebook, write_notebook
+
+
+def opened(page, **params):
+    app = AppTest.from_file(str(Path(__file__).parents[1] / f"pages/{page}.py"), default_timeout=60)
+    app.query_params.update(params)
+    return app.run()
+
+
+def held(app, page, name):
+    assert not app.run().exception
+    return app.session_state[f"state.{page}"][name]
+
+
+def test_two_changes_in_the_sweep_form():
+    app = opened("sweep", sweep="op = conv; size = 9; kernel = 3", edit="form")
+    app.text_input(key="sweep.form.stride").set_value("2")
+    app.text_input(key="sweep.form.kernel").set_value("4")
+    (row,) = convlab.cases(held(app, "sweep", "sweep"))
+    assert (row.case.stride, row.case.kernel) == ((2,), (4,))
+
+
+def test_three_changes_in_the_case_form():
+    app = opened("explore", sweep="op = conv; size = (9, 9); kernel = 3")
+    app.number_input(key="explore.case.size.0.2").set_value(10)
+    app.number_input(key="explore.case.size.1.2").set_value(11)
+    app.number_input(key="explore.case.batch").set_value(2)
+    (row,) = convlab.cases(held(app, "explore", "sweep"))
+    assert row.case.input_shape == (2, 1, 10, 11)
+
+
+def test_a_cell_that_is_rewritten_and_moved():
+    app = opened("notebook", text=write_notebook([Cell(text="a"), Cell(text="b")]), mode="edit")
+    app.text_area(key="notebook.source.0").set_value("typed")
+    app.button(key="notebook.Down.0").click()
+    assert [cell.text for cell in read_notebook(held(app, "notebook", "text"))] == ["b", "typed"]
