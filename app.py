@@ -3,6 +3,7 @@
 import streamlit as st
 
 from convlab.ui.frame import frame
+from convlab.ui.receipts import ask_for_receipt
 
 
 def main() -> None:
@@ -19,6 +20,7 @@ def main() -> None:
         st.Page("pages/view.py", title="View", visibility="hidden"),
     ]
     st.navigation(pages, position="top").run()
+    ask_for_receipt()
 
 
 app = st.App(main)

@@ -9,7 +9,9 @@ from convlab.notebook.cells import Cell, read_notebook, write_notebook
 
 
 def opened(page, **params):
-    app = AppTest.from_file(str(Path(__file__).parents[1] / f"pages/{page}.py"), default_timeout=60)
+    path = str(Path(__file__).parents[1] / f"pages/{page}.py")
+    script = f"import runpy, app\nrunpy.run_path({path!r})\napp.ask_for_receipt()"
+    app = AppTest.from_string(script, default_timeout=60)
     app.query_params.update(params)
     return app.run()
 
@@ -41,3 +43,14 @@ def test_a_cell_that_is_rewritten_and_moved():
     app.text_area(key="notebook.source.0").set_value("typed")
     app.button(key="notebook.Down.0").click()
     assert [cell.text for cell in read_notebook(held(app, "notebook", "text"))] == ["b", "typed"]
+
+
+def test_a_value_that_the_server_has_replaced_is_not_taken_for_an_edit():
+    app = opened("explore", sweep=(case := "op = conv; size = (9, 9); kernel = 3"))
+    app.number_input(key="explore.case.batch").set_value(2)
+    # What a browser sends if it has not yet had the answer to the first change.
+    late = app._tree.get_widget_states()
+    app.run()._run(late)
+    assert "batch = 2" in held(app, "explore", "sweep")
+    app.text_input(key="explore.sweep").set_value(case)
+    assert held(app, "explore", "sweep") == case

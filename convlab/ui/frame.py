@@ -17,6 +17,7 @@ textarea, [class*="-sweep "] input, .st-key-port-layer input {
 .st-key-sweep-sweep textarea { font-size: .76rem !important; }
 [data-testid="stSidebar"] [data-testid="stColumn"] { min-width: 0 !important; }
 .st-key-port-layer, [class*="st-key-notebook-"][class*="-sweep "] { min-width: min(100%, 22rem); }
+[class*="st-key-receipt-"] { display: none; }
 .st-key-verdict { min-height: 1.9rem; }
 [data-stale="true"] { opacity: 1 !important; }
 </style>"""

@@ -9,6 +9,7 @@ import streamlit as st
 
 from convlab.errors import ConvlabError, hint, shown
 from convlab.sweeps.links import CutShortError, Link, is_link, read_link, read_params
+from convlab.ui.receipts import is_echo, set_value
 from convlab.ui.text import complain
 from convlab.values import typed
 from convlab.views.registry import views
@@ -95,9 +96,14 @@ class State(dict[str, str]):
         key = f"{self.page}.{key}"
 
         def report() -> None:
+            nonlocal value
+            # A widget that has left the page can report the value that it had.
+            if st.session_state[key] == value or is_echo(key):
+                st.session_state[key] = value
+                return
             self.edited = True
+            value = new = st.session_state[key]
             with complaining():
-                new = st.session_state[key]
                 if (
                     key.endswith((".sweep", ".link"))
                     and is_link(new)
@@ -108,7 +114,7 @@ class State(dict[str, str]):
                     changed(new)
 
         if key not in st.session_state or st.session_state[key] != value:
-            st.session_state[key] = value
+            set_value(key, value)
         # The browser falls back on the default when it mounts a widget anew.
         if kind.__name__ == "selectbox":
             options["index"] = args[1].index(value)

@@ -9,6 +9,7 @@ from convlab.errors import plural
 from convlab.formats.rows import csv_text, json_line
 from convlab.judge.verdict import VERDICTS
 from convlab.sweeps.links import Link
+from convlab.ui.receipts import ask_for_receipt
 from convlab.ui.show import share, shop, show, visitor
 from convlab.ui.state import State, explained, go
 from convlab.ui.text import complain, literal
@@ -56,6 +57,7 @@ def _live(state: State, board: Board, polling: bool) -> None:
         show(name, state, waits=False, clicked=partial(_open, board))
     _table(state, board)
     share(state, name)
+    ask_for_receipt("fragment")
 
 
 def _controls(state: State, board: Board, polling: bool) -> None:

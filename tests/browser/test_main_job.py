@@ -203,3 +203,17 @@ def test_two_result_files_are_compared(visit, tmp_path):
         expect(page.get_by_test_id("stFileUploader").nth(place)).to_contain_text(f"{place}.csv")
         expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
     expect(page.get_by_text("Of 2 runs in both, 2 changed verdict")).to_be_visible()
+
+
+def test_a_control_can_be_put_back_to_the_value_that_the_page_took_from_it(visit):
+    page = visit("sweep?v=1&sweep=op+=+conv;size=[8,9,10];kernel=[1,2];stride=[1,2]")
+    expect(page.locator(".badge").first).to_be_visible()
+    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
+    y = page.get_by_role("combobox", name=re.compile(r"\by axis$"))
+    expect(y).to_have_value("kernel")
+    pick(page, "x axis", "kernel")
+    expect(y).to_have_value("size")
+    expect(page).to_have_url(re.compile("x=kernel"))
+    pick(page, "y axis", "kernel")
+    expect(page).to_have_url(re.compile("y=kernel"))
+    expect(page.get_by_label("receipt").first).to_be_hidden()
