@@ -84,7 +84,11 @@ class Row:
 
     @property
     def bytes(self) -> int:
-        return run_bytes(self.case, self.settings)
+        """The memory that the kernel's own tensors take."""
+        case, direction = self.case, self.settings.direction
+        shapes = [*case.tensor_shapes(direction).values(), case.result_shape(direction)]
+        indices = 8 * prod(case.output_shape) if case.indices else 0
+        return sum(map(prod, shapes)) * self.settings.format.bytes + indices
 
     def _columns(self, settings: tuple[str, ...]) -> dict[str, Any]:
         columns = {name: getattr(self.settings, name) for name in settings}
@@ -93,14 +97,6 @@ class Row:
         if self.count is not None:
             columns["count"] = self.count
         return columns
-
-
-def run_bytes(case: Case, settings: Settings) -> int:
-    """The memory that the kernel's own tensors take."""
-    direction = settings.direction
-    elements = sum(map(prod, case.tensor_shapes(direction).values()))
-    elements += prod(case.result_shape(direction))
-    return elements * settings.format.bytes + (8 * prod(case.output_shape) if case.indices else 0)
 
 
 def statements(values: Mapping[str, Any]) -> str:

@@ -70,7 +70,7 @@ def examine(
         extent = findings.extent(tally, trial.case, trial.direction)
         message = f"over budget ({extent}), and then on further inputs: {error!r}"
         judgement = findings.judged(tally, "crashed", message[:1000])
-    return judgement.of(outcome.algorithm, outcome.time_ms), inputs
+    return replace(judgement, algorithm=outcome.algorithm, time_ms=outcome.time_ms), inputs
 
 
 def further_recipes(trial: Trial) -> Iterator[Recipes | str]:

@@ -20,11 +20,6 @@ class Judgement:
     def passed(self) -> bool:
         return self.verdict in PASSING
 
-    def of(self, algorithm: str, time_ms: float | None) -> "Judgement":
-        """With what ran, and how long that took."""
-        numbers = self.budget_used, self.max_abs_error
-        return Judgement(self.verdict, self.message, *numbers, algorithm, time_ms)
-
     def __bool__(self) -> bool:
         """So that `assert compare(...)` checks something."""
         return self.passed

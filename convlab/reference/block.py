@@ -30,7 +30,7 @@ class Block:
         return abs(value) if self.rounded is None else self.rounded()
 
     def settled(self) -> "Block":
-        """For keeping: its sizes are worked out, and it holds on to no input."""
+        """For keeping: its sizes are worked out once, and what they were made from is let go."""
         if self.norm is None:
             return self
         norm, rounded = self.norm(), self.rounded and self.rounded()

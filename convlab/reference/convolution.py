@@ -169,7 +169,7 @@ def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block
         if case.pad_mode == "zeros":
             parts = list(map(windows.read_by, case.axes, ins))
         else:
-            parts = [windows.unpadded(axis, axis.out) for axis in case.axes]
+            parts = list(map(windows.unpadded, case.axes))
         outs = [part.outs for part in parts]
         block = ws.dense(ws.peek(y, index(batch, scaled(groups, filters), *outs)).swapaxes(0, 1))
         given = block.reshape(len(groups), filters, len(batch) * prod(map(len, outs)))

@@ -1,7 +1,7 @@
 """Max and average pooling and their gradients, axis by axis."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from math import isfinite, isnan, prod
 
 import numpy as np
@@ -181,14 +181,15 @@ def _routed(routes: _Routes, x: Array, dy: Array, crop: Index, where: Index) -> 
     def to_every(values: Array) -> Array:
         return routes.send(values, routes.every)[crop]
 
-    def nearest(got: Array) -> Array:
+    @cache
+    def bounds() -> tuple[Array, Array, Array]:
         tied = routes.tie_counts(x) > 1
-        sure = to_every(ws.xp.where(tied, 0.0, wide))
         less, more = (to_every(ws.xp.where(tied & ~k, wide, 0.0)) for k in (wide > 0, wide < 0))
-        return _within(ws, sure, less, more, got)
+        return to_every(ws.xp.where(tied, 0.0, wide)), less, more
 
     value, norm = routes.send(wide, routes.first)[crop], partial(_on_sizes, ws, to_every, dy)
-    return Block(where, value, norm, nearest=nearest if routes.tied else None)
+    nearest = (lambda got: _within(ws, *bounds(), got)) if routes.tied else None
+    return Block(where, value, norm, nearest=nearest)
 
 
 def _within(ws: Workspace, sure: Array, less: Array, more: Array, got: Array) -> Array:

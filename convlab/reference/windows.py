@@ -186,9 +186,8 @@ def link_views(x: Array, pooled: Array, dim: int, part: Stretch) -> Iterator[tup
 
 
 @lru_cache(maxsize=1024)
-def unpadded(axis: Axis, count: int) -> Stretch:
-    """`count` windows of an axis, as they lie over a padded block."""
-    size = (count - 1) * axis.stride + axis.span
-    return Stretch(
-        Axis(size, count, axis.kernel, axis.stride, axis.dilation), range(count), range(size)
-    )
+def unpadded(axis: Axis) -> Stretch:
+    """An axis's windows, as they lie over a padded block."""
+    size = (axis.out - 1) * axis.stride + axis.span
+    plain = Axis(size, axis.out, axis.kernel, axis.stride, axis.dilation)
+    return Stretch(plain, range(axis.out), range(size))

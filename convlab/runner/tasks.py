@@ -16,7 +16,7 @@ from convlab.backends.protocol.load import load, own_traceback
 from convlab.judge.decide import decide
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import Judgement
-from convlab.row import run_bytes
+from convlab.row import Row
 from convlab.runner.request import Request
 from convlab.runner.serve import pulse
 from convlab.units import size_text
@@ -39,7 +39,7 @@ def trial_for(request: Request) -> Trial:
         shared = _shared.setdefault(key, Shared())
     trial = Trial(case, settings, load(request.source or settings.backend), shared, pulse)
     # A guarded kernel works on copies of its inputs, and runs more than once.
-    need = run_bytes(case, settings) * (3 if trial.kernel.guarded else 1)
+    need = Row(case, settings).bytes * (3 if trial.kernel.guarded else 1)
     if need > _SMALL_BYTES and need > (free := _free_bytes(trial.device)):
         raise NotImplementedError(
             f"out of memory: it needs {size_text(need)}, and {size_text(free)} is free"
