@@ -9,7 +9,7 @@ from convlab.errors import ConvlabError
 if TYPE_CHECKING:
     from convlab.api import assert_correct, cases, explain, link, run, view
     from convlab.formats.trace import trace
-    from convlab.judge.own import compare, expected
+    from convlab.judge.compare import compare, expected
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
     "view",
 ]
 
-_HOMES = {"compare": "judge.own", "expected": "judge.own", "trace": "formats.trace"}
+_HOMES = {"compare": "judge.compare", "expected": "judge.compare", "trace": "formats.trace"}
 
 
 def __getattr__(name: str) -> Any:

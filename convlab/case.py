@@ -184,8 +184,7 @@ class Case:
         if not self.even_padding or any(2 * a.before > a.kernel for a in self.axes):
             return False
         if self.is_max:
-            # A dilated window can straddle the input. Torch then points its index outside it.
-            return not any(a.dilation > a.size and a.before for a in self.axes)
+            return True
         small = self.rank == 3 and any(axis.size < axis.kernel for axis in self.axes)
         return max(self.dilation) == 1 and not small
 

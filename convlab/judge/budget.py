@@ -6,6 +6,7 @@ from math import sqrt
 
 from convlab import reference
 from convlab.case import Case
+from convlab.judge.recipes import WHOLE_FILLS, InputSet
 from convlab.reference.block import Block
 from convlab.reference.workspace import Array, Workspace
 from convlab.settings import DTYPES, Format, Settings
@@ -24,6 +25,8 @@ class Budget:
     """Values up to this size need no rounding, and get nothing by `per_value`."""
     slack: Array = None
     """More for each element of the result."""
+    result_roundoff: float = 0.0
+    """The part of `per_value` that is for rounding the result to its dtype."""
 
     def of(self, block: Block, value: Array) -> Array:
         size = block.magnitude(value)
@@ -38,28 +41,41 @@ class Budget:
     def times(self, factor: float) -> "Budget":
         return replace(self, per_norm=self.per_norm * factor, per_value=self.per_value * factor)
 
+    def before_rounding(self) -> "Budget":
+        """Returns the budget of the sum itself, before it is rounded to the dtype."""
+        return replace(self, per_value=self.per_value - self.result_roundoff, floor=0.0)
 
-def budget_for(case: Case, settings: Settings) -> Budget:
-    return _budget(reference.terms(case, settings.direction), settings.dtype, settings.fill)
+
+def budget_for(case: Case, settings: Settings, inputs: InputSet | None = None) -> Budget:
+    """Returns the budget for some inputs, or else for those that the settings name."""
+    terms = reference.terms(case, settings.direction)
+    if inputs is None:
+        return _budget(terms, settings.dtype, settings.fill in WHOLE_FILLS)
+    budget = _budget(terms, settings.dtype, inputs.is_whole)
+    if settings.dtype == "float16" and any(one.scale < 1 / 2 for one in inputs.recipes.values()):
+        # Among subnormal numbers, each term may be rounded by half a step.
+        return replace(budget, floor=budget.floor * (1 + 2 * sqrt(terms)))
+    return budget
 
 
 @lru_cache(maxsize=256)
-def _budget(terms: int, dtype: str, fill: str) -> Budget:
+def _budget(terms: int, dtype: str, whole_inputs: bool) -> Budget:
     kind = DTYPES[dtype]
     per_norm, per_value = 6.0, 3 * sqrt(terms)
     if kind.is_half or dtype == "tf32":
         # Tensor cores truncate, so their errors all lean one way and add up.
         per_norm, per_value = per_norm + sqrt(terms) / 4, per_value + terms / 4
-    if fill in ("ones", "integers"):
+    if whole_inputs:
         # So do the errors of adding the same fraction over and over.
         per_value += terms / 2
     # Under float64 the reference's own sum is no better than the kernel's.
     accumulator = 2 * kind.roundoff if dtype == "float64" else DTYPES["float32"].roundoff
-    budget = Budget(accumulator * per_norm, accumulator * per_value + kind.roundoff, kind.tiniest)
-    return with_operands_in(budget, 11, terms) if dtype == "tf32" else budget
+    per_value = accumulator * per_value + kind.roundoff
+    budget = Budget(accumulator * per_norm, per_value, kind.tiniest, result_roundoff=kind.roundoff)
+    return _with_operands_in(budget, 11, terms) if dtype == "tf32" else budget
 
 
-def with_operands_in(budget: Budget, bits: int, terms: int) -> Budget:
+def _with_operands_in(budget: Budget, bits: int, terms: int) -> Budget:
     """With room for factors that were rounded to fewer bits before they were multiplied."""
     return replace(
         budget,
@@ -80,3 +96,10 @@ def rounded(ws: Workspace, values: Array, kind: Format) -> Array:
         return values
     step = ulp(ws, values, kind)
     return ws.xp.round(values / step) * step
+
+
+def narrowed(ws: Workspace, values: Array, kind: Format, truncated: bool = False) -> Array:
+    """Returns values as a format holds them, with NaN and infinity as they are."""
+    step = ulp(ws, values, kind)
+    steps = ws.xp.trunc(values / step) if truncated else ws.xp.round(values / step)
+    return ws.xp.where(ws.xp.isfinite(values), steps * step, values)

@@ -1,14 +1,18 @@
 """Guards for kernels under development: what they do to memory, and whether they repeat."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import inf, nan
 
 from torch import Tensor
 
-from convlab.backends.protocol.call import ViolationError
 from convlab.backends.protocol.execute import Outcome
 from convlab.backends.protocol.fence import Fenced, bits
 from convlab.case import Case
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
+from convlab.judge.evidence import Run
 
 
 def poison_for(case: Case) -> float:
@@ -24,11 +28,33 @@ def fenced_call(
     outcome = call({role: copy.tensor for role, copy in fenced.items()})
     for role, copy in fenced.items():
         if not same(copy.tensor, tensors[role]):
-            raise ViolationError(f"it modified its input {role}")
+            raise ViolationError(Finding(BrokenRule.MODIFIED_INPUT, {"tensor": role}))
         if (bits(copy.sides()) != bits(copy.buffer.new_full((1,), poison))).any():
-            raise ViolationError(f"it wrote outside its input {role}")
+            raise ViolationError(Finding(BrokenRule.WROTE_OUTSIDE_INPUT, {"tensor": role}))
     return outcome
 
 
 def same(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and not (bits(a) != bits(b)).any()
+
+
+def check_repeats(first: Run, run_unpoisoned: Callable[[], Tensor]) -> None:
+    """Runs a kernel again with zeros around its inputs. A change is a stray read, or chance."""
+    again = run_unpoisoned().clone()
+    if same(first.values, again) or not _differ(first, first.values, again):
+        return
+    lost_poison = first.values.isfinite().sum() < again.isfinite().sum()
+    reads_outside = lost_poison and not _differ(first, again, run_unpoisoned())
+    kind = BrokenRule.READS_OUTSIDE if reads_outside else BrokenRule.NOT_REPEATABLE
+    raise ViolationError(Finding(kind))
+
+
+def _differ(run: Run, a: Tensor, b: Tensor) -> bool:
+    """Says whether two results of one run lie further apart than two honest ones can."""
+    ws = run.grader.ws
+    blocks = (
+        replace(block, value=ws.read(a, block.index, like=block.value), nearest=None)
+        for block in run.reference()
+    )
+    other = replace(run, values=b, indices=None)
+    return not other.tally_by(run.grader.budget.times(2), blocks=blocks).passes

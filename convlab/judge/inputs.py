@@ -2,14 +2,13 @@
 
 from functools import lru_cache
 from math import inf, nan, prod
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from convlab.backends.protocol.steps import strides
-from convlab.case import Case
+from convlab.judge.recipes import Recipe
 from convlab.spatial import Shape
 
 # A large tensor repeats one pool of numbers. Its length is prime, so that no stride of a tensor
@@ -18,23 +17,11 @@ POOL = 262_139
 _ROLES = ("x", "weight", "bias", "dy")
 
 
-class Recipe(NamedTuple):
-    """How to fill one tensor: with one of the `fill` setting's, `negative`, `rising`, `falling` or `probe`."""
-
-    fill: str
-    draw: int = 0
-    largest: int = 1
-    """A probe holds ±1 to ±largest, times `scale`, in share `part` of `parts`, and 0 elsewhere."""
-    scale: float = 1.0
-    part: int = 0
-    parts: int = 1
-
-
 def _generator(seed: int, role: str, draw: int, stream: int) -> np.random.Generator:
     return np.random.default_rng([seed % 2**64, _ROLES.index(role), draw, stream])
 
 
-@lru_cache(maxsize=96)
+@lru_cache(maxsize=192)
 def _pool(
     recipe: Recipe, seed: int, role: str, length: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
@@ -44,29 +31,40 @@ def _pool(
         values = generator.standard_normal(length)
     else:
         unit = generator.random(length)
-        values = _shaped(recipe, unit)
+        values = _shaped(recipe, unit, torch.finfo(dtype).eps)
     if recipe.parts > 1:
         shares = _generator(seed, role, recipe.draw, 1).random(length) * recipe.parts
         values = np.where(shares.astype(int) == recipe.part, values, 0.0)
     return torch.from_numpy(values).to(dtype).to(device)
 
 
-def _shaped(recipe: Recipe, unit: np.ndarray) -> np.ndarray:
+def _shaped(recipe: Recipe, unit: np.ndarray, step: float) -> np.ndarray:
+    """Turns numbers from 0 to 1 into a fill. `step` is the dtype's spacing just above 1."""
     match recipe.fill:
         case "positive":
             return 1 - unit
         case "negative":
             return unit - 1
+        case "far_negative":
+            return -(1 + unit) / 2
         case "rising" | "falling":
             # Saw teeth of prime length, whose steps even bfloat16 holds.
             return (np.arange(len(unit)) % 251 + 1) * (1 if recipe.fill == "rising" else -1) / 256
         case "ones":
             return np.ones_like(unit)
+        case "zeros":
+            return np.zeros_like(unit)
+        case "close":
+            return 1 + np.floor(unit * 32) * step
+        case "sparse":
+            # Two in five are zero, and the rest are ±1 to ±3.
+            steps = np.floor(unit * 10) - 3
+            return np.where(steps > 3, 0, steps)
         case "integers":
             return np.floor(unit * 7) - 3
         case "probe":
             steps = np.floor(unit * 2 * recipe.largest) - recipe.largest
-            return np.where(steps < 0, steps, steps + 1) * recipe.scale
+            return np.where(steps < 0, steps, steps + 1)
     return 2 * unit - 1
 
 
@@ -75,8 +73,13 @@ def drawn(
 ) -> Tensor:
     """Not to be written to: a small tensor is a view of its pool."""
     count = prod(shape)
-    pool = _pool(recipe, seed, role, min(max(1 << count.bit_length(), 4096), POOL), dtype, device)
-    if count <= POOL and recipe.fill != "special":
+    length = min(max(1 << count.bit_length(), 4096), POOL)
+    if recipe.scale == 1:
+        pool = _pool(recipe, seed, role, length, dtype, device)
+    else:
+        pool = _pool(recipe._replace(scale=1.0), seed, role, length, dtype, device)
+        pool = pool[:count] * recipe.scale
+    if count <= POOL and recipe.fill not in ("special", "sparse"):
         return pool.as_strided(shape, strides(shape, "channels_first"))
     flat, whole = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
     if whole:
@@ -86,18 +89,15 @@ def drawn(
         places = _generator(seed, role, 0, 2).choice(count, min(1 + count // 16, 6), replace=False)
         for place, value in zip(places, (nan, inf, -inf) * 2, strict=False):
             flat[place] = value
-    return flat.view(shape)
+    tensor = flat.view(shape)
+    if recipe.fill == "sparse":
+        _clear_slices(tensor, role)
+    return tensor
 
 
-def special_role(case: Case, direction: str) -> str:
-    """The tensor that gets NaN and infinity: one that is never multiplied by a padding zero."""
-    if direction == "forward" or (direction == "backward_weight" and case.op == "conv"):
-        return "x"
-    return "dy"
-
-
-def recipes_for(case: Case, direction: str, fill: str) -> dict[str, Recipe]:
-    roles = case.tensor_shapes(direction)
-    if fill != "special":
-        return dict.fromkeys(roles, Recipe(fill))
-    return dict.fromkeys(roles, Recipe("uniform")) | {special_role(case, direction): Recipe(fill)}
+def _clear_slices(tensor: Tensor, role: str) -> None:
+    """Sets whole channels, rows and filters to zero, as ReLU and pruning do in real networks."""
+    # The weight loses other channels than x and dy do, so that one zero does not hide another.
+    for dim, first in ((0, 2), (1, 2)) if role == "weight" else ((1, 1), (2, 2)):
+        if dim < tensor.ndim:
+            tensor.movedim(dim, 0)[first::5] = 0

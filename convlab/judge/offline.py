@@ -2,43 +2,45 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from convlab.backends.protocol.call import Kernel, ViolationError
 from convlab.backends.protocol.execute import Outcome
 from convlab.backends.protocol.load import load
 from convlab.case import Case
 from convlab.errors import ConvlabError
-from convlab.judge import own
-from convlab.judge.decide import decide, further_recipes
-from convlab.judge.trial import Inputs, Recipes, Trial
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Remark
+from convlab.findings.violation import ViolationError
+from convlab.judge.checks import judge
+from convlab.judge.compare import checked_tensors
+from convlab.judge.evidence import Run
+from convlab.judge.further_inputs import FurtherInputs
+from convlab.judge.recipes import InputSet
+from convlab.judge.trial import Inputs, Trial
 from convlab.judge.verdict import Judgement
 from convlab.settings import Settings
 
 
-class Recorded(Trial):
-    """Its inputs and results are files: a folder for each set of inputs."""
+class Recorded:
+    """The evidence of a kernel whose inputs and results are files, in a folder for each set."""
 
-    can_halve = False
+    under_development = True
+    runs_any_inputs = False
 
     def __init__(self, case: Case, settings: Settings, folder: Path) -> None:
-        kernel = Kernel(load("torch").run, guarded=True)
-        super().__init__(case, replace(settings, device="cpu"), kernel)
-        self.folder = folder
+        self.case, self.settings, self.folder = case, settings, folder
+        self.direction = settings.direction
+        # It only draws inputs and grades results, so its kernel is never called.
+        self._trial = Trial(case, replace(settings, backend="torch", device="cpu"), load("torch"))
+        self._own_inputs = self._trial.input_set(settings.fill)
+        self._unanswered: dict[str, None] = {}
 
-    def _place(self, recipes: Recipes | str) -> Path:
-        recipes = self.recipes(recipes)
-        if recipes == self.recipes(self.settings.fill):
-            return self.folder / "main"
-        last = max(recipes.values(), key=lambda recipe: (recipe.fill == "probe", recipe.parts))
-        return self.folder / (
-            f"probe-{last.draw}-{last.part + 1}"
-            if last.fill == "probe"
-            else "-".join(dict.fromkeys(r.fill for r in recipes.values()))
-        )
+    def _place(self, inputs: InputSet) -> Path:
+        return self.folder / ("main" if inputs == self._own_inputs else inputs.name)
 
     def _moved(self, name: str, ndim: int) -> bool:
         """Files are C-ordered, so under channels_last the channel is their last axis."""
@@ -46,21 +48,20 @@ class Recorded(Trial):
         tiles = self.case.op == "winograd_output" and name in transformed
         return self.settings.layout == "channels_last" and ndim > 2 and not tiles
 
-    def every_set(self) -> Iterator[Recipes | str]:
-        yield self.settings.fill
-        yield from further_recipes(self)
+    @cached_property
+    def _planned(self) -> dict[Path, InputSet]:
+        sets = (self._own_inputs, *FurtherInputs(self.case, self.settings).every_set())
+        return {self._place(inputs): inputs for inputs in sets}
 
     def dump(self) -> int:
-        """How many sets of inputs it wrote."""
-        places = set()
-        for recipes in self.every_set():
-            places.add(place := self._place(recipes))
+        """Writes every set of inputs, and returns how many there are."""
+        for place, inputs in self._planned.items():
             place.mkdir(parents=True, exist_ok=True)
-            for name, tensor in Trial.draw(self, recipes).tensors.items():
+            for name, tensor in self._trial.draw(inputs).tensors.items():
                 tensor = tensor.movedim(1, -1) if self._moved(name, tensor.ndim) else tensor
                 tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
                 np.save(place / f"{name}.npy", tensor.contiguous().numpy())
-        return len(places)
+        return len(self._planned)
 
     def _load(self, place: Path, name: str) -> torch.Tensor:
         path = place / f"{name}.npy"
@@ -72,41 +73,46 @@ class Recorded(Trial):
             raise ConvlabError(
                 f"{path} is not a whole .npy file: it needs NumPy's header"
             ) from None
-        if self.dtype == torch.bfloat16 and tensor.dtype == torch.float32:
+        if self._trial.dtype == torch.bfloat16 and tensor.dtype == torch.float32:
             tensor = tensor.bfloat16()
         return tensor.movedim(-1, 1) if self._moved(name, tensor.ndim) else tensor
 
-    def draw(self, recipes: Recipes | str) -> Inputs:
-        place = self._place(recipes)
-        tensors = {
-            name: self._load(place, name) for name in self.case.tensor_shapes(self.direction)
-        }
-        own.checked_tensors(self.case, self.direction, tensors)
-        return Inputs(tensors, self.recipes(recipes))
-
-    def run(self, inputs: Inputs, *_: bool, **__: bool) -> Outcome:  # type: ignore[override]
-        place = self._place(inputs.recipes or {})
+    def _read(self, inputs: InputSet) -> Run:
+        place, names = self._place(inputs), self.case.tensor_shapes(self.direction)
+        tensors = {name: self._load(place, name) for name in names}
+        checked_tensors(self.case, self.direction, tensors)
         indexed = self.case.indices and (place / "indices.npy").exists()
-        outcome = Outcome(
-            self._load(place, "out"), self._load(place, "indices") if indexed else None, "out.npy"
-        )
-        self.check_form(outcome)
-        return outcome
+        indices = self._load(place, "indices") if indexed and self.direction == "forward" else None
+        outcome = Outcome(self._load(place, "out"), indices)
+        self._trial.check_form(outcome)
+        return self._trial.as_run(Inputs(tensors, inputs), outcome)
+
+    @cached_property
+    def own(self) -> Run:
+        return self._read(self._own_inputs)
+
+    def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
+        place = self._place(inputs)
+        if (place / "out.npy").exists():
+            return self._read(inputs)
+        if place in self._planned:
+            self._unanswered[place.name] = None
+        return None
+
+    def shrinker(self, failed_probe: InputSet) -> None:
+        return None
+
+    def remarks(self) -> Iterator[Finding]:
+        if self._unanswered:
+            yield Finding(Remark.MISSING_RESULTS, {"folders": tuple(self._unanswered)})
 
     def judge(self) -> Judgement:
-        missing = [p for r in self.every_set() if not ((p := self._place(r)) / "out.npy").exists()]
-        if not missing:
-            return decide(self)
-        if (self.folder / "unsupported").exists():
+        missing = [place for place in self._planned if not (place / "out.npy").exists()]
+        if missing and (self.folder / "unsupported").exists():
             return Judgement("unsupported", "its folder holds a file named unsupported")
-        if missing[0].name == "main":
-            return Judgement("crashed", f"there is no {missing[0] / 'out.npy'}")
-        inputs = self.draw(self.settings.fill)
+        if self.folder / "main" in missing:
+            return Judgement("crashed", f"there is no {self.folder / 'main' / 'out.npy'}")
         try:
-            outcome = self.run(inputs)
+            return replace(judge(self)[0], algorithm="out.npy")
         except ViolationError as error:
-            return Judgement("wrong", str(error))
-        got = outcome.values if outcome.indices is None else (outcome.values, outcome.indices)
-        found = own.judged_alone(self.case, self.settings, inputs.tensors, got)
-        note = f"Judged by the budget only: {missing[0].name} has no out.npy."
-        return replace(found, message=f"{found.message} {note}".strip())
+            return Judgement("wrong", findings=(error.finding,))

@@ -1,14 +1,18 @@
 """The probe: on small integers a sum is exact in any order, so a misplaced term shows whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
 
 from convlab import reference
 from convlab.case import Case
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Fault
 from convlab.judge.budget import Budget, budget_for
-from convlab.judge.inputs import Recipe
+from convlab.judge.evidence import Run
+from convlab.judge.recipes import InputSet, Recipe, factor_roles
 from convlab.reference.winograd import coefficients
+from convlab.reference.workspace import Array
 from convlab.settings import Settings
 
 MOST_PARTS = 16
@@ -26,12 +30,7 @@ class Probe:
     @property
     def factors(self) -> tuple[str, ...]:
         """The tensors whose elements are multiplied to make a term. The first can be made sparse."""
-        pair = {
-            "forward": ("x", "weight"),
-            "backward_data": ("dy", "weight"),
-            "backward_weight": ("dy", "x"),
-        }[self.settings.direction]
-        return pair if self.case.is_conv else pair[:1]
+        return factor_roles(self.case, self.settings.direction)
 
     @property
     def whole(self) -> bool:
@@ -75,7 +74,22 @@ class Probe:
         exact = 0 if self.case.is_max else self.unit * 2**kind.bits - 4 * self.unit
         return Budget(0, 2 * kind.roundoff, 0.45 * self.unit, exact)
 
-    def recipes(self, draws: int) -> Iterator[dict[str, Recipe]]:
+    def is_whole(self, values: Array) -> bool:
+        return not (values / self.unit % 1).any()
+
+    def wrong_on_integers(self, run: Run) -> Finding | None:
+        """Judges a failed probe that cannot be shrunk: its errors are whole units, or gross."""
+        if self.whole:
+            # A half-precision accumulator also gives whole errors, once its sums pass 256.
+            tally = run.tally_by(
+                replace(self.budget, per_value=1 / 32, exact_up_to=128 * self.unit)
+            )
+            proven = self.case.is_max or self.is_whole(run.values)
+        else:
+            tally, proven = run.tally_by(Budget(1 / 256, 1 / 32, 2**-20)), True
+        return Finding(Fault.WRONG_ON_INTEGERS) if proven and tally.used > 1 else None
+
+    def input_sets(self, draws: int) -> Iterator[InputSet]:
         """Where a dense sum would outgrow the dtype, a draw is several sparse ones that cover it."""
         case, direction = self.case, self.settings.direction
         room = 2.0**self.settings.format.bits / (4 if self.whole else 8)
@@ -94,7 +108,9 @@ class Probe:
                     )
                     for role in case.tensor_shapes(direction)
                 }
-                yield recipes | {"x": Recipe(_MAXIMA[draw % 4], draw)} if case.is_max else recipes
+                if case.is_max:
+                    recipes["x"] = Recipe(_MAXIMA[draw % 4], draw)
+                yield InputSet(f"probe-{draw}-{part + 1}", recipes)
 
 
 def _mean_square(largest: int) -> float:

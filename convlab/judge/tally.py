@@ -8,26 +8,12 @@ import numpy as np
 
 from convlab import reference
 from convlab.case import Case
+from convlab.findings.finding import RESULT_NAMES, Element
 from convlab.judge.budget import Budget, rounded
 from convlab.reference.block import Block
 from convlab.reference.pooling import misplaced
 from convlab.reference.workspace import Array, Workspace
 from convlab.settings import Settings
-
-RESULT_NAMES = {"forward": "output", "backward_data": "dx", "backward_weight": "dw"}
-
-
-@dataclass(frozen=True)
-class Element:
-    at: tuple[int, ...]
-    got: float
-    want: float
-
-    def sentence(self, name: str) -> str:
-        got, want = f"{self.got:.6g}", f"{self.want:.6g}"
-        if got == want:
-            got, want = repr(self.got), repr(self.want)
-        return f"{name}{list(self.at)} is {got}, not {want}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +34,8 @@ class Tally:
     """The largest share of its budget that an element's error takes, NaN and infinity aside."""
     worst: Element | None = None
     max_abs_error: float = 0.0
+    largest: Element | None = None
+    """The element with the largest error among those past their budget."""
     exact: bool = True
     over: int = 0
     """Elements past their budget."""
@@ -56,6 +44,8 @@ class Tally:
     strays: int = 0
     dropped: Element | None = None
     """The first finite value where NaN or infinity belongs."""
+    overflows: int = 0
+    """Elements that are rightly infinite, since their true value is beyond the dtype's range."""
     bad_index: Element | None = None
     planes: set[tuple[int, int]] = field(default_factory=set)
     """Where along the result's first two axes the strays are."""
@@ -127,6 +117,10 @@ class Grader:
             most = self.ws.largest(used)
             if most > 1:
                 tally.over += int(xp.count_nonzero(used > 1))
+                found = self._element(block, xp.where(used > 1, error, 0.0), got, want)
+                tally.largest = max(
+                    found, tally.largest or found, key=lambda e: abs(e.got - e.want)
+                )
             if most > tally.used:
                 tally.used = most
                 tally.worst = self._element(block, error if most == inf else used, got, want)
@@ -151,7 +145,9 @@ class Grader:
         if block.norm is not None:
             reach = abs(want) + self.budget.of(block, want)
             overflows = xp.isfinite(want) & (reach > self.settings.format.largest)
-            agree |= overflows & xp.isinf(got) & (got * want > 0)
+            overflows &= xp.isinf(got) & (got * want > 0)
+            tally.overflows += int(xp.count_nonzero(overflows))
+            agree |= overflows
         special = ~(xp.isfinite(got) & xp.isfinite(want))
         unfit = special & ~agree
         if unfit.any():
@@ -177,4 +173,5 @@ class Grader:
         at = tuple(
             int(offset) + part.start for offset, part in zip(place, block.index, strict=True)
         )
-        return Element(at, float(got[place]), float(want[place]))
+        name = RESULT_NAMES[self.settings.direction]
+        return Element(name, at, float(got[place]), float(want[place]))

@@ -1,6 +1,6 @@
 """One row made ready to run: draws inputs, calls the kernel, and tallies its result."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod, sqrt
 
@@ -8,30 +8,32 @@ import torch
 from torch import Tensor
 
 from convlab import reference
-from convlab.backends.protocol.call import Call, Kernel, ViolationError
+from convlab.backends.protocol.call import Call, Kernel
 from convlab.backends.protocol.execute import Outcome, device_for, execute
 from convlab.backends.protocol.steps import in_layout
 from convlab.case import Case
-from convlab.judge import findings, guards
+from convlab.findings.finding import RESULT_NAMES
+from convlab.findings.violation import ViolationError
+from convlab.judge import guards
 from convlab.judge.budget import Budget, budget_for
-from convlab.judge.inputs import Recipe, drawn, recipes_for
+from convlab.judge.evidence import Run, wrong_dtype, wrong_form
+from convlab.judge.inputs import drawn
 from convlab.judge.kinks import near_kinks
-from convlab.judge.tally import Graded, Grader, Tally
+from convlab.judge.recipes import InputSet
+from convlab.judge.tally import Grader, Tally
 from convlab.reference.block import Block
 from convlab.reference.workspace import FOR_SMALL_INTEGERS, HOST, workspace_for
 from convlab.settings import Settings
 
-Recipes = Mapping[str, Recipe]
 _MOST_SHARED_ELEMENTS = 8_000_000
-# A probe's products are at most 16 units, so that no sum of this many leaves float32's integers.
+# Products of small integers are at most 16 units, so that no sum of this many leaves float32's integers.
 _MOST_EXACT_TERMS = 1 << 17
 
 
 @dataclass(frozen=True)
 class Inputs:
     tensors: dict[str, Tensor]
-    recipes: Recipes | None = None
-    """What they were drawn from, if they were."""
+    drawn_from: InputSet | None = None
 
 
 @dataclass
@@ -43,9 +45,6 @@ class Shared:
 
 
 class Trial:
-    can_halve = True
-    """Whether the kernel can be run on inputs that were not foreseen."""
-
     def __init__(
         self,
         case: Case,
@@ -61,34 +60,35 @@ class Trial:
         self.device = device_for(settings, kernel)
         self.dtype: torch.dtype = getattr(torch, settings.format.storage)
         self.ws = workspace_for(self.device)
-        self.budget = budget_for(case, settings)
 
     @property
     def terms(self) -> int:
         return reference.terms(self.case, self.direction)
 
-    def recipes(self, given: Recipes | str) -> Recipes:
+    def input_set(self, given: InputSet | str) -> InputSet:
         """A fill stands for a recipe for each tensor."""
-        return recipes_for(self.case, self.direction, given) if isinstance(given, str) else given
+        return (
+            InputSet.filled(self.case, self.direction, given) if isinstance(given, str) else given
+        )
 
-    def draw(self, recipes: Recipes | str) -> Inputs:
-        case, seed = self.case, self.settings.seed
-        recipes = self.recipes(recipes)
+    def draw(self, given: InputSet | str) -> Inputs:
+        source, seed = self.input_set(given), self.settings.seed
         tensors = {
-            role: drawn(recipes[role], seed, role, shape, self.dtype, self.device)
-            for role, shape in case.tensor_shapes(self.direction).items()
+            role: drawn(source.recipes[role], seed, role, shape, self.dtype, self.device)
+            for role, shape in self.case.tensor_shapes(self.direction).items()
         }
-        return self.placed(tensors, recipes)
+        return self.placed(tensors, source)
 
     def is_own(self, inputs: Inputs) -> bool:
         """Whether these are the row's own inputs, and not those of a further check."""
-        return inputs.recipes == self.recipes(self.settings.fill)
+        return inputs.drawn_from == self.input_set(self.settings.fill)
 
-    def placed(self, tensors: Mapping[str, Tensor], recipes: Recipes | None = None) -> Inputs:
+    def placed(self, tensors: Mapping[str, Tensor], drawn_from: InputSet | None = None) -> Inputs:
         """In the row's layout, and with no gradient where rounding could close an activation."""
         tensors = dict(tensors)
         if "dy" in tensors and self.case.activation != "none":
-            margin = Budget(2**-4 / sqrt(reference.terms(self.case, "forward")), 2**-7, 2**-20)
+            underflow = 2**-20 if self.dtype == torch.float16 else 0
+            margin = Budget(2**-4 / sqrt(reference.terms(self.case, "forward")), 2**-7, underflow)
             dy = tensors["dy"] = tensors["dy"].clone()
             for where, near in near_kinks(self.case, tensors, self.ws, margin):
                 dy[where].masked_fill_(torch.as_tensor(near, device=self.device), 0)
@@ -96,7 +96,7 @@ class Trial:
             tiles = "x" if self.case.op == "winograd_output" else None
             for role in tensors.keys() - {tiles}:
                 tensors[role] = in_layout(tensors[role], self.settings.layout)
-        return Inputs(tensors, recipes)
+        return Inputs(tensors, drawn_from)
 
     def run(
         self, inputs: Inputs, warm: bool = False, name_kernels: bool = False, poisoned: bool = True
@@ -115,18 +115,11 @@ class Trial:
         return outcome
 
     def check_form(self, outcome: Outcome) -> None:
-        amiss = findings.wrong_form(self.case, self.direction, outcome.values, outcome.indices)
-        if not amiss and outcome.values.dtype != self.dtype:
-            amiss = f"another dtype: the result is {outcome.values.dtype}, not {self.dtype}"
-        if (
-            not amiss
-            and self.case.indices
-            and self.direction == "forward"
-            and outcome.indices is None
-        ):
-            amiss = "the indices are missing: return (values, indices)"
-        if amiss:
-            raise ViolationError(amiss.replace("torch.", ""))
+        if finding := wrong_form(self.case, self.direction, outcome.values, outcome.indices):
+            raise ViolationError(finding)
+        if outcome.values.dtype != self.dtype:
+            name = RESULT_NAMES[self.direction]
+            raise ViolationError(wrong_dtype(name, outcome.values.dtype, self.dtype))
 
     def result(self, inputs: Inputs) -> Outcome | None:
         """As `run`, for a picture or a diagnosis: None where there is nothing to look at."""
@@ -136,8 +129,8 @@ class Trial:
             return None if error.values is None else Outcome(error.values)
 
     def _reference(self, inputs: Inputs) -> Iterable[Block]:
-        case, fills = self.case, {recipe.fill for recipe in (inputs.recipes or {}).values()}
-        if fills == {"probe"} and case.is_conv and self.ws is HOST:
+        case, source = self.case, inputs.drawn_from
+        if source and source.is_whole and case.is_conv and self.ws is HOST:
             terms = max(self.terms, reference.terms(case, "forward"))
             if terms < _MOST_EXACT_TERMS:
                 found = reference.blocks(case, self.direction, inputs.tensors, FOR_SMALL_INTEGERS)
@@ -147,9 +140,9 @@ class Trial:
     def blocks(self, inputs: Inputs) -> Iterable[Block]:
         fresh = self._reference(inputs)
         shared = self.shared
-        if shared is None or inputs.recipes is None:
+        if shared is None or inputs.drawn_from is None:
             return fresh
-        key = (self.ws, *inputs.recipes.items())
+        key = (self.ws, *inputs.drawn_from.recipes.items())
         if key not in shared.blocks:
             size = prod(self.case.result_shape(self.direction))
             if shared.elements + size > _MOST_SHARED_ELEMENTS:
@@ -159,24 +152,18 @@ class Trial:
             shared.elements += size
         return shared.blocks[key]
 
-    def grader(self, budget: Budget) -> Grader:
-        return Grader(self.case, self.settings, self.ws, budget)
+    def as_run(self, inputs: Inputs, outcome: Outcome) -> Run:
+        """Joins inputs and their result to the reference and the budget for those inputs."""
 
-    def tally(
-        self,
-        inputs: Inputs,
-        outcome: Outcome,
-        budget: Budget | None = None,
-        watch: Callable[[Graded], None] | None = None,
-    ) -> Tally:
-        grader, x = self.grader(budget or self.budget), inputs.tensors["x"]
+        def blocks() -> Iterator[Block]:
+            for block in self.blocks(inputs):
+                self.pulse()
+                yield block
 
-        def seen(graded: Graded) -> None:
-            self.pulse()
-            if watch:
-                watch(graded)
-
-        return grader.tally(self.blocks(inputs), outcome.values, outcome.indices, x, seen)
+        budget = budget_for(self.case, self.settings, inputs.drawn_from)
+        grader = Grader(self.case, self.settings, self.ws, budget)
+        source = inputs.drawn_from
+        return Run(grader, inputs.tensors, outcome.values, outcome.indices, blocks, source)
 
     def measure(self, inputs: Inputs, budget: Budget | None = None) -> Tally:
-        return self.tally(inputs, self.run(inputs), budget)
+        return self.as_run(inputs, self.run(inputs)).tally_by(budget)

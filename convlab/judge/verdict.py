@@ -2,19 +2,31 @@
 
 from dataclasses import dataclass
 
+from convlab.findings.finding import Finding
+from convlab.findings.text import finding_text
+
 VERDICTS = ("exact", "rounding", "imprecise", "wrong", "unsupported", "crashed")
 PASSING = ("exact", "rounding")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Judgement:
     verdict: str
-    message: str = ""
+    reason: str = ""
+    """Why there is no result to judge, in the words of the kernel or of the system."""
     budget_used: float | None = None
     """The worst element's error over its budget, where there is such a number."""
     max_abs_error: float | None = None
     algorithm: str = ""
     time_ms: float | None = None
+    findings: tuple[Finding, ...] = ()
+    """The finding that the verdict rests on, if it needs one, and then any remarks."""
+
+    @property
+    def message(self) -> str:
+        if not self.findings:
+            return self.reason
+        return "\n".join(filter(None, [*map(finding_text, self.findings), self.reason]))
 
     @property
     def passed(self) -> bool:
@@ -23,3 +35,6 @@ class Judgement:
     def __bool__(self) -> bool:
         """So that `assert compare(...)` checks something."""
         return self.passed
+
+    def __repr__(self) -> str:
+        return ": ".join(filter(None, [self.verdict, self.message]))

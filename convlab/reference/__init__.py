@@ -21,7 +21,7 @@ def blocks(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -
         for block in before_activation(case, tensors, ws):
             yield block if case.activation == "none" else _activated(ws, case, block)
         return
-    x, weight, dy = tensors.get("x"), tensors.get("weight"), _gated(ws, case, tensors)
+    x, weight, dy = tensors.get("x"), tensors.get("weight"), gated_gradient(ws, case, tensors)
     if direction == "backward_weight":
         over, under = (x, dy) if case.op == "conv" else (dy, x)
         yield from convolution.weight_gradient(ws, case, over, under)
@@ -74,8 +74,8 @@ def _activated(ws: Workspace, case: Case, block: Block) -> Block:
     return Block(block.index, block.value.clip(low, high), block.norm, rounded, nearest)
 
 
-def _gated(ws: Workspace, case: Case, tensors: Tensors) -> Array:
-    """The gradient as it leaves the activation."""
+def gated_gradient(ws: Workspace, case: Case, tensors: Tensors) -> Array:
+    """Returns the gradient as it leaves the activation."""
     dy = tensors["dy"]
     if case.activation == "none":
         return dy

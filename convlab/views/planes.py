@@ -20,11 +20,5 @@ def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | 
     outcome = trial.result(inputs)
     if outcome is None:
         return judgement
-    found = survey(
-        lambda watch: trial.tally(inputs, outcome, watch=watch),
-        trial.grader(trial.budget),
-        judgement,
-        measure,
-        at,
-    )
+    found = survey(trial.as_run(inputs, outcome), judgement, measure, at)
     return replace(found, on_probe=not trial.is_own(inputs))

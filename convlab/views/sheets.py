@@ -1,14 +1,13 @@
 """A result as slices: its last two axes are a plane, and the axes before them number the slices."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import isqrt, prod
-from typing import Any
 
 import numpy as np
 
 from convlab.errors import ConvlabError
 from convlab.judge.budget import ulp
+from convlab.judge.evidence import Run
 from convlab.judge.tally import Graded, Grader
 from convlab.judge.verdict import Judgement
 from convlab.reference.workspace import Array, Index
@@ -58,7 +57,7 @@ class Planes:
     """The worst error of each slice."""
     judgement: Judgement
     on_probe: bool = False
-    """Whether these are the inputs of a further check, since the row's own showed no fault."""
+    """Whether these are the inputs of a further check, which show the fault better than the row's own."""
 
 
 def measured(grader: Grader, graded: Graded, measure: str) -> Array:
@@ -73,14 +72,9 @@ def measured(grader: Grader, graded: Graded, measure: str) -> Array:
     return error if graded.bad_indices is None else xp.where(graded.bad_indices, np.inf, error)
 
 
-def survey(
-    walk: Callable[[Callable[[Graded], None]], Any],
-    grader: Grader,
-    judgement: Judgement,
-    measure: str,
-    at: tuple[int, ...] | None,
-) -> Planes:
-    """`walk` shows every block to a watcher. It is called twice if the worst slice is wanted."""
+def survey(run: Run, judgement: Judgement, measure: str, at: tuple[int, ...] | None) -> Planes:
+    """Reduces a run to the planes of a heatmap. It is graded twice if the worst slice is wanted."""
+    grader = run.grader
     ws, xp = grader.ws, grader.ws.xp
     shape = grader.case.result_shape(grader.settings.direction)
     lead = shape[:-2]
@@ -108,10 +102,10 @@ def survey(
             layers = (measured(grader, graded, measure), graded.want, graded.got)
             plane.add(where[-2:], *(ws.to_host(layer[local]) for layer in layers))
 
-    walk(overall)
+    run.tally_by(watch=overall)
     if at is None:
         worst = at = tuple(map(int, np.unravel_index(used_by_slice.argmax(), lead)))
-        walk(lambda graded: one_slice(worst, graded))
+        run.tally_by(watch=lambda graded: one_slice(worst, graded))
     columns = _columns(lead)
     slices = Sheet((by_slice.size // columns, columns))
     slices.add((slice(0, None), slice(0, None)), by_slice.reshape(-1, columns))

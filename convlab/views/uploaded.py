@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from convlab import reference
 from convlab.errors import ConvlabError, shown
-from convlab.judge import own
-from convlab.judge.findings import wrong_form
+from convlab.judge.compare import dtype_of, judge_own_tensors
 from convlab.row import Row
 from convlab.units import size_text
 from convlab.views.catalog.errors import ErrorParams, draw_errors, verdict_line
@@ -50,25 +48,15 @@ def read_arrays(data: bytes) -> dict[str, Any]:
 
 
 def draw_uploaded(row: Row, params: ErrorParams, arrays: dict[str, Any]) -> Html:
-    case, direction = row.case, row.settings.direction
     arrays = dict(arrays)
     values, indices = arrays.pop("out"), arrays.pop("indices", None)
     # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
     disguised = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
-    dtype = row.settings.dtype if disguised else own.dtype_of(values, None)
+    dtype = row.settings.dtype if disguised else dtype_of(values, None)
     got = values if indices is None else (values, indices)
-    judgement = own.compare(case, got, **arrays, direction=direction, dtype=dtype)
-    if wrong_form(case, direction, values, indices):
+    judgement, run = judge_own_tensors(row.case, got, arrays, row.settings.direction, dtype)
+    if run is None:
         return Html(verdict_line(judgement))
     row = replace(row, settings=replace(row.settings, dtype=dtype))
-    tensors = own.checked_tensors(case, direction, arrays)
-    grader = own.own_grader(case, row.settings, tensors)
-    values = values.astype(np.result_type(values, np.float32))
-
-    def walk(watch: Any) -> None:
-        grader.tally(
-            reference.blocks(case, direction, tensors), values, indices, tensors.get("x"), watch
-        )
-
-    picture = draw_errors(row, params, survey(walk, grader, judgement, params.measure, params.at))
+    picture = draw_errors(row, params, survey(run, judgement, params.measure, params.at))
     return replace(picture, body=joined([verdict_line(judgement), picture.body]))

@@ -1,6 +1,6 @@
 """Planted faults: kernels that are right but for one mistake, each of a kind met in real code."""
 
-FAULTS = {
+STRUCTURAL_FAULTS = {
     "fault_partial_tile": "The last partial tile along the width is skipped",
     "fault_channel_tail": "Output channels past the last full block of 4 are skipped",
     "fault_input_channel_tail": "Input channels past the last full block of 4 are left out of the sum",
@@ -24,7 +24,26 @@ FAULTS = {
     "fault_odd_stride": "With a stride and an odd output width, the last column repeats its neighbour",
     "fault_window_index": "Indices count from the window, not from the plane",
     "fault_gradient_to_ties": "Each of several tied maxima gets the whole gradient",
+    "fault_scaled": "The result is 3% too large",
+}
+VALUE_FAULTS = {
+    "fault_clamped_result": "The result saturates at ±100",
+    "fault_clamped_input": "The input is clamped to the range of int8",
+    "fault_wrapped_result": "The result wraps around at ±512, as a fixed-point number does",
+    "fault_flushed_input": "Inputs smaller than 0.001 are taken for zero",
+    "fault_flushed_weight": "Weights smaller than 0.0001 are taken for zero",
+    "fault_fixed_point": "The result is rounded down to a multiple of 1/4096",
+    "fault_activation_per_block": "The activation is applied after each block of 4 input channels",
+    "fault_relu_for_relu6": "ReLU stands in for ReLU6",
+    "fault_relu6_for_relu": "ReLU6 stands in for ReLU",
+    "fault_finite_minimum": "A maximum starts from -10,000, not from -inf",
+    "fault_zeros_not_counted": "An average takes zeros for padding, and does not count them",
+    "fault_negative_input_skipped": "A batch element with no positive value is skipped as empty",
+    "fault_no_bias_on_zeros": "An input of zeros returns early, without the bias",
+}
+PRECISION_FAULTS = {
     "fault_half_sum": "The running sum is kept in float16",
     "fault_tf32_inputs": "Inputs are rounded to TF32's 11 bits",
 }
-"""`fault_NAME` is the function NAME of `kernels`."""
+FAULTS = STRUCTURAL_FAULTS | VALUE_FAULTS | PRECISION_FAULTS
+"""`fault_NAME` is the function NAME of `by_value` or `kernels`. Where it cannot act, it is right."""

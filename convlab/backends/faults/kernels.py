@@ -1,4 +1,4 @@
-"""The planted faults. Where a fault has nothing to act on, the kernel is right."""
+"""The planted faults of shapes and indices, and those that only lose bits."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,8 @@ from convlab.backends.torch import forward as right
 from convlab.case import OPERATORS
 
 
-def _edited(call: Call, edit: Callable[[Tensor], Tensor]) -> Answer:
+def edited(call: Call, edit: Callable[[Tensor], Tensor]) -> Answer:
+    """Returns the right answer with its values edited, and its indices as they are."""
     answer = right(call)
     return (edit(answer[0]), answer[1]) if isinstance(answer, tuple) else edit(answer)
 
@@ -34,16 +35,16 @@ def _on_padded(call: Call, x: Tensor) -> Answer:
     case = call.case
     values = values_of(right(call.changed(x=x, size=x.shape[2:], padding=0)))
     values = cut(values, map(slice, case.output_size))
-    return _edited(call, lambda _: values)
+    return edited(call, lambda _: values)
 
 
 def partial_tile(call: Call) -> Answer:
     tile, width = (call.case.tile or (4,))[-1], call.case.output_size[-1]
-    return _edited(call, lambda y: _cleared(y, ..., slice(width // tile * tile, None)))
+    return edited(call, lambda y: _cleared(y, ..., slice(width // tile * tile, None)))
 
 
 def channel_tail(call: Call) -> Answer:
-    return _edited(call, lambda y: _cleared(y, slice(None), slice(y.shape[1] // 4 * 4, None)))
+    return edited(call, lambda y: _cleared(y, slice(None), slice(y.shape[1] // 4 * 4, None)))
 
 
 def input_channel_tail(call: Call) -> Answer:
@@ -57,12 +58,22 @@ def last_tap(call: Call) -> Answer:
     return right(call.changed(weight=_cleared(call.weight, ..., -1)) if call.case.is_conv else call)
 
 
+def _nearest_middle(marks: Tensor) -> int:
+    places = marks.nonzero()[:, 0]
+    return int(places[(places - len(marks) // 2).abs().argmin()])
+
+
 def one_term(call: Call) -> Answer:
     if call.case.op != "conv":
         return right(call)
     rows, filters = im2col.rows(call), im2col.filters(call)
     products = rows @ filters
-    window, term = rows.shape[2] // 2, rows.shape[3] // 2
+    # A term on padding is zero, and leaving it out would change nothing.
+    is_real = im2col.rows(call.changed(x=torch.ones_like(call.x)))[0, 0] != 0
+    if not is_real.any():
+        return right(call)
+    window = _nearest_middle(is_real.any(1))
+    term = _nearest_middle(is_real[window])
     products[0, 0, window, 0] = _cleared(rows[0, 0, window], term) @ filters[0, :, 0]
     return finish(im2col.as_output(products, call), call)
 
@@ -122,7 +133,7 @@ def no_dilation(call: Call) -> Answer:
     if not _slides(call):
         return right(call)
     dense = values_of(right(call.changed(dilation=1)))
-    return _edited(call, lambda _: cut(dense, map(slice, call.case.output_size)))
+    return edited(call, lambda _: cut(dense, map(slice, call.case.output_size)))
 
 
 def no_bias(call: Call) -> Answer:
@@ -157,14 +168,14 @@ def tile_seam(call: Call) -> Answer:
     if not call.case.is_conv:
         return right(call)
     seam = torch.arange(call.case.output_size[-1], device=call.x.device) % 8 == 7
-    return _edited(call, lambda y: torch.where(seam, values_of(last_tap(call)), y))
+    return edited(call, lambda y: torch.where(seam, values_of(last_tap(call)), y))
 
 
 def odd_stride(call: Call) -> Answer:
     width = call.case.output_size[-1]
     if max(call.case.stride) == 1 or width % 2 == 0 or width == 1:
         return right(call)
-    return _edited(call, lambda y: torch.cat([y[..., :-1], y[..., -2:-1]], -1))
+    return edited(call, lambda y: torch.cat([y[..., :-1], y[..., -2:-1]], -1))
 
 
 def window_index(call: Call) -> Answer:
@@ -183,6 +194,10 @@ def gradient_to_ties(call: Call) -> Answer:
     return torch.where(taps == taps.amax(-1, keepdim=True), taps, 0).sum(-1)
 
 
+def scaled(call: Call) -> Answer:
+    return edited(call, lambda y: y * 1.03)
+
+
 def half_sum(call: Call) -> Answer:
     if call.case.op != "conv":
         return _in_half(call)
@@ -196,7 +211,9 @@ def half_sum(call: Call) -> Answer:
 
 def _in_half(call: Call) -> Answer:
     """For the other operators, only the finished sum passes through float16."""
-    return right(call) if call.case.is_max else _edited(call, lambda y: y.half().to(y.dtype))
+    if call.case.is_max or call.settings.format.is_half:
+        return right(call)
+    return edited(call, lambda y: y.half().to(y.dtype))
 
 
 def tf32_inputs(call: Call) -> Answer:

@@ -14,15 +14,6 @@ Answer = Tensor | tuple[Tensor, Tensor]
 """With `indices`, the forward pass gives (values, indices)."""
 
 
-class ViolationError(Exception):
-    """A kernel broke a rule, whatever its numbers are. The verdict is `wrong`."""
-
-    def __init__(self, message: str, values: Tensor | None = None) -> None:
-        """`values` is its result, where that shows the place of the fault."""
-        super().__init__(message)
-        self.values = values
-
-
 @dataclass(frozen=True)
 class Call:
     case: Case

@@ -8,7 +8,10 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError, values_of
+from convlab.backends.protocol.call import Answer, Call, Kernel, values_of
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
 from convlab.settings import Settings
 
 _LONG_SECONDS = 0.2
@@ -81,7 +84,8 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], Answer]:
         return direct
     y = values_of(kernel.run(call))
     if y.shape != call.dy.shape:
-        raise ViolationError(f"the output has shape {tuple(y.shape)}, not {call.case.output_shape}")
+        shapes = {"tensor": "output", "got": tuple(y.shape), "want": call.case.output_shape}
+        raise ViolationError(Finding(BrokenRule.WRONG_SHAPE, shapes))
     if not y.requires_grad:
         raise NotImplementedError("autograd cannot follow this kernel: let it take dy")
     grad = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)

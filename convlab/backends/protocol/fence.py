@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.call import ViolationError
 from convlab.backends.protocol.steps import strides
-from convlab.errors import plural
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
 from convlab.reference.workspace import Array
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -60,17 +61,11 @@ class Fenced:
 
     def check_written(self) -> None:
         blank = _BLANK[self.buffer.element_size()]
-        for side, words in zip(
-            bits(self.sides()), ("before the start", "past the end"), strict=True
-        ):
+        kinds = (BrokenRule.WROTE_BEFORE_OUT, BrokenRule.WROTE_PAST_OUT)
+        for side, kind in zip(bits(self.sides()), kinds, strict=True):
             if (written := side != blank).any():
-                count = int(written.sum())
-                raise ViolationError(f"it wrote {plural(count, 'element')} {words} of out")
+                raise ViolationError(Finding(kind, {"count": int(written.sum())}))
         if (missed := bits(self.tensor) == blank).any():
-            place = int((missed.reshape(-1) * 1).argmax())
-            first = [int(i) for i in np.unravel_index(place, tuple(missed.shape))]
-            raise ViolationError(
-                f"it left {plural(int(missed.sum()), 'element')} of out unwritten (or added to what was there), "
-                f"the first at {first}",
-                self.tensor.detach(),
-            )
+            first = np.unravel_index(int((missed.reshape(-1) * 1).argmax()), tuple(missed.shape))
+            finding = Finding(BrokenRule.LEFT_UNWRITTEN, {"count": int(missed.sum()), "at": first})
+            raise ViolationError(finding, self.tensor.detach())

@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from convlab.backends.faults import FAULTS
-from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError
+from convlab.backends.faults import FAULTS, VALUE_FAULTS
+from convlab.backends.protocol.call import Answer, Call, Kernel
 from convlab.backends.protocol.fence import Fenced
 from convlab.backends.protocol.source import Source
 from convlab.errors import ConvlabError, hint
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
 
 ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
 
@@ -30,7 +33,8 @@ def load(backend: str | Source) -> Kernel:
     if isinstance(backend, Source):
         return _user_kernel(_function(backend), backend.function)
     if backend in FAULTS:
-        kernels = importlib.import_module("convlab.backends.faults.kernels")
+        module = "by_value" if backend in VALUE_FAULTS else "kernels"
+        kernels = importlib.import_module(f"convlab.backends.faults.{module}")
         return Kernel(getattr(kernels, backend.removeprefix("fault_")), guarded=True)
     kernel: Kernel = importlib.import_module(f"convlab.backends.{backend}").KERNEL
     return kernel
@@ -156,5 +160,5 @@ def _tensor(value: Any) -> torch.Tensor:
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
     if not isinstance(value, torch.Tensor):
-        raise ViolationError(f"the kernel returned {type(value).__name__}, not a tensor")
+        raise ViolationError(Finding(BrokenRule.NOT_A_TENSOR, {"type": type(value).__name__}))
     return value

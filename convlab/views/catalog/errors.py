@@ -7,7 +7,7 @@ import numpy as np
 
 from convlab.backends import check_backend
 from convlab.errors import ConvlabError
-from convlab.judge.tally import RESULT_NAMES
+from convlab.findings.finding import RESULT_NAMES
 from convlab.judge.verdict import Judgement
 from convlab.row import Row
 from convlab.settings import DEVICES, SETTING_CHOICES

@@ -1,6 +1,7 @@
-"""`expected` and `compare`: the reference and the budget on a user's own tensors. Needs no torch."""
+"""`expected` and `compare`: the reference and the checks on a user's own tensors. Needs no torch."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,17 +11,19 @@ import psutil
 from convlab import reference
 from convlab.case import Case
 from convlab.errors import ConvlabError
-from convlab.judge import findings
-from convlab.judge.budget import Budget, budget_for, rounded, with_operands_in
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Remark
+from convlab.judge.budget import budget_for, narrowed
+from convlab.judge.checks import judge
+from convlab.judge.evidence import Run, wrong_form
 from convlab.judge.kinks import near_kinks
+from convlab.judge.recipes import InputSet
 from convlab.judge.tally import Grader
 from convlab.judge.verdict import Judgement
 from convlab.reference.block import Tensors
 from convlab.reference.workspace import HOST, Array
-from convlab.settings import DTYPES, Settings, checked_setting
+from convlab.settings import Settings, checked_setting
 from convlab.units import size_text
-
-_NO_PROBE = "Judged by the budget only: with your own tensors there is no probe."
 
 
 def _array(name: str, value: Any) -> Array:
@@ -90,11 +93,32 @@ def expected(
     return reference.assembled(case, direction, tensors)
 
 
-def own_grader(case: Case, settings: Settings, tensors: Tensors) -> Grader:
+def run_on_own_tensors(
+    case: Case, settings: Settings, tensors: Tensors, values: Array, indices: Array
+) -> Run:
     budget = budget_for(case, settings)
     if settings.direction != "forward" and case.activation != "none":
         budget = replace(budget, slack=_kink_slack(case, settings, tensors))
-    return Grader(case, settings, HOST, budget)
+    blocks = partial(reference.blocks, case, settings.direction, tensors)
+    return Run(Grader(case, settings, HOST, budget), tensors, values, indices, blocks)
+
+
+@dataclass(frozen=True)
+class SingleResult:
+    """The evidence of a result that a user computed. There can be no further runs."""
+
+    own: Run
+    under_development = False
+    runs_any_inputs = False
+
+    def run(self, inputs: InputSet, keep: bool = False) -> None:
+        return None
+
+    def shrinker(self, failed_probe: InputSet) -> None:
+        return None
+
+    def remarks(self) -> list[Finding]:
+        return [Finding(Remark.SINGLE_RESULT)]
 
 
 def _kink_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
@@ -108,13 +132,6 @@ def _kink_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
         for block in reference.blocks(case.replace(activation="none"), settings.direction, sizes):
             slack[block.index] = block.norm() if block.norm and not case.is_conv else block.value
     return slack
-
-
-def _coarse(case: Case, settings: Settings, budget: Budget) -> Budget:
-    """What the coarsest honest kernel could need: bfloat16 factors, and sums in half precision."""
-    running = DTYPES["bfloat16" if settings.dtype == "bfloat16" else "float16"].roundoff
-    budget = with_operands_in(budget, 8, reference.terms(case, settings.direction))
-    return replace(budget, per_norm=budget.per_norm + 1.5 * running)
 
 
 def dtype_of(values: Any, dtype: Any) -> str:
@@ -133,45 +150,27 @@ def compare(
     direction: str = "forward",
     dtype: Any = None,
 ) -> Judgement:
-    """Judges a result that you computed, in `dtype` or else in its own, by the budget alone."""
+    """Judges a result that you computed, in `dtype` or else in its own."""
+    given = {"x": x, "weight": weight, "bias": bias, "dy": dy}
+    return judge_own_tensors(case, got, given, direction, dtype)[0]
+
+
+def judge_own_tensors(
+    case: Case, got: Any, given: dict[str, Any], direction: str, dtype: Any
+) -> tuple[Judgement, Run | None]:
+    """Returns the verdict, and the run that it is about if the result has the right form."""
     direction = checked_setting("direction", direction)
-    tensors = checked_tensors(case, direction, {"x": x, "weight": weight, "bias": bias, "dy": dy})
-    values = got[0] if isinstance(got, tuple) and len(got) == 2 else got
-    settings = Settings(dtype=dtype_of(values, dtype), direction=direction)
-    found = judged_alone(case, settings, tensors, got)
-    if not found.passed and any(t.itemsize > settings.format.bytes for t in tensors.values()):
+    tensors = checked_tensors(case, direction, given)
+    got, indices = got if isinstance(got, tuple) and len(got) == 2 else (got, None)
+    settings = Settings(dtype=dtype_of(got, dtype), direction=direction)
+    values, indices = _floats("got", got), None if indices is None else _array("indices", indices)
+    if finding := wrong_form(case, direction, values, indices):
+        return Judgement("wrong", findings=(finding,)), None
+    run = run_on_own_tensors(case, settings, tensors, values, indices)
+    if not run.tally.passes and any(t.itemsize > settings.format.bytes for t in tensors.values()):
         # The inputs were given wider than the result, so the kernel may have had them rounded.
         with reference.quiet():
-            narrow = {n: HOST.read(t) for n, t in tensors.items()}
-            narrow = {
-                n: np.where(np.isfinite(t), rounded(HOST, t, settings.format), t)
-                for n, t in narrow.items()
-            }
-        found = judged_alone(case, settings, narrow, got)
-    return replace(found, message=f"{found.message} {_NO_PROBE}".strip())
-
-
-def judged_alone(case: Case, settings: Settings, tensors: Tensors, got: Any) -> Judgement:
-    """One result by its budget, with no further runs to ask for."""
-    direction = settings.direction
-    got, indices = got if isinstance(got, tuple) and len(got) == 2 else (got, None)
-    values, indices = _floats("got", got), None if indices is None else _array("indices", indices)
-    if amiss := findings.wrong_form(case, direction, values, indices):
-        return Judgement("wrong", f"{amiss}.")
-    grader = own_grader(case, settings, tensors)
-    tally = grader.tally(
-        reference.blocks(case, direction, tensors), values, indices, tensors.get("x")
-    )
-    if amiss := findings.plainly_wrong(tally, direction):
-        return findings.judged(tally, "wrong", f"{amiss}.")
-    if tally.passes:
-        return findings.passed(tally)
-    coarse = replace(grader, budget=_coarse(case, settings, grader.budget))
-    explained = coarse.tally(reference.blocks(case, direction, tensors), values).passes
-    # Lost bits touch most elements. A few that stand far out are a fault.
-    isolated = tally.used > 30 and tally.over < prod(values.shape) / 20
-    extent = findings.extent(tally, case, direction)
-    if explained and not (isolated and not settings.format.is_half):
-        message = f"errors of the size that coarser arithmetic gives: {extent}"
-        return findings.judged(tally, "imprecise", f"{message}.")
-    return findings.judged(tally, "wrong", f"more than rounding explains: {extent}.")
+            tensors = {n: narrowed(HOST, HOST.read(t), settings.format) for n, t in tensors.items()}
+        other = run_on_own_tensors(case, settings, tensors, values, indices)
+        run = min(other, run, key=lambda one: (not one.tally.passes, one.tally.over))
+    return judge(SingleResult(run))[0], run

@@ -1,0 +1,85 @@
+"""The planted faults that depend on the values: each is right on some inputs of every shape."""
+
+import torch
+from torch import Tensor
+
+from convlab.backends.faults.kernels import edited
+from convlab.backends.protocol.call import Answer, Call, values_of
+from convlab.backends.protocol.steps import activate, finish
+from convlab.backends.torch import forward as right
+
+
+def _flushed(tensor: Tensor, threshold: float) -> Tensor:
+    return torch.where(tensor.abs() < threshold, 0, tensor)
+
+
+def clamped_result(call: Call) -> Answer:
+    return edited(call, lambda y: y.clamp(-100, 100))
+
+
+def clamped_input(call: Call) -> Answer:
+    return right(call.changed(x=call.x.clamp(-128, 127)))
+
+
+def wrapped_result(call: Call) -> Answer:
+    return edited(call, lambda y: torch.where(y.abs() < 512, y, (y + 512).remainder(1024) - 512))
+
+
+def flushed_input(call: Call) -> Answer:
+    return right(call.changed(x=_flushed(call.x, 1e-3)))
+
+
+def flushed_weight(call: Call) -> Answer:
+    return right(call.changed(weight=_flushed(call.weight, 1e-4)) if call.case.is_conv else call)
+
+
+def fixed_point(call: Call) -> Answer:
+    return edited(call, lambda y: y - (y.double() % 2**-12).nan_to_num().to(y.dtype).detach())
+
+
+def activation_per_block(call: Call) -> Answer:
+    case = call.case
+    if case.op != "conv" or case.activation == "none":
+        return right(call)
+    blocks = torch.arange(call.weight.shape[1], device=call.x.device) // 4
+    wide = torch.promote_types(call.x.dtype, torch.float32)
+    y = finish(call.x.new_zeros(case.output_shape, dtype=wide), call.changed(activation="none"))
+    for block in range(int(blocks[-1]) + 1):
+        weight = call.weight * (blocks == block).view(-1, *(1,) * case.rank)
+        part = call.changed(
+            x=call.x.to(wide), weight=weight.to(wide), bias=False, activation="none"
+        )
+        y = activate(y + values_of(right(part)), case)
+    return y.to(call.x.dtype)
+
+
+def relu_for_relu6(call: Call) -> Answer:
+    return right(call.changed(activation="relu") if call.case.activation == "relu6" else call)
+
+
+def relu6_for_relu(call: Call) -> Answer:
+    return right(call.changed(activation="relu6") if call.case.activation == "relu" else call)
+
+
+def finite_minimum(call: Call) -> Answer:
+    return edited(call, lambda y: y.clamp(min=-10_000)) if call.case.is_max else right(call)
+
+
+def zeros_not_counted(call: Call) -> Answer:
+    if not call.case.is_average:
+        return right(call)
+    wide = call.x.to(torch.promote_types(call.x.dtype, torch.float32))
+    means, nonzero, every = (
+        values_of(right(call.changed(x=x)))
+        for x in (wide, wide.ne(0).to(wide), torch.ones_like(wide))
+    )
+    return torch.where(nonzero > 0, means * (every / nonzero.clamp(min=1e-9)), 0).to(call.x.dtype)
+
+
+def negative_input_skipped(call: Call) -> Answer:
+    has_positive = (call.x.flatten(1) > 0).any(1).view(-1, *(1,) * (call.x.ndim - 1))
+    return right(call.changed(x=torch.where(has_positive, call.x, 0)))
+
+
+def no_bias_on_zeros(call: Call) -> Answer:
+    return right(call if call.x.any() else call.changed(bias=False))

@@ -1,0 +1,127 @@
+"""The kinds of finding that a verdict rests on. Each value is the template of its sentence."""
+
+from enum import Enum
+
+
+class BrokenRule(Enum):
+    """A kernel broke a rule of the interface. The finding names the cause, and the row is `wrong`."""
+
+    NOT_A_TENSOR = "The kernel returned {type}, not a tensor."
+    WRONG_SHAPE = "The result has another shape: {tensor} is {got}, expected {want}."
+    WRONG_DTYPE = "The result has another dtype: {tensor} is {got}, expected {want}."
+    MISSING_INDICES = "The indices are missing. Return (values, indices)."
+    UNEXPECTED_INDICES = "The kernel returned a pair, but this case has no indices."
+    MODIFIED_INPUT = "The kernel modified its input {tensor}."
+    WROTE_OUTSIDE_INPUT = "The kernel wrote outside its input {tensor}."
+    WROTE_BEFORE_OUT = "The kernel wrote {count:element} before the start of out."
+    WROTE_PAST_OUT = "The kernel wrote {count:element} past the end of out."
+    LEFT_UNWRITTEN = (
+        "The kernel left {count:element} of out unwritten, or added to what was there. "
+        "The first is out{at:index}."
+    )
+    READS_OUTSIDE = (
+        "The kernel reads outside its inputs: its result depends on the memory around them."
+    )
+    NOT_REPEATABLE = "The result changes from run to run by more than rounding."
+    TIES_NOT_SHARED = "The gradients of tied maxima do not add up to the gradient of their window."
+
+
+class Fault(Enum):
+    """The result is one that no rounding gives, so the row is `wrong`."""
+
+    STRAY_NAN = "The result has a stray NaN or infinity in {count:element}."
+    LOST_NAN = "A NaN or an infinity is lost: the result is finite where it should not be."
+    NAN_SPOILS_OTHERS = (
+        "A NaN or an infinity in the input changes finite results outside its windows."
+    )
+    WRONG_INDEX = "An index is wrong: indices{at:index} = {index} is not a maximum of its window."
+    NOT_THE_MAXIMUM = "The result is not the maximum of its window."
+    OUTSIDE_ACTIVATION = "The result holds {value:.6g}, which {activation} cannot give."
+    WRONG_ON_ZEROS = "The result is wrong when {tensor} is all zero."
+    NO_BIAS_ON_ZEROS = "The bias is missing: when {tensor} is all zero, so is the result."
+    MISSING_TERM = "A {term} is missing."
+    EXTRA_TERM = "A {term} appears where it does not belong."
+    WRONG_TERM = "A single {term} comes out wrong."
+    DEPENDS_ON_SIGN = "A single {term} is right or wrong depending on its sign."
+    WRONG_ON_INTEGERS = "The result is wrong on small integers, which leave no room for rounding."
+    WRONG_ON_LARGE_VALUES = (
+        "The error depends on the size of the values, and is worst on large ones."
+    )
+    WRONG_ON_SMALL_VALUES = (
+        "The error depends on the size of the values, and is worst on small ones."
+    )
+    WRONG_ON_OTHER_SIZES = "The error depends on the size of the values."
+    WRONG_ON_SOME_VALUES = "The error depends on the values: some inputs give far more than others."
+    ZERO = "The result is zero{channel:channel}."
+    SCALED = "The result is about {scale:factor} times the true one{channel:channel}."
+    SHIFTED = "The result is about the true one {offset:added}{channel:channel}."
+    SCALED_AND_SHIFTED = (
+        "The result is about {scale:factor} times the true one, {offset:added}{channel:channel}."
+    )
+    MISSING_BIAS = "The bias is missing{channel:channel}."
+    MISSING_PART = "The products of {tensor}[{part}] are missing."
+    MISCOUNTED_PART = "The products of {tensor}[{part}] count about {times:.2g} times, not once."
+    SYSTEMATIC_ERROR = (
+        "The error is not rounding: it stays when the inputs change by a few percent, "
+        "while rounding errors would change."
+    )
+    ISOLATED_ERRORS = "Some errors are far larger than the rest, which rounding does not explain."
+    TOO_LARGE_FOR_ROUNDING = "The errors are larger than rounding in any common format."
+    STALLED_SUM = (
+        "The answer is lost when all terms have the same sign, as when a running sum stalls."
+    )
+    ANSWER_LOST = "The errors are so large that the answer is lost."
+
+
+class Imprecision(Enum):
+    """Coarser arithmetic explains the errors, so the row is `imprecise`."""
+
+    NARROW_INPUTS = (
+        "It keeps fewer bits than {dtype} promises: "
+        "it behaves like {format}, with {tensors:names} {rounding} to {bits} bits."
+    )
+    NARROW_RESULT = "It keeps fewer bits than {dtype} promises: its result is {rounding} to {format} on the way."
+    NARROW_INPUTS_AND_RESULT = (
+        "It keeps fewer bits than {dtype} promises: "
+        "it computes in {format}, with {tensors:names} {rounding} to it, and the result too."
+    )
+    TRUNCATED_RESULT = "It truncates its result to {dtype}, where it should round."
+    NARROW_DIVISOR = "It multiplies by 1/{divisor} {rounding} to {format}, where it should divide."
+    NARROW_SUM = (
+        "It keeps fewer bits than {dtype} promises: "
+        "its errors are as large as those of a kernel that sums in {format}."
+    )
+    NARROW_STEPS = (
+        "It keeps fewer bits than {dtype} promises: "
+        "its errors are as large as those of a kernel that rounds intermediate values to {format}."
+    )
+    AMPLIFIED_ROUNDING = (
+        "It keeps fewer bits than {dtype} promises: its errors are like rounding in {format} "
+        "that a transform, split factors or a long running sum has amplified."
+    )
+    NARROW_RANGE = "An intermediate value overflows float16, although the result would fit."
+    SPREADS_NAN = (
+        "It spreads NaN or infinity to {count:element} outside their windows, "
+        "as a transform does over its tile."
+    )
+
+
+class Remark(Enum):
+    """Something that a reader should know, whatever the verdict."""
+
+    OVERFLOW = (
+        "Finite inputs overflowed to infinity in {count:element}, "
+        "where the true value is beyond the range of {dtype}."
+    )
+    SINGLE_RESULT = (
+        "This is judged on one result: with your own tensors, no further inputs are tried."
+    )
+    MISSING_RESULTS = "Some checks could not be made: there is no out.npy in {folders:names}."
+
+
+class Failure(Enum):
+    """The check itself could not be finished, so the row is `crashed`."""
+
+    RAISED_LATER = (
+        "The result is outside its budget, and on further inputs the kernel raised {error}."
+    )

@@ -1,0 +1,136 @@
+"""Turns a finding into text: what is wrong first, then the evidence, one fact to a line."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from string import Formatter
+from typing import Any
+
+from convlab.errors import plural
+from convlab.findings.finding import Element, Fill, Finding, Proof
+from convlab.findings.kinds import Imprecision
+
+_FILLS = {
+    "uniform": "random from -{scale} to {scale}",
+    "normal": "normal with a deviation of {scale}",
+    "positive": "positive, up to {scale}",
+    "negative": "negative, down to -{scale}",
+    "far_negative": "between -{scale} and half of that",
+    "ones": "all {scale}",
+    "zeros": "all 0",
+    "integers": "small integers",
+    "probe": "small integers",
+    "sparse": "small integers with many zeros",
+    "rising": "rising along each row",
+    "falling": "falling along each row",
+    "close": "nearly equal, just above {scale}",
+    "special": "random with some NaN and infinity",
+}
+_MOST_NAMES = 6
+
+
+def names_text(names: Sequence[object]) -> str:
+    """Joins names as in "x, weight and bias"."""
+    words = [str(name) for name in names[:_MOST_NAMES]]
+    if rest := len(names[_MOST_NAMES:]):
+        words.append(f"{rest:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def distinct_numbers(got: float, want: float) -> tuple[str, str]:
+    """Writes two numbers with four digits, or with as many more as show how they differ."""
+    digits = 4
+    while digits < 17 and got != want and f"{got:.{digits - 1}g}" == f"{want:.{digits - 1}g}":
+        digits += 1
+    return _number(got, digits), _number(want, digits)
+
+
+def _number(value: float, digits: int = 4) -> str:
+    if 10**digits <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"
+
+
+def budget_text(used: float) -> str:
+    """Says how the worst error compares with its budget."""
+    if used <= 1:
+        return f"the worst error is {used:.0%} of its budget"
+    return f"the worst error is {_number(used, 3)} times its budget"
+
+
+class _Sentences(Formatter):
+    """Adds the formats that the templates of findings use to Python's own."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        match format_spec:
+            case "element" | "row":
+                return plural(value, format_spec)
+            case "index":
+                return str([int(place) for place in value])
+            case "names":
+                return names_text(value)
+            case "factor":
+                return distinct_numbers(value, 1)[0]
+            case "added":
+                return f"{'minus' if value < 0 else 'plus'} {_number(abs(value), 3)}"
+            case "channel":
+                return "" if value is None else f" in channel {value}"
+            case "comparison":
+                return element_text(value)
+        return str(super().format_field(value, format_spec))
+
+
+def sentence(template: str, numbers: Mapping[str, Any]) -> str:
+    return _Sentences().vformat(template, (), numbers)
+
+
+def claim(finding: Finding) -> str:
+    """Says what was found, without the evidence."""
+    return sentence(finding.kind.value, finding.numbers)
+
+
+def element_text(element: Element) -> str:
+    got, want = distinct_numbers(element.got, element.want)
+    return f"{element.tensor}{list(element.at)} = {got}, expected {want}"
+
+
+def inputs_text(inputs: Mapping[str, Fill]) -> str:
+    tensors: dict[str, list[str]] = {}
+    for name, fill in inputs.items():
+        words = _FILLS[fill.pattern].format(scale=_number(fill.scale, 3))
+        tensors.setdefault(words, []).append(name)
+    return "; ".join(f"{names_text(names)} {words}" for words, names in tensors.items())
+
+
+def _proof_text(proof: Proof) -> str:
+    values = [f"{name}{list(at)} = {value:g}" for name, at, value in proof.values]
+    given = ", ".join(values[:-1]) + " and " + values[-1] if values[1:] else "".join(values)
+    rest = (
+        f"all else zero but {names_text(proof.unchanged)}" if proof.unchanged else "all else zero"
+    )
+    verb = "give" if values[1:] else "gives"
+    return f"{given or 'no term'}, {rest}, {verb} {element_text(proof.element)}"
+
+
+def evidence(finding: Finding) -> Iterator[tuple[str, str]]:
+    """Yields each fact that bears a finding out, with its label."""
+    if finding.inputs:
+        yield "Inputs", inputs_text(finding.inputs)
+    if finding.element:
+        yield "Worst", element_text(finding.element)
+    if finding.proof:
+        yield "Proof", _proof_text(finding.proof)
+
+
+def headline(finding: Finding) -> str:
+    """Says what was found, and how much of the result it touches."""
+    if not finding.extent or not finding.extent[0]:
+        return claim(finding)
+    count, total = finding.extent
+    noun = "output" if finding.element and finding.element.tensor == "output" else "element"
+    state = "outside the budget" if isinstance(finding.kind, Imprecision) else "wrong"
+    verb = "is" if count == 1 else "are"
+    return f"{claim(finding)} {count:,} of {plural(total, noun)} {verb} {state}."
+
+
+def finding_text(finding: Finding) -> str:
+    facts = (f"  {label + ':':<8} {fact}" for label, fact in evidence(finding))
+    return "\n".join([headline(finding), *facts])

@@ -1,0 +1,144 @@
+"""Names the coarser arithmetic that explains a run's errors: by emulating it, or by their size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod, sqrt
+
+import numpy as np
+
+from convlab import reference
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Imprecision
+from convlab.judge.budget import narrowed
+from convlab.judge.error_sample import ErrorSample, Level, rms
+from convlab.judge.evidence import Run
+from convlab.judge.recipes import factor_roles
+from convlab.reference.block import Block
+from convlab.reference.workspace import HOST, Array
+from convlab.settings import DTYPES
+
+_FORMATS = {
+    "float32": DTYPES["float32"],
+    "TF32": replace(DTYPES["float32"], bits=11),
+    "float16": DTYPES["float16"],
+    "bfloat16": DTYPES["bfloat16"],
+}
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """An honest kernel that passes some of its values through a narrower format."""
+
+    format_name: str
+    truncates: bool
+    tensors: tuple[str, ...] = ()
+    narrows_result: bool = False
+    divisor: int | None = None
+    """An average's divisor, if its reciprocal is what the format holds."""
+
+    def explains(self, run: Run) -> bool:
+        """Says whether every element is within its ordinary budget of what this kernel gives."""
+        grader = run.grader
+        with reference.quiet():
+            tensors = dict(run.tensors)
+            for name in self.tensors:
+                tensors[name] = self._narrowed(run, grader.ws.read(tensors[name]))
+        blocks = reference.blocks(grader.case, grader.settings.direction, tensors, grader.ws)
+        emulated = replace(run, tensors=tensors)
+        return emulated.tally_by(blocks=(self._block(run, block) for block in blocks)).passes
+
+    def finding(self, dtype: str) -> Finding:
+        if self.divisor:
+            kind = Imprecision.NARROW_DIVISOR
+        elif self.tensors:
+            both = Imprecision.NARROW_INPUTS_AND_RESULT
+            kind = both if self.narrows_result else Imprecision.NARROW_INPUTS
+        else:
+            own = self.format_name == dtype
+            kind = Imprecision.TRUNCATED_RESULT if own else Imprecision.NARROW_RESULT
+        numbers = {
+            "dtype": dtype,
+            "format": self.format_name,
+            "bits": _FORMATS[self.format_name].bits,
+            "rounding": "truncated" if self.truncates else "rounded",
+            "tensors": self.tensors,
+            "divisor": self.divisor,
+        }
+        return Finding(kind, numbers)
+
+    def _narrowed(self, run: Run, values: Array) -> Array:
+        return narrowed(run.grader.ws, values, _FORMATS[self.format_name], self.truncates)
+
+    def _block(self, run: Run, block: Block) -> Block:
+        if self.divisor:
+            share = np.array(1 / self.divisor)
+            held = narrowed(HOST, share, _FORMATS[self.format_name], self.truncates)
+            return replace(block, value=block.value * float(held / share))
+        if self.narrows_result:
+            return replace(block, nearest=partial(self._nearest_result, run, block))
+        return block
+
+    def _nearest_result(self, run: Run, block: Block, got: Array) -> Array:
+        """Returns the value nearest to `got` that narrowing a result within its budget can give."""
+        want = block.value if block.nearest is None else block.nearest(got)
+        budget = 0 if block.norm is None else run.grader.budget.before_rounding().of(block, want)
+        low, high = (self._narrowed(run, end) for end in (want - budget, want + budget))
+        xp = run.grader.ws.xp
+        return self._narrowed(run, xp.minimum(xp.maximum(got, low), high))
+
+
+def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
+    """Yields the emulations whose errors would be about as large as those seen, simplest first."""
+    case, settings = run.grader.case, run.grader.settings
+    factors = factor_roles(case, settings.direction)
+    bias = ("bias",) if case.bias and settings.direction == "forward" else ()
+    choices = [factors, factors + bias, *((role,) for role in factors + bias)]
+    if case.is_max and settings.direction != "forward":
+        choices.append(("x", "dy"))
+    worst = Level.of(sample.relative).worst
+    for name, kind in _FORMATS.items():
+        narrower, own = kind.bits < settings.format.bits, name == settings.dtype
+        if not (narrower or own) or not kind.roundoff / 1024 < worst < 8 * kind.roundoff:
+            continue
+        holds_result = name != "TF32" and sample.fits(kind)
+        for truncates in (False, True):
+            if holds_result and (narrower or truncates):
+                yield Emulation(name, truncates, narrows_result=True)
+            for tensors in dict.fromkeys(choices) if narrower else ():
+                yield Emulation(name, truncates, tensors, holds_result)
+            if case.is_average and name != "TF32":
+                yield Emulation(name, truncates, divisor=prod(axis.kernel for axis in case.axes))
+
+
+def find_emulation(run: Run, sample: ErrorSample) -> Emulation | None:
+    return next((one for one in _candidates(run, sample) if one.explains(run)), None)
+
+
+def name_by_size(run: Run, sample: ErrorSample, direct: bool) -> Finding:
+    """Names arithmetic whose errors are as large. `direct` means that the kernel uses no transform."""
+    settings = run.grader.settings
+    dtype = settings.format.storage
+    # The result's own rounding is least where the values are small.
+    wants = abs(sample.want[sample.distinct])
+    small = wants <= np.quantile(wants, 0.25 if len(wants) > 40 else 1)
+    noise = rms(sample.error[sample.distinct][small]) / (rms(wants) or 1)
+    names = [name for name in ("bfloat16", "float16", "float32") if name != dtype]
+    holding = [
+        name
+        for name in names
+        if DTYPES[name].bits < settings.format.bits
+        if sample.fits(DTYPES[name])
+    ]
+    for name in (*holding, dtype, *names) if direct else ():
+        kind = DTYPES[name]
+        if not (kind.is_half or kind.bits < settings.format.bits):
+            continue
+        numbers, ratio = {"dtype": dtype, "format": name}, noise / kind.roundoff
+        # A running sum of K terms errs by about u √K / 5 of a typical result.
+        can_sum = name in holding or kind.bits >= settings.format.bits
+        if can_sum and 1 / 3 < ratio / (sqrt(sample.terms + 4) / 5) < 2.5:
+            return Finding(Imprecision.NARROW_SUM, numbers)
+        if 1 / 16 < ratio < 2:
+            return Finding(Imprecision.NARROW_STEPS, numbers)
+    return Finding(Imprecision.AMPLIFIED_ROUNDING, {"dtype": dtype, "format": (*holding, dtype)[0]})

@@ -1,0 +1,368 @@
+"""The one list of checks, and the verdict that follows from them.
+
+A row passes only if every run is within its budget. It is `imprecise` only if no check finds an
+error that rounding does not explain. A check that lacks the runs it needs does nothing.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import isfinite
+
+import numpy as np
+
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule, Failure, Fault, Imprecision, Remark
+from convlab.findings.violation import ViolationError
+from convlab.judge.arithmetic import name_by_size
+from convlab.judge.budget import Budget
+from convlab.judge.error_sample import ErrorSample
+from convlab.judge.evidence import Evidence, Run
+from convlab.judge.further_inputs import LEAST_STALLING_TERMS, PROBE_DRAWS
+from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
+from convlab.judge.magnitudes import (
+    OTHER_DATA_RATIO,
+    check_magnitudes,
+    exceeds_base,
+    is_multiple,
+    within_range,
+)
+from convlab.judge.miscounted import miscounted_part
+from convlab.judge.probe import Probe
+from convlab.judge.recipes import InputSet
+from convlab.judge.rounding import RoundingTests
+from convlab.judge.special_values import spread_specials
+from convlab.judge.verdict import Judgement
+from convlab.settings import DTYPES
+
+LOST = 0.1
+"""An error above this share of the largest Σ|terms| is no longer an answer."""
+# Past this many terms, one of them can be smaller than a float32 budget.
+_MOST_VISIBLE_TERMS = 4096
+_MOST_SHRUNK_PROBES = 4
+# A failed probe, shrunk to a few values, adds a proof to these findings.
+_PROVABLE = (
+    Fault.WRONG_ON_OTHER_SIZES,
+    Fault.SYSTEMATIC_ERROR,
+    Fault.SCALED,
+    *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_SOME_VALUES),
+)
+
+
+def check_own_run(inquiry: Inquiry) -> None:
+    """Holds the row's own result against its budget. NaN and infinity hide other faults, so a row
+    that has them is judged without them too."""
+    own = inquiry.own
+    if not inquiry.has_specials or inquiry.base is own:
+        inquiry.observe(own)
+    # On equal values, a maximum is right whichever of them it picks.
+    hides_faults = inquiry.case.is_max and own.inputs is not None and own.inputs.is_whole
+    if inquiry.thorough or hides_faults:
+        _check_maximum(inquiry, inquiry.base, own)
+
+
+def _check_maximum(inquiry: Inquiry, *runs: Run | None) -> None:
+    """A maximum has no budget. It is imprecise only if it is the true one in a narrower format."""
+    for run in runs if not inquiry.further.has_sums else ():
+        if (
+            run
+            and inquiry.seen(run).errors
+            and not (inquiry.emulation and inquiry.emulation.explains(run))
+        ):
+            raise FaultFoundError(Finding(Fault.NOT_THE_MAXIMUM), inquiry.seen(run))
+
+
+def run_probes(inquiry: Inquiry) -> None:
+    """Runs the kernel on small integers, where a direct sum is exact in any order."""
+    if not inquiry.further.has_sums:
+        return
+    probe = Probe(inquiry.case, inquiry.settings)
+    for inputs in probe.input_sets(PROBE_DRAWS):
+        draw = inputs.recipes[probe.factors[0]].draw
+        if draw > _probe_draws(inquiry) or not (run := inquiry.evidence.run(inputs)):
+            break
+        tally = run.tally_by(probe.budget)
+        is_exact = tally.exact and tally.passes
+        inquiry.exact_on_probes = is_exact and inquiry.exact_on_probes is not False
+        if not is_exact:
+            inquiry.observe(run)
+        if tally.used > 1:
+            inquiry.failed_probes.append(inputs)
+            if not inquiry.evidence.runs_any_inputs and (found := probe.wrong_on_integers(run)):
+                raise FaultFoundError(found, inquiry.seen(run))
+    if inquiry.case.is_max and _probe_draws(inquiry):
+        inquiry.observe_on(inquiry.further.ties)
+
+
+def _probe_draws(inquiry: Inquiry) -> int:
+    """Says how often to probe. Equal integers hide a misplaced term, so a suspect gets more draws."""
+    settings, developing = inquiry.settings, inquiry.evidence.under_development
+    budget_is_blind = (
+        settings.format.is_half
+        or settings.dtype == "tf32"
+        or settings.fill in ("ones", "integers")
+        or inquiry.further.terms > _MOST_VISIBLE_TERMS
+        or inquiry.case.activation != "none"
+    )
+    if inquiry.over_budget or (developing and (budget_is_blind or inquiry.case.is_max)):
+        return PROBE_DRAWS
+    return int(developing or budget_is_blind)
+
+
+def check_zeros(inquiry: Inquiry) -> None:
+    """Inputs of zero give zero, or the bias, in any arithmetic."""
+    if not inquiry.thorough or not (run := inquiry.evidence.run(inquiry.further.zeros)):
+        return
+    is_zero = not run.values.any()
+    if is_zero and not inquiry.case.bias and not inquiry.case.is_max:
+        return
+    seen = inquiry.observe(run)
+    # The bias itself may be truncated to bfloat16.
+    coarse = Budget(
+        0, 4 * DTYPES["bfloat16"].roundoff, DTYPES["float16"].tiniest * inquiry.case.bias
+    )
+    if seen.errors and (tally := run.tally_by(coarse)).used > 1:
+        kind = Fault.NO_BIAS_ON_ZEROS if is_zero and inquiry.case.bias else Fault.WRONG_ON_ZEROS
+        finding = Finding(kind, {"tensor": inquiry.further.factors[0]})
+        raise FaultFoundError(finding, replace(seen, tally=tally))
+
+
+def run_patterns(inquiry: Inquiry) -> None:
+    """Runs the kernel on inputs of one sign, with exact zeros, and with equal values."""
+    if not inquiry.thorough:
+        return
+    case, further = inquiry.case, inquiry.further
+    may_overflow = inquiry.may_hold_float16() and not inquiry.direct
+    positive = within_range(inquiry, further.positive, may_overflow, keep=True)
+    if positive and positive.inputs != inquiry.own.inputs:
+        inquiry.observe(positive)
+    _check_maximum(inquiry, positive)
+    for inputs in (further.negative, *further.patterns()):
+        if not (run := within_range(inquiry, inputs, may_overflow)):
+            continue
+        mirrored = inputs.name == "negative" and positive and (case.is_conv or case.is_average)
+        if not (mirrored and positive and is_multiple(run, positive, 1 if case.is_conv else -1)):
+            inquiry.observe(run)
+            _check_maximum(inquiry, run)
+
+
+def check_single_terms(inquiry: Inquiry) -> None:
+    """Shrinks failed probes. Rounding shrinks with the operands, and a misplaced term does not."""
+    base = inquiry.seen(inquiry.base) if inquiry.failed_probes else None
+    if base and inquiry.case.terms > COSTLY_TERMS and _is_lost(base):
+        return
+    for inputs in inquiry.failed_probes[:_MOST_SHRUNK_PROBES]:
+        if (shrinker := inquiry.shrinker(inputs)) and (found := shrinker.single_term_fault()):
+            raise FaultFoundError(found, inquiry.seen_on(inputs))
+
+
+def check_few_terms(inquiry: Inquiry) -> None:
+    """A result with too few elements for statistics is tested on a few integers instead."""
+    # In bfloat16, a transform of small integers can be off by whole numbers.
+    if (
+        inquiry.failed_probes
+        and inquiry.base_errors.count < 64
+        and inquiry.settings.dtype != "bfloat16"
+    ):
+        inputs = inquiry.failed_probes[0]
+        if (shrinker := inquiry.shrinker(inputs)) and (found := shrinker.few_terms_fault()):
+            raise FaultFoundError(found, inquiry.seen_on(inputs))
+
+
+def _rounding_tests(inquiry: Inquiry) -> RoundingTests | None:
+    """Returns None if the base run has no errors, or an emulation gives them exactly."""
+    if not inquiry.over_budget or inquiry.base.tally.passes or inquiry.emulation:
+        return None
+    return RoundingTests(inquiry.case, inquiry.settings, inquiry.direct)
+
+
+def check_scale_and_offset(inquiry: Inquiry) -> None:
+    """Rounding errors do not follow the answer, so a scale and an offset remove little of them."""
+    if (tests := _rounding_tests(inquiry)) and (found := tests.follows_answer(inquiry.base_errors)):
+        raise FaultFoundError(found, inquiry.seen(inquiry.base))
+
+
+def check_marks_of_rounding(inquiry: Inquiry) -> None:
+    """Tests whether the base run's errors behave as rounding errors do."""
+    if not (tests := _rounding_tests(inquiry)):
+        return
+    base, errors, ws = inquiry.base, inquiry.base_errors, inquiry.base.grader.ws
+    has_bias = inquiry.case.bias and inquiry.settings.direction == "forward"
+    bias = ws.to_host(ws.read(base.tensors["bias"])) if has_bias else None
+    found = tests.follows_answer_in_a_channel(errors, bias)
+    found = found or tests.is_systematic(errors, inquiry.rescaled_errors())
+    if not found:
+        single = next(inquiry.rescaled_errors(), None) is None
+        found = miscounted_part(base) if single else None
+        found = found or tests.is_uneven(errors, single)
+        found = found or tests.is_too_large(errors, single and inquiry.exact_on_probes is None)
+    if found:
+        raise FaultFoundError(found, inquiry.seen(base))
+
+
+def check_lost_answer(inquiry: Inquiry) -> None:
+    """An error that is a large share of the terms' sizes is no longer an answer."""
+    if (
+        inquiry.over_budget
+        and inquiry.further.has_sums
+        and _is_lost(seen := inquiry.seen(inquiry.base))
+    ):
+        raise FaultFoundError(Finding(Fault.ANSWER_LOST), seen)
+
+
+def _is_lost(seen: Observation, same_sign: bool = False) -> bool:
+    if seen.errors is None:
+        return False
+    want, norm = abs(seen.errors.want), seen.errors.norm
+    # A norm also covers windows that hold only padding.
+    sizes = np.maximum(want, norm / 4) if same_sign else want + norm
+    return bool((abs(seen.errors.error) - seen.errors.budget).max() > LOST * sizes.max())
+
+
+def check_stalled_sum(inquiry: Inquiry) -> None:
+    """Signed data hides an accumulator that stops growing, and inputs of one sign show it."""
+    case, further = inquiry.case, inquiry.further
+    # Winograd's output transform has signs of its own.
+    if not further.has_sums or case.op == "winograd_output":
+        return
+    outgrows_dtype = further.terms > 2**inquiry.settings.format.bits
+    suspect = bool(inquiry.over_budget) and further.terms > LEAST_STALLING_TERMS
+    if (outgrows_dtype or suspect) and inquiry.direct:
+        inquiry.observe_on(further.ones)
+    elif outgrows_dtype and not inquiry.thorough:
+        inquiry.observe_on(further.positive)
+    for seen in inquiry.over_budget:
+        # A transform rounds equal values all the same way, so on ones its errors say little.
+        if (
+            seen.errors
+            and seen.inputs
+            and seen.inputs.is_same_sign
+            and (inquiry.direct or not seen.inputs.is_whole)
+        ):
+            stopped = seen.inputs == further.ones and _stops_counting(seen.errors)
+            if stopped or _is_lost(seen, same_sign=True):
+                can_stall = outgrows_dtype or not inquiry.base.tally.passes
+                can_stall &= seen.inputs != further.negative
+                kind = Fault.STALLED_SUM if can_stall else Fault.WRONG_ON_SOME_VALUES
+                raise FaultFoundError(Finding(kind), seen)
+
+
+def _stops_counting(errors: ErrorSample) -> bool:
+    """Says whether a sum of ones ends just where a format can no longer add one."""
+    at = errors.excess(2).argmax()
+    counted = errors.got[at] / (errors.want[at] or 1) * errors.terms
+    limits = (2**kind.bits for kind in DTYPES.values())
+    return errors.excess(2)[at] > 0 and any(abs(counted / limit - 1) < 2**-7 for limit in limits)
+
+
+def check_other_runs(inquiry: Inquiry) -> None:
+    """No run may have errors that are far larger than the base run's."""
+    for seen in list(inquiry.over_budget) if inquiry.further.has_sums else ():
+        is_base, in_float16 = seen.tally is inquiry.base.tally, inquiry.may_hold_float16()
+        if not is_base and exceeds_base(inquiry, seen, OTHER_DATA_RATIO, in_float16):
+            raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), seen)
+
+
+def check_special_values(inquiry: Inquiry) -> None:
+    """NaN and infinity must reach the outputs whose windows hold them, and few others."""
+    if not inquiry.has_specials:
+        return
+    own = inquiry.own
+    found = spread_specials(own, None if inquiry.base is own else inquiry.base)
+    if found and isinstance(found.kind, Fault):
+        raise FaultFoundError(found, inquiry.seen(own))
+    if found:
+        inquiry.imprecision = found, inquiry.seen(own)
+    elif inquiry.base is not own:
+        inquiry.observe(own)
+        _check_maximum(inquiry, own)
+
+
+CHECKS: tuple[Callable[[Inquiry], None], ...] = (
+    check_own_run,
+    run_probes,
+    check_scale_and_offset,
+    check_zeros,
+    run_patterns,
+    check_magnitudes,
+    check_single_terms,
+    check_marks_of_rounding,
+    check_lost_answer,
+    check_stalled_sum,
+    check_other_runs,
+    check_few_terms,
+    check_special_values,
+)
+"""Of two checks that would both find a fault, the earlier names it more exactly."""
+
+
+def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
+    """Returns the verdict, and the inputs that show it best."""
+    inquiry = Inquiry(evidence)
+    own = inquiry.seen(inquiry.own)
+    try:
+        for check in CHECKS:
+            check(inquiry)
+    except FaultFoundError as error:
+        return _judgement(inquiry, "wrong", *_with_best_evidence(inquiry, error))
+    except ViolationError as error:
+        return _judgement(inquiry, "wrong", error.finding, replace(own, inputs=error.inputs))
+    except NotImplementedError as error:
+        if own.tally.passes and not inquiry.over_budget:
+            raise
+        # It must not end as unsupported, which would let a run pass.
+        finding = Finding(Failure.RAISED_LATER, {"error": repr(error)[:500]})
+        return _judgement(inquiry, "crashed", finding, (*inquiry.over_budget, own)[0])
+    if inquiry.imprecision:
+        return _judgement(inquiry, "imprecise", *inquiry.imprecision)
+    if inquiry.over_budget:
+        return _judgement(inquiry, "imprecise", *_coarser_arithmetic(inquiry))
+    return _judgement(inquiry, "exact" if own.tally.exact else "rounding", None, own)
+
+
+def _coarser_arithmetic(inquiry: Inquiry) -> tuple[Finding, Observation]:
+    first = inquiry.over_budget[0]
+    if inquiry.emulation:
+        return inquiry.emulation.finding(inquiry.settings.format.storage), first
+    errors = inquiry.seen(inquiry.base).errors or first.errors or inquiry.base_errors
+    # With no probe, the plainest account is a direct sum.
+    direct = inquiry.direct or inquiry.exact_on_probes is None
+    return name_by_size(inquiry.base, errors, direct), first
+
+
+def _with_best_evidence(inquiry: Inquiry, error: FaultFoundError) -> tuple[Finding, Observation]:
+    """Adds a proof from a failed probe, and prefers the row's own run if it shows the fault."""
+    finding, seen, own = error.finding, error.seen, inquiry.seen(inquiry.own)
+    if finding.proof and own.errors:
+        return finding, own
+    if finding.kind in _PROVABLE and inquiry.failed_probes and inquiry.case.terms <= COSTLY_TERMS:
+        shrinker = inquiry.shrinker(inquiry.failed_probes[0])
+        finding = replace(finding, proof=shrinker and shrinker.proof())
+    return finding, seen
+
+
+def _judgement(
+    inquiry: Inquiry, verdict: str, finding: Finding | None, seen: Observation
+) -> tuple[Judgement, InputSet | None]:
+    tally, own, findings = seen.tally, inquiry.own, []
+    if finding and not isinstance(finding.kind, BrokenRule) and not finding.element:
+        element = tally.worst if isinstance(finding.kind, Imprecision) else tally.largest
+        if tally.over:
+            finding = replace(finding, element=element, extent=(tally.over, seen.size))
+    if finding:
+        other = seen.inputs and seen.inputs != own.inputs
+        findings.append(
+            replace(finding, inputs=seen.inputs.fills) if other and seen.inputs else finding
+        )
+    if own.tally.overflows:
+        numbers = {"count": own.tally.overflows, "dtype": inquiry.settings.format.storage}
+        findings.append(Finding(Remark.OVERFLOW, numbers))
+    has_numbers = verdict != "wrong" or not (tally.stray or tally.dropped)
+    judgement = Judgement(
+        verdict,
+        budget_used=seen.budget_used if has_numbers else None,
+        max_abs_error=tally.max_abs_error
+        if has_numbers and isfinite(tally.max_abs_error)
+        else None,
+        findings=(*findings, *inquiry.evidence.remarks()),
+    )
+    return judgement, seen.inputs

@@ -1,0 +1,126 @@
+"""The errors of one run as flat arrays, for statistics. A large result is sampled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from convlab import reference
+from convlab.judge.budget import narrowed
+from convlab.judge.evidence import Run
+from convlab.judge.tally import Graded
+from convlab.reference.workspace import HOST
+from convlab.settings import Format
+
+_MOST_ELEMENTS = 1 << 16
+
+
+def rms(values: np.ndarray) -> float:
+    return sqrt(np.mean(np.square(values))) if values.size else 0.0
+
+
+class Level(NamedTuple):
+    """How large errors are, as a share of their elements' typical size."""
+
+    rms: float
+    worst: float
+
+    @classmethod
+    def of(cls, errors: np.ndarray) -> "Level":
+        return cls(rms(errors), float(abs(errors).max(initial=0)))
+
+
+@dataclass(frozen=True)
+class ErrorSample:
+    places: np.ndarray
+    """The index of each element, as (axis, element)."""
+    got: np.ndarray
+    want: np.ndarray
+    budget: np.ndarray
+    norm: np.ndarray
+    terms: int
+
+    @classmethod
+    def of(cls, run: Run, places: np.ndarray | None = None) -> "ErrorSample":
+        """Takes the given places, or else all, or a random choice together with the worst."""
+        places = _chosen_places(run) if places is None else places
+        columns, ws = np.zeros((4, places.shape[1])), run.grader.ws
+
+        def collect(graded: Graded) -> None:
+            block = graded.block
+            bounds = np.array([(part.start, part.stop) for part in block.index])
+            inside = ((places >= bounds[:, :1]) & (places < bounds[:, 1:])).all(0)
+            local = tuple(map(ws.constant, places[:, inside] - bounds[:, :1]))
+            arrays = [graded.got, graded.want]
+            if block.norm is not None:
+                arrays += [run.grader.budget.of(block, graded.want), block.norm()]
+            for column, array in zip(columns, arrays, strict=False):
+                column[inside] = ws.to_host(array[local])
+
+        run.tally_by(watch=collect)
+        # NaN and infinity have checks of their own.
+        columns[:, ~np.isfinite(columns).all(0)] = 0
+        terms = reference.terms(run.grader.case, run.grader.settings.direction)
+        return cls(places, *columns, terms)  # type: ignore[arg-type, call-arg]
+
+    @cached_property
+    def error(self) -> np.ndarray:
+        return self.got - self.want
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """The size that rounding errors are in proportion to, even where the terms cancel.
+
+        The channel's mean is added, since a transform or a running sum carries errors between
+        neighbours.
+        """
+        size, channels = abs(self.want) + self.norm / sqrt(self.terms), self.places[1]
+        means = np.bincount(channels, size) / np.maximum(np.bincount(channels), 1)
+        return size + np.where(means > 0, means, size.mean() or abs(self.got).max() or 1)[channels]
+
+    @cached_property
+    def relative(self) -> np.ndarray:
+        return self._share(self.error)
+
+    def excess(self, budgets: float = 1, spare: float = 0) -> np.ndarray:
+        """Returns the relative error that is left beyond some budgets and an absolute `spare`."""
+        return self._share((abs(self.error) - budgets * self.budget - spare).clip(min=0))
+
+    def _share(self, errors: np.ndarray) -> np.ndarray:
+        """Divides by the scale. The limit keeps the squares of garbage finite."""
+        with np.errstate(over="ignore"):
+            return np.asarray((errors / self.scale).clip(-1e100, 1e100))
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """Marks one of each set of equal elements, which tell no more than one of them does."""
+        marks = np.zeros(len(self.want), bool)
+        marks[np.unique(self.want + 1j * self.got, return_index=True)[1]] = True
+        return marks
+
+    def fits(self, kind: Format) -> bool:
+        """Says whether a format holds every value of the result exactly."""
+        with reference.quiet():
+            return bool((narrowed(HOST, self.got, kind) == self.got).all() and self.got.any())
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.distinct.sum())
+
+
+def _chosen_places(run: Run) -> np.ndarray:
+    shape = tuple(run.values.shape)
+    if run.size <= _MOST_ELEMENTS:
+        return np.indices(shape).reshape(len(shape), -1)
+    chosen = [np.random.default_rng(0).integers(run.size, size=_MOST_ELEMENTS)]
+
+    def add_worst(graded: Graded) -> None:
+        for scores in (graded.error, graded.used):
+            corner = [part.start for part in graded.block.index]
+            at = np.add(run.grader.ws.highest(scores), corner)
+            chosen.append(np.ravel_multi_index(tuple(at[:, None]), shape))
+
+    run.tally_by(watch=add_worst)
+    return np.array(np.unravel_index(np.unique(np.concatenate(chosen)), shape))

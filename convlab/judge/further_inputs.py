@@ -1,0 +1,247 @@
+"""The inputs that a kernel gets beside a row's own: other signs, patterns and magnitudes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import floor, log2, sqrt
+from typing import NamedTuple
+
+from convlab import reference
+from convlab.case import Case
+from convlab.judge.probe import Probe
+from convlab.judge.recipes import InputSet, factor_roles
+from convlab.reference.winograd import coefficients
+from convlab.settings import Settings
+
+PROBE_DRAWS = 4
+LEAST_STALLING_TERMS = 256
+"""bfloat16 counts ones up to this number, and every other format counts further."""
+# Factors for the two operands of a product. They are near 1, so that a fault acts as before, and
+# they are no powers of two, so that every value is rounded anew.
+_RESCALINGS = (
+    *((0.9113, 1.0571), (0.9437, 0.9689), (0.8779, 1.0283), (0.9653, 1.0793)),
+    *((0.9277, 0.9551), (0.8951, 1.0937), (0.9781, 0.9041)),
+)
+_DUMPED_RESCALINGS = 3
+
+
+class Range(NamedTuple):
+    """The powers of two by which inputs may be scaled without overflow or underflow."""
+
+    name: str
+    least: int
+    most: int
+    most_for_result: int
+
+
+WIDE = Range("", -40, 40, 80)
+"""No honest algorithm comes near the ends of float32 or bfloat16 from here."""
+FLOAT16 = Range("-float16", -14, 15, 15)
+"""For that dtype, and for a kernel of any dtype that may hold its values in float16."""
+FLOAT16_TRANSFORM = Range("-transform", 0, 6, 11)
+"""A transform in float16 makes values both larger and smaller, by factors that are not known."""
+
+
+class Scaled(NamedTuple):
+    """The base inputs, with each factor of a term multiplied by a power of two."""
+
+    name: str
+    powers: tuple[int, ...]
+    fill: str = "uniform"
+    more_for_x: int = 0
+    """How much further a maximum's input is scaled than its gradient, which is summed."""
+
+    @property
+    def is_large(self) -> bool:
+        return max(self.powers) > 0
+
+    def milder(self) -> Iterator["Scaled"]:
+        """Yields scalings in the same direction that stay nearer to 1, the nearest first."""
+        shares = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+        # A factor that was made small to leave room for a large one can then stay as it is.
+        own = [max(power, 0) for power in self.powers] if self.is_large else self.powers
+        choices = (tuple(round(power * share) for power in own) for share in shares)
+        yield from (
+            self._replace(powers=powers) for powers in dict.fromkeys(choices) if any(powers)
+        )
+
+
+@dataclass(frozen=True)
+class FurtherInputs:
+    case: Case
+    settings: Settings
+
+    @property
+    def direction(self) -> str:
+        return self.settings.direction
+
+    @cached_property
+    def factors(self) -> tuple[str, ...]:
+        return factor_roles(self.case, self.direction)
+
+    @cached_property
+    def terms(self) -> int:
+        return reference.terms(self.case, self.direction)
+
+    @property
+    def has_sums(self) -> bool:
+        return not (self.case.is_max and self.direction == "forward")
+
+    def filled(self, fill: str) -> InputSet:
+        return InputSet.filled(self.case, self.direction, fill)
+
+    @cached_property
+    def base(self) -> InputSet:
+        """Signed random inputs that reach every branch of the activation."""
+        uniform = self.filled("uniform")
+        if self.case.activation != "relu6":
+            return uniform
+        return uniform.scaled("branches", {self._scaled_role: 2.0**self._branch_power})
+
+    def rescaled(self) -> Iterator[InputSet]:
+        """Yields the base inputs times factors near 1. A fault's error stays, and rounding's does not."""
+        for number, pair in enumerate(_RESCALINGS, 1):
+            factors = dict(zip(self.factors, pair, strict=False))
+            if self.direction == "forward":
+                factors["bias"] = pair[0] * (pair[1] if self.case.is_conv else 1)
+            elif self.case.is_conv:
+                # The sums before the activation stay, and with them where the gradient passes.
+                factors[self._unused_role] = 1 / pair[1]
+            yield self.base.scaled(f"rescaled-{number}", factors)
+
+    @property
+    def zeros(self) -> InputSet:
+        return self.base.with_fills("zeros", **{self.factors[0]: "zeros"})
+
+    @property
+    def positive(self) -> InputSet:
+        return self._below_ceiling(self.filled("positive"))
+
+    @property
+    def negative(self) -> InputSet:
+        """For a convolution, the products are those of `positive`."""
+        negative = self._below_ceiling(self.filled("negative"))
+        return negative.with_fills("negative", bias="positive")
+
+    @property
+    def ones(self) -> InputSet:
+        return self._below_ceiling(self.filled("ones").with_fills("ones", bias="zeros"))
+
+    def patterns(self) -> Iterator[InputSet]:
+        """Yields inputs with exact zeros and equal values and, for a maximum, slopes and near ties."""
+        yield self._below_ceiling(self.filled("sparse"))
+        if self.case.is_max:
+            # A window that is one too long or short seldom changes a random maximum, but it does
+            # on a slope. The probes of a gradient have these slopes already.
+            for fill in ("close",) if self.has_sums else ("rising", "falling", "close"):
+                yield self.base.with_fills(fill, x=fill)
+
+    @property
+    def ties(self) -> InputSet:
+        return self.filled("positive").with_fills("ones-positive", x="ones")
+
+    @property
+    def ranges(self) -> tuple[Range, ...]:
+        """The ranges that a kernel of this dtype may be tried in, the widest first."""
+        transform = () if self.case.is_max or self.case.is_average else (FLOAT16_TRANSFORM,)
+        return (*(() if self.settings.dtype == "float16" else (WIDE,)), FLOAT16, *transform)
+
+    def scalings(self, span: Range) -> Iterator[Scaled]:
+        """Yields scalings that make each operand, and the result, as small and as large as is safe."""
+        large, small = f"large{span.name}", f"small{span.name}"
+        top, count = self._result_power(span, self.direction), len(self.factors)
+        if span is WIDE:
+            yield Scaled(small, (2 * span.least // count,) * count)
+        for role in self.factors if span is FLOAT16 else ():
+            powers = tuple(span.least if one == role else 0 for one in self.factors)
+            yield Scaled(f"{small}-{role}", powers)
+        if span is FLOAT16 and self.case.is_average and self.terms > 16:
+            # The mean of many signed values that small would underflow.
+            power = min(span.least + self.terms.bit_length() - 3, -6)
+            yield Scaled(f"{small}-positive", (power,), "positive")
+        if count == 1:
+            yield Scaled(large, (top,))
+        elif span is not FLOAT16 and top > span.most:
+            yield Scaled(large, (top - top // 2, top // 2))
+        else:
+            rest = max(top - span.most, span.least)
+            yield Scaled(f"{large}-{self.factors[0]}", (top - rest, rest))
+            yield Scaled(f"{large}-{self.factors[1]}", (rest, top - rest))
+        if self.case.is_max:
+            # A finite number that stands in for -inf wins only over a whole window below it.
+            yield Scaled(f"{large}-negative", (top,), "far_negative", span.most_for_result - top)
+
+    def scaled(self, scaling: Scaled) -> InputSet:
+        powers = dict(zip(self.factors, scaling.powers, strict=True))
+        if self.direction == "forward":
+            powers["bias"] = sum(scaling.powers)
+        elif self.case.activation != "none":
+            # The sums before the activation follow the last factor, within the range of float16:
+            # a kernel may keep them in that format for its gradient.
+            last, most = scaling.powers[-1], self._result_power(FLOAT16_TRANSFORM, "forward")
+            powers["bias"] = max(min(last, most), FLOAT16.least)
+            powers[self._unused_role] = powers["bias"] - (last if self.case.is_conv else 0)
+        elif not self.case.is_conv:
+            powers["x"] = powers["dy"] + scaling.more_for_x
+        return self.filled(scaling.fill).scaled(
+            scaling.name, {role: 2.0**power for role, power in powers.items()}
+        )
+
+    def every_set(self) -> Iterator[InputSet]:
+        """Yields the sets that a dump holds: all that the checks plan in advance."""
+        yield from (self.base, self.zeros, self.positive, self.negative, *self.patterns())
+        for span in self.ranges:
+            yield from map(self.scaled, self.scalings(span))
+        if self.has_sums:
+            yield from Probe(self.case, self.settings).input_sets(PROBE_DRAWS)
+            yield from list(self.rescaled())[:_DUMPED_RESCALINGS]
+            if self.case.is_max:
+                yield self.ties
+            if self.terms > LEAST_STALLING_TERMS:
+                yield self.ones
+
+    def _result_power(self, span: Range, direction: str) -> int:
+        """Returns the largest power of two by which the result of uniform inputs may be scaled."""
+        top = span.most_for_result
+        if span is not WIDE:
+            top -= max(floor(log2(self._peak(direction)) + 0.5), 0)
+        if self.case.activation == "relu6" and direction == "forward":
+            # Far beyond the ceiling, every budget would be larger than 6.
+            return min(top, self._branch_power + 5)
+        return top
+
+    def _peak(self, direction: str) -> float:
+        """Returns about the largest result that uniform inputs give."""
+        if self.case.op == "winograd_output":
+            return float(abs(coefficients(self.case)).sum(int(direction == "forward")).max()) + 1
+        if self.case.is_average or (self.case.is_max and direction == "forward"):
+            return 1
+        terms = reference.terms(self.case, direction)
+        return min(terms, 2 * sqrt(terms)) + self.case.bias
+
+    @cached_property
+    def _branch_power(self) -> int:
+        """The power of two that gives the sums of uniform inputs a spread of about 6."""
+        if self.case.is_conv:
+            spread = sqrt(reference.terms(self.case, "forward")) / 3
+        else:
+            spread = sqrt(float((coefficients(self.case) ** 2).sum(1).mean()) / 3)
+        return round(log2(6 / spread))
+
+    def _below_ceiling(self, inputs: InputSet) -> InputSet:
+        """Scales inputs so that relu6 does not hide a sum of same-sign terms."""
+        if self.case.activation != "relu6":
+            return inputs
+        terms = reference.terms(self.case, "forward")
+        room = 4 / (terms if inputs.is_same_sign else sqrt(terms))
+        factor = 2.0 ** max(min(floor(log2(room)), 0), -14)
+        return inputs.scaled(inputs.name, {self._scaled_role: factor, "bias": factor})
+
+    @property
+    def _scaled_role(self) -> str:
+        return "weight" if self.case.is_conv else "x"
+
+    @property
+    def _unused_role(self) -> str:
+        """The input that a gradient depends on only through the activation."""
+        return "weight" if self.direction == "backward_weight" else "x"

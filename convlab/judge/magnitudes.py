@@ -1,0 +1,151 @@
+"""Checks that errors do not depend on the values: not on their size, their sign or their pattern."""
+
+from math import prod, sqrt
+
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Fault, Imprecision
+from convlab.judge.error_sample import ErrorSample, Level
+from convlab.judge.evidence import Run
+from convlab.judge.further_inputs import FLOAT16, FLOAT16_TRANSFORM, Scaled
+from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
+from convlab.judge.recipes import InputSet
+from convlab.judge.rounding import chance_margin
+from convlab.settings import DTYPES
+
+# How many times the base run's error another run may have. Scaling by a power of two leaves an
+# honest error as it is, to the bit. Other data rounds in other ways.
+_SCALED_RATIO = 3
+OTHER_DATA_RATIO = 16
+# No arithmetic in float16 gives errors below this share of a typical result.
+_FINER_THAN_FLOAT16 = 2.0**-14
+_GROSS_ERROR = 1 / 8
+
+
+def is_multiple(run: Run, other: Run, factor: float) -> bool:
+    """Says whether one result is another times a factor, to the bit. That spares a reference."""
+    ws = run.grader.ws
+    return bool((ws.peek(other.values) * factor == ws.peek(run.values)).all())
+
+
+def within_range(
+    inquiry: Inquiry, inputs: InputSet, may_overflow: bool, keep: bool = False
+) -> Run | None:
+    """Runs a kernel, and again on smaller inputs while an honest float16 intermediate overflows."""
+    run = inquiry.evidence.run(inputs, keep)
+    for _ in range(4):
+        if not (run and may_overflow and run.tally.stray):
+            break
+        if not inquiry.over_budget and not inquiry.imprecision:
+            finding = Finding(Imprecision.NARROW_RANGE, element=run.tally.stray)
+            inquiry.imprecision = finding, inquiry.seen(run)
+        recipes = inputs.recipes
+        largest = max(inquiry.further.factors, key=lambda role: recipes[role].scale)
+        roles = (largest, "bias") if inquiry.settings.direction == "forward" else (largest,)
+        inputs = inputs.scaled(f"{inputs.name}-lower", dict.fromkeys(roles, 1 / 8))
+        run = inquiry.evidence.run(inputs, keep)
+    return run
+
+
+def _spare(inquiry: Inquiry) -> float:
+    """Returns a relative error that proves nothing: a few roundings in half precision, or a sum's."""
+    kind = inquiry.settings.format
+    return kind.roundoff * (2 if kind.is_half else 64)
+
+
+def _level(errors: ErrorSample, in_float16: bool) -> Level:
+    """Returns the error that is well beyond the budget, and beyond any underflow in float16."""
+    underflow = DTYPES["float16"].tiniest * 8 * sqrt(errors.terms) if in_float16 else 0
+    return Level.of(errors.excess(4, underflow))
+
+
+def exceeds_base(inquiry: Inquiry, seen: Observation, ratio: float, in_float16: bool) -> bool:
+    """Says whether a run's errors are larger than the base run's arithmetic explains."""
+    if seen.errors is None:
+        return False
+    level, spare = _level(seen.errors, in_float16), _spare(inquiry)
+    if seen.inputs and seen.inputs.is_same_sign:
+        # Errors of one sign add up: over a window, or over a plane in a running sum.
+        growth = sqrt(max(seen.errors.terms, prod(inquiry.case.size)))
+        ratio, spare = ratio * growth, spare + 16 * growth * DTYPES["float32"].roundoff
+
+    def exceeds(base: Level, margin: float = 1) -> bool:
+        pairs = zip(level, base, strict=True)
+        return any(one > spare + ratio * margin * other for one, other in pairs)
+
+    errors = inquiry.base_errors
+    base, values = Level.of(errors.excess()), errors.count
+    if not exceeds(base):
+        return False
+    if not errors.want.any():
+        # An activation has hidden every sum of the base run, so only a gross error proves anything.
+        return level.worst > _GROSS_ERROR
+    # A few elements can have small errors by chance, so they are rounded again.
+    for other in inquiry.rescaled_errors() if values < 256 else ():
+        base, values = Level(*map(max, base, Level.of(other.excess()))), values + other.count
+    if values < 64:
+        unseen = Level(*(max(one, inquiry.settings.format.roundoff / 4) for one in base))
+        return exceeds(unseen, float(chance_margin(values, 4)))
+    return exceeds(base)
+
+
+def check_magnitudes(inquiry: Inquiry) -> None:
+    """Scaling the inputs by a power of two scales an honest result by it, short of overflow."""
+    if not inquiry.thorough:
+        return
+    in_float16 = inquiry.may_hold_float16()
+    span = inquiry.further.ranges[0]
+    if in_float16:
+        span = FLOAT16 if inquiry.direct else FLOAT16_TRANSFORM
+    for scaling in inquiry.further.scalings(span):
+        try:
+            _check_scaling(inquiry, scaling, in_float16)
+        except FaultFoundError as error:
+            # The mildest scaling that fails gives the most telling message.
+            cheap = inquiry.evidence.runs_any_inputs and inquiry.case.terms <= COSTLY_TERMS
+            if cheap and error.seen.inputs != inquiry.base.inputs:
+                for milder in scaling.milder():
+                    _check_scaling(inquiry, milder, in_float16)
+            raise
+
+
+def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
+    case, settings, base, further = inquiry.case, inquiry.settings, inquiry.base, inquiry.further
+    is_large, factor = scaling.is_large, 2.0 ** sum(scaling.powers)
+    may_overflow = in_float16
+    if settings.dtype == "float16":
+        # An average may sum before it divides. Few elements may hide a float16 sum by chance.
+        sum_overflows = case.is_average and further.terms * factor > settings.format.largest
+        may_overflow |= sum_overflows or base.size < 16
+    inputs = further.scaled(scaling)
+    if not (run := within_range(inquiry, inputs, is_large and may_overflow and further.has_sums)):
+        return
+    homogeneous = case.activation != "relu6" and base.inputs == further.base
+    comparable = homogeneous and settings.dtype != "float16" and not case.is_max
+    if comparable and is_multiple(run, base, factor):
+        return
+    seen = inquiry.observe(run)
+    kinds = (Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_LARGE_VALUES)
+    if len({recipe.scale > 1 for recipe in inputs.recipes.values() if recipe.scale != 1}) > 1:
+        kinds = (Fault.WRONG_ON_OTHER_SIZES, Fault.WRONG_ON_OTHER_SIZES)
+    ratio = _SCALED_RATIO if homogeneous and scaling.fill == "uniform" else OTHER_DATA_RATIO
+    if not further.has_sums:
+        if seen.errors and not (inquiry.emulation and inquiry.emulation.explains(run)):
+            raise FaultFoundError(Finding(kinds[is_large]), seen)
+    elif exceeds_base(inquiry, seen, ratio, in_float16):
+        raise FaultFoundError(Finding(kinds[is_large]), seen)
+    # Through relu6, large sums nearly all give 0 or 6, and so show no error.
+    elif (homogeneous or not is_large) and _is_far_better_than_base(inquiry, run, in_float16):
+        raise FaultFoundError(Finding(kinds[not is_large]), inquiry.seen(base))
+
+
+def _is_far_better_than_base(inquiry: Inquiry, run: Run, in_float16: bool) -> bool:
+    """Says whether the base run's error all but vanishes at another magnitude."""
+    if inquiry.case.is_max or inquiry.base.tally.passes:
+        return False
+    errors = inquiry.seen(run).errors or ErrorSample.of(run)
+    level = Level.of(errors.relative).worst
+    # A transform in float16 may underflow less on larger values, but it stays in float16.
+    if errors.count < 16 or (not inquiry.direct and level > _FINER_THAN_FLOAT16):
+        return False
+    base = _level(inquiry.base_errors, in_float16).worst
+    return base > _spare(inquiry) + OTHER_DATA_RATIO * level

@@ -1,0 +1,75 @@
+"""Finds a channel or a tap that a convolution left out or counted twice, from a single result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convlab import reference
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Fault
+from convlab.judge.evidence import Run
+from convlab.judge.recipes import factor_roles
+from convlab.reference.workspace import HOST, Array
+
+# The tensor that has the shape of each direction's result.
+_SHAPED_LIKE = {"forward": "dy", "backward_data": "x", "backward_weight": "weight"}
+_LEAST_ELEMENTS = 64
+_LEAST_EXPLAINED = 0.4
+
+
+def miscounted_part(run: Run) -> Finding | None:
+    """Returns the slice of a factor whose terms explain much of the error, if there is one.
+
+    A convolution is linear in each of its three tensors. With the error in the result's place, the
+    gradient of a factor says how well the error matches the terms of each element of that factor.
+    """
+    case, direction = run.grader.case, run.grader.settings.direction
+    if not case.is_conv or run.size < _LEAST_ELEMENTS:
+        return None
+    plain, factors = case.replace(bias=False, activation="none"), factor_roles(case, direction)
+    tensors = {name: HOST.read(tensor) for name, tensor in run.tensors.items()}
+    with reference.quiet():
+        want = reference.assembled(case, direction, tensors)
+        linear = np.isfinite(want)
+        if direction != "forward":
+            tensors["dy"] = reference.gated_gradient(HOST, case, tensors)
+        elif case.activation != "none":
+            low, high = reference.ACTIVATION_RANGES[case.activation]
+            linear &= (want > low) & (want < high)
+        error = _centred(np.where(linear, HOST.read(run.values) - want, 0))
+        for role in factors:
+            gradient = next(d for d, like in _SHAPED_LIKE.items() if like == role)
+            swapped = tensors | {_SHAPED_LIKE[direction]: error}
+            matches = reference.assembled(plain, gradient, swapped) * tensors[role]
+            for part in _best_slices(matches):
+                only = np.zeros_like(tensors[role])
+                only[part] = tensors[role][part]
+                terms = reference.assembled(plain, direction, tensors | {role: only})
+                terms = _centred(np.where(linear, terms, 0))
+                overlap, energy = (terms * error).sum(), (terms**2).sum()
+                enough = np.count_nonzero(terms) >= _LEAST_ELEMENTS
+                explains = overlap**2 > _LEAST_EXPLAINED * energy * (error**2).sum()
+                if enough and explains and 1 / 4 < abs(overlap / energy) < 5 / 2:
+                    index = ", ".join(":" if p == slice(None) else str(p) for p in part)
+                    times = round(1 + overlap / energy, 1) + 0.0
+                    kind = Fault.MISCOUNTED_PART if times else Fault.MISSING_PART
+                    return Finding(kind, {"tensor": role, "part": index, "times": times})
+    return None
+
+
+def _centred(values: Array) -> Array:
+    """Takes out each channel's mean, in which rounded weights on one-signed inputs look alike."""
+    others = tuple(dim for dim in range(values.ndim) if dim != 1)
+    means = values.mean(others, keepdims=True)
+    return np.where(values != 0, values - means, 0) if values.size > 8 * means.size else values
+
+
+def _best_slices(matches: Array) -> Iterator[tuple[int | slice, ...]]:
+    """Yields the best-matching slice along each axis, over all spatial axes, and over all but one."""
+    every = range(matches.ndim)
+    choices = [*((dim,) for dim in every), tuple(every[2:]), tuple(every[1:])]
+    for dims in dict.fromkeys(choices):
+        sums = matches.sum(tuple(dim for dim in every if dim not in dims))
+        if sums.size > 1:
+            at = dict(zip(dims, np.unravel_index(abs(sums).argmax(), sums.shape), strict=True))
+            yield tuple(int(at[dim]) if dim in at else slice(None) for dim in every)

@@ -1,0 +1,82 @@
+"""How the inputs of one run are filled. A recipe is data, so that it needs no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from convlab.case import Case
+from convlab.findings.finding import Fill
+
+WHOLE_FILLS = frozenset(("probe", "integers", "sparse", "ones", "zeros"))
+"""The fills whose values are small integers, before they are scaled."""
+_SAME_SIGN_FILLS = frozenset(("positive", "negative", "ones", "zeros"))
+
+
+class Recipe(NamedTuple):
+    """How to fill one tensor. Its values are rounded to the dtype, and then multiplied by `scale`."""
+
+    fill: str
+    draw: int = 0
+    largest: int = 1
+    """A probe holds ±1 to ±largest in share `part` of `parts`, and 0 elsewhere."""
+    scale: float = 1.0
+    part: int = 0
+    parts: int = 1
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """A recipe for each tensor of a case. The name is that of the set's folder in a dump."""
+
+    name: str
+    recipes: Mapping[str, Recipe] = field(hash=False)
+
+    @classmethod
+    def filled(cls, case: Case, direction: str, fill: str) -> "InputSet":
+        """Returns the set that a `fill` setting stands for."""
+        roles = case.tensor_shapes(direction)
+        if fill != "special":
+            return cls(fill, dict.fromkeys(roles, Recipe(fill)))
+        special = {special_role(case, direction): Recipe(fill)}
+        return cls(fill, dict.fromkeys(roles, Recipe("uniform")) | special)
+
+    def with_fills(self, name: str, **fills: str) -> "InputSet":
+        """Returns a copy with other fills for those of the named tensors that it has."""
+        recipes = {r: one._replace(fill=fills.get(r, one.fill)) for r, one in self.recipes.items()}
+        return InputSet(name, recipes)
+
+    def scaled(self, name: str, factors: Mapping[str, float]) -> "InputSet":
+        recipes = {
+            role: recipe._replace(scale=recipe.scale * factors.get(role, 1))
+            for role, recipe in self.recipes.items()
+        }
+        return InputSet(name, recipes)
+
+    @property
+    def fills(self) -> dict[str, Fill]:
+        return {role: Fill(recipe.fill, recipe.scale) for role, recipe in self.recipes.items()}
+
+    @property
+    def is_whole(self) -> bool:
+        return all(recipe.fill in WHOLE_FILLS for recipe in self.recipes.values())
+
+    @property
+    def is_same_sign(self) -> bool:
+        return all(recipe.fill in _SAME_SIGN_FILLS for recipe in self.recipes.values())
+
+
+def special_role(case: Case, direction: str) -> str:
+    """The tensor that gets NaN and infinity: one that is never multiplied by a padding zero."""
+    if direction == "forward" or (direction == "backward_weight" and case.op == "conv"):
+        return "x"
+    return "dy"
+
+
+def factor_roles(case: Case, direction: str) -> tuple[str, ...]:
+    """Names the tensors whose elements are multiplied to make one term of the result."""
+    pair = {
+        "forward": ("x", "weight"),
+        "backward_data": ("dy", "weight"),
+        "backward_weight": ("dy", "x"),
+    }[direction]
+    return pair if case.is_conv else pair[:1]

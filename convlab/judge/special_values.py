@@ -1,0 +1,63 @@
+"""Checks on what is not a finite number: NaN, infinity, and the indices of a maximum."""
+
+import numpy as np
+
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Fault, Imprecision
+from convlab.judge.evidence import Run
+from convlab.judge.recipes import special_role
+from convlab.judge.tally import Tally
+
+
+def misplaced_special(tally: Tally) -> Finding | None:
+    """Returns a NaN, an infinity or an index that no amount of rounding explains."""
+    if tally.stray:
+        return Finding(Fault.STRAY_NAN, {"count": tally.strays}, tally.stray)
+    if tally.dropped:
+        return Finding(Fault.LOST_NAN, element=tally.dropped)
+    if tally.bad_index and tally.used <= 1:
+        numbers = {"at": tally.bad_index.at, "index": int(tally.bad_index.got)}
+        return Finding(Fault.WRONG_INDEX, numbers)
+    return None
+
+
+def holds_specials(run: Run) -> bool:
+    """Says whether the inputs hold NaN or infinity."""
+    if run.inputs:
+        return any(recipe.fill == "special" for recipe in run.inputs.recipes.values())
+    ws = run.grader.ws
+    return not all(ws.xp.isfinite(ws.peek(tensor)).all() for tensor in run.tensors.values())
+
+
+def spread_specials(run: Run, finite_run: Run | None) -> Finding | None:
+    """Judges a run whose inputs hold NaN or infinity. `finite_run` is on the same inputs without."""
+    case, direction, tally = run.grader.case, run.grader.settings.direction, run.tally
+    is_maximum = case.is_max and direction == "forward"
+    leaks = not tally.planes <= _reachable_planes(run)
+    if (leaks or tally.bad_index or is_maximum) and (found := misplaced_special(tally)):
+        return found
+    precise = finite_run is not None and finite_run.tally.passes
+    spoiled = tally.worst if tally.used > 2 and precise else None
+    # An activation turns what was spread into finite values, or into gradients that it stops.
+    activated = case.activation != "none" and special_role(case, direction) == "x"
+    if tally.dropped and not (activated and tally.stray):
+        return Finding(Fault.LOST_NAN, element=tally.dropped)
+    if spoiled and not activated:
+        return Finding(Fault.NAN_SPOILS_OTHERS, element=spoiled)
+    if example := tally.stray or spoiled:
+        return Finding(Imprecision.SPREADS_NAN, {"count": tally.strays or tally.over}, example)
+    return None
+
+
+def _reachable_planes(run: Run) -> set[tuple[int, int]]:
+    """Returns the planes of the result that share a batch element and a group with a special value."""
+    case, direction, ws = run.grader.case, run.grader.settings.direction, run.grader.ws
+    shape = case.result_shape(direction)
+    groups = case.groups if case.is_conv else 1 if case.op == "winograd_output" else case.channels
+    special = ~ws.xp.isfinite(ws.peek(run.tensors[special_role(case, direction)]))
+    held = ws.to_host(special.reshape(case.batch, groups, -1).any(2))
+    if direction == "backward_weight":
+        planes = np.broadcast_to(held.any(0).repeat(shape[0] // groups)[:, None], shape[:2])
+    else:
+        planes = held.repeat(shape[1] // groups, 1)
+    return set(map(tuple, np.argwhere(planes).tolist()))
