@@ -7,6 +7,7 @@ from typing import Any
 
 from convlab.case import Case
 from convlab.errors import ConvlabError
+from convlab.formats.imports import Rows
 from convlab.row import Row
 from convlab.runner.explain import Explanation, explain_plan
 from convlab.runner.plan import Kernels, Options, Plan, checked_rows, with_flags
@@ -25,12 +26,13 @@ def _read(sweep: SweepLike, settings: dict[str, Any]) -> tuple[Sweep, Kernels]:
 
 def cases(sweep: SweepLike, **settings: Any) -> list[Row]:
     """The rows of a sweep. A setting given here, as one value or a list, overrides the sweep's."""
-    return list(checked_rows(*_read(sweep, settings)))
+    read, kernels = _read(sweep, settings)
+    return Rows(checked_rows(read, kernels, runs=False), read.unread)
 
 
 def link(sweep: SweepLike, base: str | None = None, **settings: Any) -> str:
     """The link that opens a sweep, at `base`, else at CONVLAB_URL, else on this machine."""
-    return Plan(*_read(sweep, settings)).sweep.link().url(base)
+    return Plan(*_read(sweep, settings), runs=False).sweep.link().url(base)
 
 
 def run(
@@ -44,11 +46,12 @@ def run(
     expect_algorithm: str | None = None,
     **settings: Any,
 ) -> Results:
-    """Checks every row. `backend` may be a function, or a list with functions in it."""
-    options = Options(timeout, expect_algorithm)
-    return results_of(
-        Plan(*_read(sweep, settings)), runner_for(workers, cluster), options, out, resume
-    )
+    """Checks every row. `backend` may be a function, or a list with functions in it.
+
+    A run of an import with lines that could not be read does not pass, unless `skip_unread=True`.
+    """
+    options, plan = Options(timeout, expect_algorithm), Plan(*_read(sweep, settings))
+    return results_of(plan, runner_for(workers, cluster), options, out, resume, warnings.warn)
 
 
 def explain(

@@ -9,7 +9,7 @@ from typing import Any
 
 from convlab.case import FIELDS, WORDS, Case
 from convlab.errors import ConvlabError, shown
-from convlab.settings import DEVICES, SETTING_CHOICES, SETTINGS, Settings, checked_setting
+from convlab.settings import DEVICES, SETTING_CHOICES, SETTINGS, Settings, row_setting
 from convlab.values import plain, spelled, whole
 
 NAMES = (*FIELDS, *SETTINGS, "label", "count")
@@ -39,7 +39,7 @@ class Row:
         """The row that flat names and values describe."""
         case = Case(**{name: value for name, value in values.items() if name in _FIELDS})
         named = tuple([name for name in SETTINGS if name in values])
-        settings = _settings(named, tuple([checked_setting(n, values[n]) for n in named]))
+        settings = _settings(named, tuple([row_setting(n, values[n]) for n in named]))
         if settings.direction == "backward_weight":
             case.result_shape(settings.direction)
         label, count = values.get("label"), values.get("count")

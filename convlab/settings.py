@@ -37,6 +37,10 @@ DTYPES = {
     "float16": Format("float16", 2, 11, 65504.0, 2.0**-24),
     "bfloat16": Format("bfloat16", 2, 8, (2 - 2**-7) * 2.0**127, 2.0**-133),
 }
+_NUMBER_TYPE = re.compile(
+    r"q?u?int(2|4|8|16|32|64)(x4)?|b?float[468](_e[0-9]m[0-9][a-z]*)?|complex(32|64|128)|bool"
+)
+"""The names of other types that another tool's rows may have."""
 SETTING_CHOICES = {
     "dtype": tuple(DTYPES),
     "layout": ("channels_first", "channels_last"),
@@ -58,7 +62,21 @@ class Settings:
 
     @property
     def format(self) -> Format:
-        return DTYPES[self.dtype]
+        """Of a type that convlab lacks, this holds only the size, which estimates of cost need."""
+        if self.dtype in DTYPES:
+            return DTYPES[self.dtype]
+        width = re.search(r"[0-9]+", self.dtype)
+        return Format(self.dtype, max(int(width[0]) // 8, 1) if width else 1, 0, 0.0, 0.0)
+
+    @property
+    def why_unsupported(self) -> str | None:
+        """The reason that no backend can run these settings, if there is one."""
+        if self.dtype in DTYPES:
+            return None
+        return (
+            f"convlab has no {self.dtype}. To check this shape in another type, "
+            "give --dtype (dtype= in Python), as in --dtype float32"
+        )
 
 
 SETTINGS = tuple(field.name for field in fields(Settings))
@@ -66,6 +84,18 @@ SETTINGS = tuple(field.name for field in fields(Settings))
 
 def names_code(backend: str) -> bool:
     return ":" in backend
+
+
+def is_lacking_dtype(name: str) -> bool:
+    """Whether this names a number type that convlab cannot compute in."""
+    return name not in DTYPES and _NUMBER_TYPE.fullmatch(name) is not None
+
+
+def row_setting(name: str, value: Any) -> Any:
+    """A row's setting in stored form. Unlike a flag, a row may have a type that convlab lacks."""
+    if name == "dtype" and is_lacking_dtype(word := str(value).strip().lower()):
+        return word
+    return checked_setting(name, value)
 
 
 def checked_setting(name: str, value: Any) -> Any:

@@ -5,6 +5,7 @@ import convlab
 from convlab.backends.protocol.call import Kernel
 from convlab.backends.protocol.load import load
 from convlab.backends.protocol.source import Source
+from convlab.cli import cli as commands
 from convlab.judge.decide import decide
 from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
@@ -23,6 +24,16 @@ def judge(case, settings, kernel=None):
 def judge_text(text, kernel=None, **settings):
     (row,) = convlab.cases(text, **settings)
     return judge(row.case, row.settings, kernel)
+
+
+def cli_here(capsys, *arguments):
+    """Runs a command in this process, on warm workers. Returns its status, output and errors."""
+    try:
+        status = commands(list(map(str, arguments)), standalone_mode=False) or 0
+    except convlab.ConvlabError as error:
+        print(error, file=sys.stderr)
+        status = 2
+    return status, *capsys.readouterr()
 
 
 def cli(*arguments, **options):

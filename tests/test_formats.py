@@ -124,7 +124,8 @@ def test_an_import_accounts_for_every_line():
             ]
         )
     )
-    assert [(row.count, row.settings.dtype) for row in sweep.rows()] == [(2, "float32")]
+    assert [(row.count, row.settings.dtype) for row in sweep.rows()] == [(2, "int8")]
+    assert sweep.unread.count == 2
     words = [
         "passed over 2 other lines",
         "no 'int8'",

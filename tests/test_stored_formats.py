@@ -1,8 +1,11 @@
 """What users have stored must open in every later release. Add samples here; never edit one."""
 
+import pytest
+
 import convlab
 from convlab.notebook.cells import Cell, read_notebook
 from convlab.runner.result_file import as_row, read_results
+from convlab.runner.versions import installed_versions
 
 TEXT = "op = conv; size = (8, 9); kernel = 3; padding = ((0, 1), (2, -1)); dtype = float16"
 PACKED = (
@@ -46,6 +49,16 @@ def test_result_files_of_release_0_1():
             "exact",
             "0.1.0",
         )
+
+
+@pytest.mark.parametrize(("name", "data"), [("a.jsonl", JSONL), ("a.csv", CSV)])
+def test_resuming_a_file_of_release_0_1_judges_its_rows_again(name, data, tmp_path, monkeypatch):
+    monkeypatch.setitem(installed_versions(), "convlab", "9.0")
+    (out := tmp_path / name).write_bytes(data)
+    with pytest.warns(UserWarning, match=r"Running 1 row .* convlab was 0\.1\.0, and is now 9\.0"):
+        assert convlab.run(TEXT, out=out, resume=True)
+    (record,) = read_results(out.read_bytes(), "")
+    assert as_row(record).text == TEXT and record["time_ms"] not in (0.842, 0.0719)
 
 
 def test_a_notebook_of_version_1():

@@ -11,6 +11,9 @@ from convlab.backends.faults import FAULTS
 from convlab.errors import ConvlabError, hint, shown
 from convlab.settings import names_code
 
+EXTERNAL = "external"
+"""The `backend` of results that were computed outside convlab, and judged by `convlab compare`."""
+
 
 @cache
 def backend_names() -> tuple[str, ...]:
@@ -22,6 +25,12 @@ def check_backend(name: str, kernels: Collection[str]) -> None:
     """`kernels` are the names of the code that a flag or a call has given."""
     if name in kernels or name in backend_names():
         return
+    if name == EXTERNAL:
+        raise ConvlabError(
+            f"these rows have backend = {EXTERNAL}: their results were computed outside convlab, "
+            "which cannot run that kernel again. To run a kernel on their cases, choose a backend, "
+            "as in --backend FILE.py:FUNCTION"
+        )
     if names_code(name):
         raise ConvlabError(
             f"the backend {shown(name)} names code, which a sweep, a link or a file may not load. "

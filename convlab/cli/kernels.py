@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from convlab.cli.options import Json, Strict, Timeout, Workers, takes_partial_sweep, takes_sweep
-from convlab.cli.sweeps import note_left_out, progress
+from convlab.cli.script_file import check_script, write_script
+from convlab.cli.sweeps import note_left_out, progress, reporting_interrupt
 from convlab.errors import ConvlabError
 from convlab.runner.explain import Examiner, Explanation, explain_plan
 from convlab.runner.hunt import hunt as run_hunt
@@ -33,15 +34,7 @@ def _tell(found: Explanation, as_json: bool, script: Path | None) -> None:
     elif script:
         if not found.script:
             raise ConvlabError("the smallest case is too large to write out as a script")
-        try:
-            script.write_text(found.script, encoding="utf-8")
-        except OSError as error:
-            raise ConvlabError(f"cannot write {script}: {error.strerror}") from None
-
-
-def _check_script(script: Path | None, kernels: Kernels) -> None:
-    if script and script.resolve() in [source.path for source in kernels.values()]:
-        raise ConvlabError(f"--script would overwrite the kernel's own file {script}")
+        write_script(script, found.script)
 
 
 @takes_sweep
@@ -54,10 +47,11 @@ def explain(
     timeout: Timeout = None,
 ) -> None:
     """Say where and why a sweep fails, and find its smallest failing case."""
-    _check_script(script, plan.kernels)
+    if script:
+        check_script(script, plan.sweep, plan.kernels)
     note_left_out(plan)
     summary = Summary(Options(timeout))
-    with progress(plan.count, summary) as advance:
+    with reporting_interrupt(summary), progress(plan.count, summary) as advance:
         found = explain_plan(plan, pool_of(workers), summary, advance)
     _tell(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))
@@ -79,10 +73,12 @@ def hunt(
     timeout: Timeout = None,
 ) -> None:
     """Search random cases for a failure, and shrink it. What SWEEP names is not drawn."""
-    _check_script(script, kernels)
+    if script:
+        check_script(script, sweep, kernels)
     rows = random_rows(sweep, sweep.overrides.get("seed", (0,))[0], rank)
-    found, summary = run_hunt(
-        Examiner(pool_of(workers), kernels, Options(timeout).timeout), rows, seconds, count, strict
-    )
+    examiner = Examiner(pool_of(workers), kernels, Options(timeout).timeout)
+    summary = Summary(unread=sweep.unread)
+    with reporting_interrupt(summary):
+        found = run_hunt(examiner, rows, seconds, count, strict, summary)
     _tell(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from convlab.cli.options import Out, Strict, takes_sweep
-from convlab.cli.sweeps import report
+from convlab.backends import EXTERNAL
+from convlab.cli.options import Out, Strict, lists_sweep
+from convlab.cli.sweeps import note, note_left_out, report, reporting_interrupt
 from convlab.errors import ConvlabError, plural
 from convlab.formats.rows import json_line
 from convlab.row import Row
@@ -31,7 +32,8 @@ def _each_row(
     def task(number: int, row: Row) -> Task:
         settings = replace(row.settings, backend="torch", device="cpu")
         request = Request(row.case, settings, detail=folder.resolve() / f"{number:04}")
-        return task_for(row, request, timeout=86_400, tag=(number, row))
+        recorded = replace(row, settings=replace(row.settings, backend=EXTERNAL))
+        return task_for(row, request, timeout=86_400, tag=(number, recorded))
 
     groups = ([task(number, row)] for number, row in enumerate(plan.rows()))
     pool_of(None).submit(
@@ -39,16 +41,20 @@ def _each_row(
     ).wait()
 
 
-@takes_sweep
+@lists_sweep
 def dump(plan: Plan, folder: Folder) -> None:
     """Write a sweep's inputs, probes included, as .npy files, for a kernel that runs elsewhere."""
     if plan.kernels:
         raise ConvlabError("dump runs no kernel: leave out --backend")
+    reasons = [why for row in plan.rows() if (why := row.settings.why_unsupported)]
+    if len(reasons) == plan.count:
+        raise ConvlabError(f"there is nothing to dump: {reasons[0]}")
+    note_left_out(plan)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise ConvlabError(f"{folder} is not empty: results in it would not fit the new inputs")
-        with (folder / _INDEX).open("w", encoding="utf-8") as index:
+        with (folder / _INDEX).open("x", encoding="utf-8") as index:
             index.writelines(
                 json_line({"row": n} | row.record(every_setting=True))
                 for n, row in enumerate(plan.rows())
@@ -63,15 +69,21 @@ def dump(plan: Plan, folder: Folder) -> None:
         counts.append(answer)
 
     _each_row("dump", plan, folder, deliver)
-    print(f"Wrote {plural(sum(counts), 'set')} of inputs for {plural(plan.count, 'row')}.")
+    if reasons:
+        note(f"No inputs for {plural(len(reasons), 'unsupported row')}: {reasons[0]}.")
+    dumped = plural(plan.count - len(reasons), "row")
+    print(f"Wrote {plural(sum(counts), 'set')} of inputs for {dumped}.")
     print(f"Write out.npy beside each x.npy, then: convlab compare {folder}")
 
 
 def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
     """Judge the out.npy files that a kernel wrote beside dumped inputs."""
-    plan = Plan(Sweep(read_text(folder / _INDEX), path=(folder / _INDEX).resolve()))
+    index = folder / _INDEX
+    # Only an --out that exists can be another name of one of the arrays.
+    arrays = folder.glob("*/*/*.npy") if out and out.exists() else ()
+    plan = Plan(Sweep(read_text(index), paths=(index, *arrays)), runs=False)
     summary, start = Summary(), time.perf_counter()
-    with recording(plan, summary.add, out) as (deliver, _):
+    with reporting_interrupt(summary), recording(plan, summary.add, out) as (deliver, _):
         _each_row("compare", plan, folder, lambda *answered: deliver(result_record(*answered)))
     report(summary, time.perf_counter() - start, link=False)
     raise typer.Exit(int(summary.failed(strict)))

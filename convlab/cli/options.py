@@ -39,6 +39,19 @@ def takes_sweep(command: Callable[..., None]) -> Callable[..., None]:
     return _with_flags(command, lambda sweep, kernels: [Plan(sweep, kernels)], 1)
 
 
+def lists_sweep(command: Callable[..., None]) -> Callable[..., None]:
+    """The same for one that writes a sweep out and runs no kernel. It fails if lines were lost."""
+
+    @wraps(command)
+    def listing(plan: Plan, **given: Any) -> None:
+        command(plan, **given)
+        if plan.sweep.unread:
+            print(f"{plan.sweep.unread}.", file=sys.stderr)
+            raise typer.Exit(1)
+
+    return _with_flags(listing, lambda sweep, kernels: [Plan(sweep, kernels, runs=False)], 1)
+
+
 def takes_partial_sweep(command: Callable[..., None]) -> Callable[..., None]:
     """The same for one that starts with a `Sweep` and its kernels, and can do without a SWEEP."""
     return _with_flags(command, lambda *both: both, 2, default="op = conv")
@@ -51,7 +64,8 @@ def _with_flags(
     def with_sweep(sweep: str, **given: Any) -> None:
         flags = {name: given.pop(name) for name in SETTINGS}
         settings = {name: ",".join(values) for name, values in flags.items() if values}
-        read, kernels = with_flags(sweep, settings | {"sizes": given.pop("sizes")})
+        reading = {name: given.pop(name) for name in ("sizes", "skip_unread")}
+        read, kernels = with_flags(sweep, settings | reading)
         print(*read.notes, sep="\n", end="\n" * bool(read.notes), file=sys.stderr)
         command(*prepare(read, kernels), **given)
 
@@ -70,6 +84,8 @@ def _with_flags(
         parameters.append(parameter(name, Annotated[list[str] | None, option], default=None))
     option = typer.Option(help="An ONNX model's symbolic sizes.", metavar="NAME=N,...")
     parameters.append(parameter("sizes", Annotated[str | None, option], default=None))
+    option = typer.Option("--skip-unread", help="Accept an import with lines that cannot be read.")
+    parameters.append(parameter("skip_unread", Annotated[bool, option], default=False))
     with_sweep.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_sweep.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_sweep

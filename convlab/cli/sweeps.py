@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from convlab.cli.options import Out, Strict, Timeout, Workers, takes_sweep
+from convlab.cli.options import Out, Strict, Timeout, Workers, lists_sweep, takes_sweep
 from convlab.errors import ConvlabError, plural, shown
 from convlab.formats.explicit import UnsayableError
 from convlab.formats.exports import EXPORTS
@@ -26,12 +26,16 @@ from convlab.units import time_text
 from convlab.values import choice
 
 
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 def note_left_out(plan: Plan) -> None:
     if plan.left_out.count:
-        print(plan.left_out, file=sys.stderr)
+        note(str(plan.left_out))
 
 
-@takes_sweep
+@lists_sweep
 def cases(
     plan: Plan,
     form: Annotated[str, typer.Option("--as", help=f"json, {', '.join(EXPORTS)}.")] = "json",
@@ -50,7 +54,7 @@ def cases(
         raise ConvlabError(f"{plural(len(refused), 'row')} could not be written. {refused[0]}")
 
 
-@takes_sweep
+@lists_sweep
 def link(
     plan: Plan,
     base: Annotated[
@@ -74,6 +78,19 @@ def progress(total: int, summary: Summary) -> Iterator[Callable[..., None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting workers", total=total)
         yield lambda _: bar.update(task, advance=1, description=summary.verdicts())
+
+
+@contextmanager
+def reporting_interrupt(summary: Summary, advice: str = "") -> Iterator[None]:
+    """Prints what has finished when an interrupt arrives, and lets the interrupt go on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        for detail in summary.details():
+            note(detail)
+        rest = f". {advice}" if advice and summary.counts else ""
+        note(f"Interrupted after {summary.headline()}{rest}")
+        raise
 
 
 def report(summary: Summary, seconds: float, link: bool = True) -> None:
@@ -111,7 +128,10 @@ def run(
         str | None,
         typer.Option(metavar="PATTERN", help="Fail if an algorithm does not match this regex."),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Do only the rows --out lacks.")] = False,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Do only the rows that --out lacks, or has from other code."),
+    ] = False,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do every Nth row.")] = "1/1",
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.")
@@ -125,13 +145,13 @@ def run(
             f"shard {shard} is empty: the sweep has only {plural(plan.count, 'row')}"
         )
     start = time.perf_counter()
-    try:
-        with progress(len(plan.numbers(summary.options)), summary) as advance:
-            run_plan(plan, runner_for(workers, cluster), summary, out, resume, advance)
-    except KeyboardInterrupt:
-        rest = f". {out} holds them, and --resume does the rest" if out and summary.counts else ""
-        print(f"Interrupted after {summary.headline()}{rest}", file=sys.stderr)
-        raise typer.Exit(130) from None
+    with (
+        reporting_interrupt(
+            summary, f"{out} holds them, and --resume does the rest" if out else ""
+        ),
+        progress(len(plan.numbers(summary.options)), summary) as advance,
+    ):
+        run_plan(plan, runner_for(workers, cluster), summary, out, resume, advance, note)
     report(summary, time.perf_counter() - start)
     raise typer.Exit(int(summary.failed(strict)))
 

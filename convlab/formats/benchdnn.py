@@ -36,7 +36,13 @@ _DIRECTIONS = {
     "bwd_wb": "backward_weight",
 }
 _POST_OPS = {"": "none", "relu": "relu", "clip:0:6": "relu6"}
-_TYPES = {"float32": "f32", "tf32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"}
+_TYPES = {
+    **{"float32": "f32", "tf32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"},
+    **{"int8": "s8", "uint8": "u8", "int32": "s32"},
+    **{"float8_e4m3": "f8_e4m3", "float8_e5m2": "f8_e5m2"},
+}
+# One tensor's type, as in u8:s8:f32 and in the older u8s8f32.
+_TYPE = re.compile(r"[bt]?[fsu]\d+(?:_e\dm\d)?")
 _MOST_INCLUDES = 200
 _MOST_VARIANTS = 10_000
 
@@ -212,11 +218,10 @@ class _Reader:
             raise ConvlabError(f"its options give more than {_MOST_VARIANTS:,} combinations")
         for batch, algorithm, direction, types, tag, post in product(*lists):
             direction = choice("--dir", direction, _DIRECTIONS)
-            first = re.match(r"bf16|[fsu]\d+(_e\dm\d)?|.*", types)
             row = values | {
                 "batch": typed(batch) or values["batch"],
                 "direction": _DIRECTIONS[direction],
-                "dtype": found.dtype(first[0] if first else types),
+                "dtype": found.dtype(*(_TYPE.findall(types) or [types])),
                 "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
             }
             row |= (
@@ -243,6 +248,10 @@ def read(
 
 def write(row: Row) -> str:
     settings, case = row.settings, explicit.windowed(row.case, "benchdnn")
+    if settings.dtype not in _TYPES:
+        raise explicit.UnsayableError(f"benchdnn has no {settings.dtype}")
+    # oneDNN's integer weights are always signed.
+    types = "u8:s8:u8" if case.is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
     # End padding is deduced from the output's size, so it can be anything that a window reaches.
     kept = [(max(before, 0), after) for before, after in case.padding]
     case, steps = explicit.padded_first(
@@ -272,7 +281,7 @@ def write(row: Row) -> str:
     )
     name = re.sub(r"[^\w.:/-]", "_", row.label or "")
     line = (
-        f"{options} --dir={direction[settings.direction]} --dt={_TYPES[settings.dtype]} {head}{axes}"
+        f"{options} --dir={direction[settings.direction]} --dt={types} {head}{axes}"
         + f'_n"{name}"' * bool(name)
     )
     read(line, back := Import(NAME))

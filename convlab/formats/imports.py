@@ -9,15 +9,57 @@ from typing import Any
 from convlab.errors import ConvlabError, plural, shown
 from convlab.formats import explicit
 from convlab.row import Row
+from convlab.settings import is_lacking_dtype
 
-DTYPES = {
+_DTYPES = {
     **dict.fromkeys(("f32", "fp32", "float", "float32"), "float32"),
     **dict.fromkeys(("f16", "fp16", "float16"), "float16"),
     **dict.fromkeys(("bf16", "bfp16", "bfloat16"), "bfloat16"),
     **dict.fromkeys(("f64", "fp64", "double", "float64"), "float64"),
+    **dict.fromkeys(("bf8", "bfp8"), "bfloat8"),
+    "tf32": "tf32",
 }
+_TYPE_PREFIXES = {"s": "int", "u": "uint", "f": "float", "fp": "float"}
 _MOST_LISTED = 50
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+@dataclass(frozen=True)
+class Unread:
+    """The lines or nodes of an import that could not be read. It is false if there are none."""
+
+    count: int = 0
+    unit: str = "line"
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __str__(self) -> str:
+        return (
+            f"{plural(self.count, self.unit)} could not be read, "
+            "which fails without --skip-unread (skip_unread=True in Python)"
+        )
+
+
+class Rows(list[Row]):
+    """A list of rows that remembers what their import left unread, so that a run of it fails."""
+
+    def __init__(self, rows: Iterable[Row], unread: Unread) -> None:
+        super().__init__(rows)
+        self.unread = unread
+
+
+def _dtype(name: str) -> str:
+    """Returns convlab's name for another tool's type, such as int8 for s8."""
+    word = name.lower()
+    if word in _DTYPES:
+        return _DTYPES[word]
+    if match := re.fullmatch(r"([a-z]+)([0-9]+)_?(e[0-9]m[0-9][a-z]*)?", word):
+        kind, width, layout = match.groups()
+        word = _TYPE_PREFIXES.get(kind, kind) + width + (f"_{layout}" if layout else "")
+    if not is_lacking_dtype(word):
+        raise ConvlabError(f"{shown(name)} is no data type that convlab knows")
+    return word
 
 
 @dataclass(slots=True)
@@ -30,6 +72,7 @@ class Import:
     def __init__(self, source: str, unit: str = "line") -> None:
         self.source, self.unit = source, unit
         self.passed_over = 0
+        self.unread = Unread(0, unit)
         self.problems: list[str] = []
         self.remarks: dict[str, None] = {}
         self._seen: dict[Row, _Seen] = {}
@@ -45,12 +88,16 @@ class Import:
     def remark(self, text: str) -> None:
         self.remarks[text] = None
 
-    def dtype(self, name: str) -> str:
-        if name.lower() not in DTYPES:
+    def dtype(self, *names: str) -> str:
+        """Returns a row's type from its tensors': the first that convlab lacks, or else the first."""
+        dtypes = [_dtype(name) for name in names]
+        lacking = next(filter(is_lacking_dtype, dtypes), None)
+        if lacking:
             self.remark(
-                f"convlab has no {shown(name)}: those rows keep their geometry and run in float32."
+                f"convlab has no {shown(lacking)}: those rows are unsupported, "
+                "unless --dtype gives them another type."
             )
-        return DTYPES.get(name.lower(), "float32")
+        return lacking or dtypes[0]
 
     @contextmanager
     def at(self, places: Iterable[object]) -> Iterator[None]:
@@ -59,9 +106,9 @@ class Import:
             yield
         except ConvlabError as error:
             first, *more = places
-            self.problems.append(
-                f"{self.unit} {first}{f' (and {len(more):,} like it)' * bool(more)}: {error}"
-            )
+            others = f" (and {len(more):,} like it)" if more else ""
+            self.problems.append(f"{self.unit} {first}{others}: {error}")
+            self.unread = Unread(self.unread.count + 1 + len(more), self.unit)
 
     def rows(self) -> tuple[Row, ...]:
         if not self._seen:

@@ -45,7 +45,11 @@ _ANY_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[:\"]?[^\S\n]+")
 _COMMAND = re.compile(rf"{_ANY_COMMAND.pattern}((?:conv|pool).*)")
 # Where the command ends in a script.
 _SHELL = re.compile(r"[|;&]|\s\d?>|\s#")
-_SUFFIXES = {"float32": "", "tf32": "", "float16": "fp16", "bfloat16": "bfp16"}
+_SUFFIXES = {
+    **{"float32": "", "tf32": "", "float16": "fp16", "bfloat16": "bfp16"},
+    **{"int8": "int8", "float8": "fp8", "bfloat8": "bfp8"},
+}
+_CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
 _PASSES = {1: "forward", 2: "backward_data", 4: "backward_weight"}
 
 
@@ -106,7 +110,8 @@ def _problems(line: str, found: Import) -> Iterator[dict[str, Any]]:
     if len(words) % 2:
         raise ConvlabError(f"{shown(words[-1])} has no value: the line may be cut short")
     values, directions = (_convolution if table is _CONV else _pooling)(given, found)
-    values["dtype"] = found.dtype(command[4:] or "fp32")
+    casts = [given[name] for name in _CASTS if given.get(name, "-1") != "-1"]
+    values["dtype"] = found.dtype(command[4:] or "fp32", *casts)
     return (values | {"direction": direction} for direction in directions)
 
 
@@ -135,9 +140,7 @@ def _convolution(given: _Given, found: Import) -> tuple[dict[str, Any], list[str
         found.remark(
             "Some lines give their tensors different layouts: those rows take the input's."
         )
-    if given.number("tensor_vect", 0) or any(
-        given.get(f"{n}_cast_type", "-1") != "-1" for n in ("in", "wei", "out")
-    ):
+    if given.number("tensor_vect", 0) or any(given.get(name, "-1") != "-1" for name in _CASTS):
         found.remark("Casts and channel vectorisation are left out.")
     values = {
         "op": "conv_transpose" if transposed else "conv",

@@ -5,6 +5,8 @@ from convlab.formats import explicit, onnx_nodes
 from convlab.formats.onnx_model import node_fields
 from convlab.row import Row
 
+_KINDS = {"float64": "DOUBLE", "float32": "FLOAT", "float16": "FLOAT16", "bfloat16": "BFLOAT16"}
+
 
 def write(row: Row) -> str:
     """It ends with `model`. Weights are inputs, in torch's layout, which is ONNX's too."""
@@ -13,9 +15,8 @@ def write(row: Row) -> str:
         chain = onnx_nodes.nodes(case)
     except NotImplementedError as error:
         raise explicit.UnsayableError(str(error)) from None
-    kind = {"float64": "DOUBLE", "float16": "FLOAT16", "bfloat16": "BFLOAT16"}.get(
-        row.settings.dtype, "FLOAT"
-    )
+    if (kind := _KINDS.get(row.settings.format.storage)) is None:
+        raise explicit.UnsayableError(f"the ONNX export has no {row.settings.dtype}")
     shapes = case.tensor_shapes() | {"offset": (case.out_channels, *(1,) * case.rank)}
     inputs, nodes, constants, last = {"x": case.input_shape}, [], [], "x"
     for place, node in enumerate(chain):

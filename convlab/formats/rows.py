@@ -25,7 +25,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 @lru_cache(maxsize=256)
-def _name(heading: str) -> str:
+def column_name(heading: str) -> str:
+    """Returns convlab's own spelling of a heading."""
     heading = heading.strip()
     if heading.lower().startswith("vars."):
         return "vars." + heading[5:]
@@ -33,10 +34,15 @@ def _name(heading: str) -> str:
     return _ALIASES.get(name, name)
 
 
+def is_known_column(heading: str) -> bool:
+    """Whether a heading names a field, a setting or a result."""
+    return column_name(heading) in (*NAMES, *RESULT_COLUMNS)
+
+
 def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
     values: dict[str, Any] = {}
     for heading, cell in cells:
-        name = _name(heading)
+        name = column_name(heading)
         if name.startswith("vars.") and name[5:] not in NAMES:
             name = name[5:]
         elif name in _IGNORED or not (name or cell):
@@ -94,7 +100,7 @@ def _heading(text: str) -> tuple[int, str] | None:
     candidates = []
     for number, line in enumerate(text[:100_000].split("\n")[:50]):
         for separator in _SEPARATORS if "=" not in line and not line.startswith("#") else ():
-            known = {_name(cell.strip('" ')) for cell in line.split(separator)} & set(NAMES)
+            known = {column_name(cell.strip('" ')) for cell in line.split(separator)} & set(NAMES)
             if len(known) > 1:
                 candidates.append((not known & {"op", "size"}, number, separator))
     return min(candidates)[1:] if candidates else None
@@ -104,24 +110,62 @@ def is_csv(text: str) -> bool:
     return _heading(text) is not None
 
 
-def csv_objects(text: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    skipped, separator = _heading(text) or (0, ",")
-    body = io.StringIO(text.split("\n", skipped)[-1])
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        headings = next(reader, [])
-        for cells in reader:
-            line = reader.line_num + skipped
-            if not "".join(cells).strip() or cells == headings:
-                continue
-            if "".join(cells[len(headings) :]).strip():
+class OpenQuoteError(ConvlabError):
+    """The text of a CSV file ends inside a quoted cell."""
+
+    def __init__(self, line: int, rest: str) -> None:
+        super().__init__(f"line {line}: a quote is never closed")
+        self.rest = rest
+        """The text from the start of that cell's row."""
+
+
+class CsvTable:
+    """The parts of a CSV file. Iterating gives each row's last line, and its cells as written."""
+
+    def __init__(self, text: str) -> None:
+        self._skipped, self.separator = _heading(text) or (0, ",")
+        self._body = text.split("\n", self._skipped)[-1]
+        self.title = text[: len(text) - len(self._body)]
+        self.headings = next(self._rows(), (0, []))[1]
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        count = len(self.headings)
+        for line, cells in self._rows():
+            if "".join(cells[count:]).strip():
                 raise ConvlabError(
-                    f"line {line} has {len(cells)} cells under {len(headings)} headings: "
-                    f"write 23x24, or put quotes around a value that holds {shown(separator)}"
+                    f"line {line} has {len(cells)} cells under {count} headings: "
+                    f"write 23x24, or put quotes around a value that holds {shown(self.separator)}"
                 )
-            yield line, [(h, _unguarded(c)) for h, c in zip(headings, cells, strict=False)]
-    except csv.Error as error:
-        raise ConvlabError(f"line {reader.line_num + skipped}: {error}") from None
+            if "".join(cells).strip() and cells != self.headings:
+                yield line, cells[:count]
+
+    def named(self, cells: Iterable[str]) -> list[tuple[str, str]]:
+        """Returns the text that each cell stands for, with its heading."""
+        return [(h, _unguarded(cell)) for h, cell in zip(self.headings, cells, strict=False)]
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        body, ended = io.StringIO(self._body), False
+
+        def lines() -> Iterator[str]:
+            nonlocal ended
+            yield from iter(body.readline, "")
+            ended = True
+
+        reader = csv.reader(lines(), delimiter=self.separator, skipinitialspace=True, strict=True)
+        line, start = self._skipped, 0
+        try:
+            for cells in reader:
+                line, start = reader.line_num + self._skipped, body.tell()
+                yield line, cells
+        except csv.Error as error:
+            if ended:
+                raise OpenQuoteError(line + 1, self._body[start:]) from None
+            raise ConvlabError(f"line {reader.line_num + self._skipped}: {error}") from None
+
+
+def csv_objects(text: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+    table = CsvTable(text)
+    return ((line, table.named(cells)) for line, cells in table)
 
 
 def read_csv(text: str) -> Iterator[Record]:
@@ -146,13 +190,17 @@ def json_line(record: Mapping[str, Any]) -> str:
     return json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n"
 
 
-def csv_line(cells: Iterable[Any]) -> str:
+def csv_line(values: Iterable[Any]) -> str:
+    return joined_cells(map(csv_cell, values))
+
+
+def joined_cells(cells: Iterable[str], separator: str = ",") -> str:
     line = io.StringIO()
-    csv.writer(line).writerow(map(_cell, cells))
+    csv.writer(line, delimiter=separator).writerow(cells)
     return line.getvalue()
 
 
-def _cell(value: Any) -> str:
+def csv_cell(value: Any) -> str:
     if isinstance(value, str):
         return "'" + value if _FORMULA.match(value) else value
     return "" if value is None else json.dumps(value)

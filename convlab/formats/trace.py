@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from convlab.errors import ConvlabError
-from convlab.formats.imports import Import
+from convlab.formats.imports import Import, Rows
 from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
 from convlab.row import Row
 
@@ -21,7 +21,7 @@ _OTHERS = re.compile(r"(lp|fractional_max)_pool|max_unpool|conv_tbc|_?convolutio
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.found = Import("a torch module", "call in")
+        self.found = Import("a torch module", "call")
         self.inside: list[tuple[str, torch.nn.Module]] = []
 
     def enter(self, name: str, module: torch.nn.Module, _: Any) -> None:
@@ -37,7 +37,7 @@ class _Recorder(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         layer, module = self.inside[-1] if self.inside else ("", None)
         if (match := FUNCTION.fullmatch(name)) or _OTHERS.match(name):
-            with self.found.at([layer or "the model"]):
+            with self.found.at([f"in {layer or 'the model'}"]):
                 if not match:
                     raise ConvlabError(f"convlab has no {name}")
                 given = dict(zip(("input", *ARGUMENTS[match[1]]), args, strict=False)) | (
@@ -96,7 +96,7 @@ def trace(model: Callable[..., Any], example: Any, *more: Any) -> list[Row]:
                 model(**example)
             else:
                 model(*(example if isinstance(example, tuple) else (example,)), *more)
-    rows = list(recorder.found.rows())
+    rows = Rows(recorder.found.rows(), recorder.found.unread)
     for note in recorder.found.notes()[1:]:
         warnings.warn(note, stacklevel=2)
     return rows

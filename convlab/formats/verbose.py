@@ -22,9 +22,11 @@ _DIRECTIONS = {
     "backward_weights": "backward_weight",
 }
 _MARKER = r"(?:onednn|dnnl|mkldnn)_verbose,"
-_CALL = re.compile(rf"{_MARKER}(?:[\w.]+,){{0,3}}exec,(?:[\w:]+,)?((?:{'|'.join(_DRIVERS)}),.*)")
+_CALL = re.compile(
+    rf"{_MARKER}(?:[\w.]+,){{0,3}}exec,(?:[\w:]+,)?((?:{'|'.join(_DRIVERS)})(?:,.*|$))"
+)
 # A tensor's name, its type and its layout, as in src_f32::blocked:abcd:f0 and src:f32:a:blocked:abcd::f0.
-_TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|bia)[_:](\w+):\w*:\w*:(\w*)")
+_TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
 
 
 def holds(text: str) -> bool:
@@ -57,9 +59,10 @@ def _problem(fields: list[str], found: Import) -> dict[str, Any]:
         values["bias"] = tensors.get("bia", ("undef",))[0] != "undef"
     if any("post" in field for field in middle):
         found.remark("Post-ops are left out.")
-    dtype, tag = tensors["src"]
+    tag = tensors["src"][1]
+    types = [tensors[name][0] for name in ("src", "wei", "dst") if name in tensors]
     return values | {
-        "dtype": found.dtype(dtype),
+        "dtype": found.dtype(*([name for name in types if name != "undef"] or types)),
         "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
         "direction": _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)],
     }

@@ -14,13 +14,18 @@ from convlab.sweeps.sources import resolve
 
 
 def hunt(
-    examiner: Examiner, rows: Iterator[Row], seconds: float | None, count: int | None, strict: bool
-) -> tuple[Explanation, Summary]:
+    examiner: Examiner,
+    rows: Iterator[Row],
+    seconds: float | None,
+    count: int | None,
+    strict: bool,
+    summary: Summary,
+) -> Explanation:
     """Goes in rounds of fixed sizes, so that the same seed ends in the same failure."""
     if (seconds is not None and not seconds > 0) or (count is not None and count < 1):
         raise ConvlabError("a hunt needs a time and a count above 0")
     deadline = time.monotonic() + (seconds or (float("inf") if count else 10))
-    summary, size = Summary(), 4
+    size = 4
     outcomes: list[tuple[Row, str, str]] = []
     while batch := list(islice(rows, min(size, count - summary.counts.total()) if count else size)):
         results = results_of(
@@ -37,11 +42,11 @@ def hunt(
             or (strict and summary.counts["imprecise"])
         )
         if found:
-            return examiner.explain(outcomes, summary.headline()), summary
+            return examiner.explain(outcomes, summary.headline())
         if time.monotonic() > deadline:
             break
         size = min(2 * size, 128)
     verdict = next(
         v for v in ("imprecise", "rounding", "exact", "unsupported") if summary.counts[v]
     )
-    return Explanation(verdict, summary.headline()), summary
+    return Explanation(verdict, summary.headline())

@@ -8,6 +8,9 @@ from convlab.runner.tasks import attempt, versions
 
 
 def dump(request: Request) -> int:
+    """Writes a row's inputs, and returns the number of sets. A type that convlab lacks has none."""
+    if request.settings.why_unsupported:
+        return 0
     try:
         count = attempt(
             request, lambda _: Recorded(request.case, request.settings, request.detail).dump()
@@ -20,4 +23,6 @@ def dump(request: Request) -> int:
 
 
 def compare(request: Request) -> tuple[Judgement, dict[str, str]]:
+    if request.settings.why_unsupported:
+        return Judgement("unsupported", request.settings.why_unsupported), versions()
     return Recorded(request.case, request.settings, request.detail).judge(), versions()

@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from convlab import __version__
-from convlab.backends import check_backend
+from convlab.backends import EXTERNAL, check_backend
 from convlab.backends.protocol.source import Source
 from convlab.errors import ConvlabError, shown
+from convlab.formats.imports import Unread
 from convlab.judge.verdict import Judgement
 from convlab.row import Row
 from convlab.runner.job import Crash, Job, Task
 from convlab.runner.request import Request, seconds, task_for
+from convlab.runner.versions import installed_versions
 from convlab.settings import names_code
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import LeftOut, Sweep
+from convlab.values import flag
 
 Record = dict[str, Any]
 Kernels = Mapping[str, Source]
@@ -34,9 +36,10 @@ def stamps_of(kernels: Kernels) -> dict[str, str]:
 
 
 def checked_rows(
-    sweep: Sweep, kernels: Collection[str], left_out: LeftOut | None = None
+    sweep: Sweep, kernels: Collection[str], left_out: LeftOut | None = None, runs: bool = True
 ) -> Iterator[Row]:
-    seen = set()
+    """Yields the rows, and refuses unknown backends. Rows that no kernel `runs` may be external."""
+    seen = set() if runs else {EXTERNAL}
     for row in sweep.rows(left_out):
         if row.settings.backend not in seen:
             check_backend(row.settings.backend, kernels)
@@ -49,6 +52,7 @@ def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, di
     kernels: dict[str, Source] = {}
     settings, given = dict(settings), settings.get("backend")
     sizes = settings.pop("sizes", None)
+    skip_unread = flag("skip_unread", settings.pop("skip_unread", False))
     if given is not None:
         backends = given.split(",") if isinstance(given, str) else given
         names = []
@@ -62,7 +66,8 @@ def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, di
                 kernels[name] = source
             names.append(name)
         settings["backend"] = names
-    return resolve(sweep, sizes).with_settings(settings), kernels
+    read = resolve(sweep, sizes).with_settings(settings)
+    return replace(read, unread=Unread()) if skip_unread else read, kernels
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,8 @@ class Plan:
     kernels: Kernels = field(default_factory=dict)
     see: Callable[[Row], None] | None = None
     """Is shown each row while they are counted."""
+    runs: bool = True
+    """Whether its kernels will be run. A plan that is only listed or dumped needs none."""
 
     def __post_init__(self) -> None:
         self.left_out = LeftOut()
@@ -104,7 +111,7 @@ class Plan:
         self.samples: dict[object, Row] = {}
         """One row for each set of columns."""
         self._kept: list[Row] = []
-        for row in checked_rows(self.sweep, self.kernels, self.left_out):
+        for row in checked_rows(self.sweep, self.kernels, self.left_out, self.runs):
             self.count += 1
             if self.count <= _MOST_KEPT_ROWS:
                 self._kept.append(row)
@@ -119,6 +126,14 @@ class Plan:
     def rows(self) -> Iterable[Row]:
         """A large sweep is expanded again, so that memory does not grow with it."""
         return self._kept if self.count <= _MOST_KEPT_ROWS else self.sweep.rows()
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {name: source.fingerprint() for name, source in self.kernels.items()}
+
+    def kernel_version(self, backend: str) -> dict[str, str]:
+        """The entry of a row's `versions` that identifies the code of a user's kernel."""
+        return {"kernel": self._fingerprints[backend]} if backend in self.kernels else {}
 
     def request(self, row: Row, **more: Any) -> Request:
         return Request(row.case, row.settings, self.kernels.get(row.settings.backend), **more)
@@ -152,8 +167,12 @@ class Plan:
                     every.sort(key=lambda group: -max(seconds(group[0][1]), long))
                 yield from ([task(*item, len(group) > 1) for item in group] for group in every)
 
+        # These are taken before the run, so that an edit during it cannot inherit its passes.
+        kernel_versions = {name: self.kernel_version(name) for name in self.kernels}
+
         def answered(task: Task, answer: Any) -> None:
             record = result_record(task, answer)
+            record["versions"] = record["versions"] | kernel_versions.get(record["backend"], {})
             if not options.expects(record):
                 unexpected = f"the algorithm does not match {options.expect_algorithm}"
                 record["message"] = "; ".join(filter(None, [unexpected, record["message"]]))
@@ -181,18 +200,10 @@ def crashed(crash: Crash) -> Judgement:
     return Judgement("crashed", message)
 
 
-@cache
-def _own_versions() -> dict[str, str]:
-    """For a row whose worker did not live to say them."""
-    from importlib.metadata import version
-
-    return {"convlab": __version__, "torch": version("torch"), "numpy": version("numpy")}
-
-
 def result_record(task: Task, answer: Any) -> Record:
     number, row = task.tag
     judgement, versions = (
-        (crashed(answer), _own_versions()) if isinstance(answer, Crash) else answer
+        (crashed(answer), installed_versions()) if isinstance(answer, Crash) else answer
     )
     time_ms = judgement.time_ms
     return {

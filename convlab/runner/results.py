@@ -7,6 +7,7 @@ from html import escape
 from typing import Any, overload
 
 from convlab.errors import plural
+from convlab.formats.imports import Unread
 from convlab.formats.rows import flat
 from convlab.judge.verdict import PASSING, VERDICTS
 from convlab.runner.plan import Options, Record
@@ -25,6 +26,7 @@ class Summary:
     worst: Record | None = None
     unexpected: int = 0
     """Rows that ran another algorithm than the expected one."""
+    unread: Unread = field(default_factory=Unread)
 
     def add(self, record: Record) -> None:
         kind = record["verdict"]
@@ -39,10 +41,11 @@ class Summary:
             self.worst = record
 
     def failed(self, strict: bool = False) -> bool:
-        """A run in which nothing could be checked has not passed."""
+        """A run in which nothing could be checked, or whose import lost lines, has not passed."""
         bad = ("wrong", "crashed", "imprecise") if strict else ("wrong", "crashed")
         checked = self.counts.total() - self.counts["unsupported"]
-        return not checked or self.unexpected > 0 or any(self.counts[kind] for kind in bad)
+        incomplete = not checked or bool(self.unread)
+        return incomplete or self.unexpected > 0 or any(self.counts[kind] for kind in bad)
 
     def verdicts(self) -> str:
         return ", ".join(f"{self.counts[v]:,} {v}" for v in VERDICTS if self.counts[v])
@@ -51,7 +54,9 @@ class Summary:
         line = f"{plural(self.counts.total(), 'row')}: {self.verdicts() or 'none has finished'}"
         if self.unexpected:
             line += f"; {self.unexpected:,} did not run {self.options.expect_algorithm}"
-        return line + ("; nothing could be checked" if set(self.counts) == {"unsupported"} else "")
+        if set(self.counts) == {"unsupported"}:
+            line += "; nothing could be checked"
+        return f"{line}; {self.unread}" if self.unread else line
 
     def details(self) -> Iterator[str]:
         """Each example, with the sweep text that runs it again."""

@@ -1,18 +1,21 @@
 """A whole run: the plan on a pool, into a summary and a result file."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from convlab.errors import ConvlabError
+from convlab.errors import ConvlabError, plural
 from convlab.runner.cluster import Cluster
 from convlab.runner.plan import Options, Plan, Record
 from convlab.runner.pool import Pool, default_workers, shared_pool
-from convlab.runner.result_file import ResultFile
+from convlab.runner.result_writer import ResultWriter
 from convlab.runner.results import Results, Summary
+from convlab.runner.versions import why_outdated
 from convlab.values import whole
 
 Deliver = Callable[[Record], None]
+Tell = Callable[[str], None]
 
 
 def runner_for(workers: int | None, cluster: str | None) -> Pool | Cluster:
@@ -27,30 +30,38 @@ def pool_of(workers: int | None) -> Pool:
 
 @contextmanager
 def recording(
-    plan: Plan, seen: Deliver, out: str | os.PathLike[str] | None, resume: bool = False
+    plan: Plan,
+    seen: Deliver,
+    out: str | os.PathLike[str] | None,
+    resumed: Options | None = None,
+    tell: Tell = lambda _: None,
 ) -> Iterator[tuple[Deliver, set[int]]]:
-    """Where to deliver each row, and the rows that `out` holds already. `seen` gets both kinds."""
+    """Where to deliver each row, and the rows that `out` holds already. `seen` gets both kinds.
+
+    `resumed` holds the options of a run that resumes. `tell` is told which rows are run again.
+    """
     if out is None:
-        if resume:
+        if resumed:
             raise ConvlabError("there is nothing to resume without a result file: give --out")
         yield seen, set()
         return
-    file, done, writable = ResultFile(out, plan), set(), True
+    with ResultWriter(out, plan) as file:
 
-    def deliver(record: Record) -> None:
-        file.append(record)
-        seen(record)
+        def deliver(record: Record) -> None:
+            file.append(record)
+            seen(record)
 
-    for record in file.resume() if resume else ():
-        done.add(record["row"])
-        seen(record)
-    try:
+        done, outdated = set(), Counter[str]()
+        for record in file.resume() if resumed else ():
+            reason = why_outdated(record["versions"], plan.kernel_version(record["backend"]))
+            if reason is None:
+                done.add(record["row"])
+                seen(record)
+            elif resumed and record["row"] in plan.numbers(resumed):
+                outdated[reason] += 1
+        for reason, count in outdated.items():
+            tell(f"Running {plural(count, 'row')} of {out} again: {reason}.")
         yield deliver, done
-    except ConvlabError:
-        writable = False
-        raise
-    finally:
-        file.close(in_order=writable)
 
 
 def run_plan(
@@ -60,14 +71,16 @@ def run_plan(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     each: Deliver = lambda _: None,
+    tell: Tell = lambda _: None,
 ) -> None:
     """`summary` is filled as rows finish, so that it is of use after an interrupt too."""
+    summary.unread = plan.sweep.unread
 
     def seen(record: Record) -> None:
         summary.add(record)
         each(record)
 
-    with recording(plan, seen, out, resume) as (deliver, done):
+    with recording(plan, seen, out, summary.options if resume else None, tell) as (deliver, done):
         pool.submit(plan.job(deliver, summary.options, done)).wait()
 
 
@@ -77,8 +90,9 @@ def results_of(
     options: Options,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    tell: Tell = lambda _: None,
 ) -> Results:
     rows: list[Record] = []
     summary = Summary(options)
-    run_plan(plan, pool, summary, out, resume, rows.append)
+    run_plan(plan, pool, summary, out, resume, rows.append, tell)
     return Results(rows, summary, str(plan.left_out) if plan.left_out.count else "")

@@ -32,6 +32,8 @@ _shared: dict[object, Shared] = {}
 def trial_for(request: Request) -> Trial:
     """Raises NotImplementedError for a run that cannot be made here."""
     case, settings, shared = request.case, request.settings, None
+    if settings.why_unsupported:
+        raise NotImplementedError(settings.why_unsupported)
     if request.compared:
         key = (case, settings.direction, settings.format, settings.fill, settings.seed)
         if key not in _shared:

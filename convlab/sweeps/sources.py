@@ -13,7 +13,7 @@ from convlab.case import Case
 from convlab.errors import ConvlabError, shown
 from convlab.formats import benchdnn, miopen, onnx_model, verbose
 from convlab.formats import rows as files
-from convlab.formats.imports import Import
+from convlab.formats.imports import Import, Rows, Unread
 from convlab.row import Row
 from convlab.settings import SETTINGS
 from convlab.sweeps.links import is_link, read_link
@@ -30,7 +30,7 @@ Sizes = Mapping[str, int] | str | None
 
 
 def _imported(found: Import) -> Sweep:
-    return Sweep(given=found.rows(), notes=found.notes())
+    return Sweep(given=found.rows(), notes=found.notes(), unread=found.unread)
 
 
 @contextmanager
@@ -55,9 +55,19 @@ def _from_source(text: str, path: Path | None = None) -> Sweep:
                 module.read(text, found := Import(module.NAME))
                 return _imported(found)
     if benchdnn.holds(text):
-        benchdnn.read(text, found := Import(benchdnn.NAME), path, read_text)
-        return _imported(found)
+        return _from_benchdnn(text, path)
     return sweep
+
+
+def _from_benchdnn(text: str, path: Path | None) -> Sweep:
+    included = []
+
+    def include(file: Path) -> str:
+        included.append(file)
+        return read_text(file)
+
+    benchdnn.read(text, found := Import(benchdnn.NAME), path, include)
+    return replace(_imported(found), paths=tuple(included))
 
 
 def _is_sweep_text(text: str) -> bool:
@@ -120,16 +130,16 @@ def resolve(sweep: SweepLike, sizes: Sizes = None) -> Sweep:
         return from_text(sweep)
     if isinstance(sweep, str | os.PathLike):
         path = Path(sweep).absolute()
-        return replace(
-            from_bytes(read_bytes(Path(sweep)), str(sweep), sizes, path), path=path.resolve()
-        )
+        read = from_bytes(read_bytes(Path(sweep)), str(sweep), sizes, path)
+        return replace(read, paths=(path, *read.paths))
     if isinstance(sweep, Case | Row):
         return Sweep((Row(sweep) if isinstance(sweep, Case) else sweep).text)
     if hasattr(sweep, "SerializeToString"):
         return from_bytes(sweep.SerializeToString(), "the model", sizes)
     if not isinstance(sweep, Iterable):
         raise ConvlabError(f"{shown(sweep)} is no sweep: give text, a path, a Case or a list")
-    return Sweep(given=tuple(map(_row, [sweep] if isinstance(sweep, Mapping) else sweep)))
+    rows = tuple(map(_row, [sweep] if isinstance(sweep, Mapping) else sweep))
+    return Sweep(given=rows, unread=sweep.unread if isinstance(sweep, Rows) else Unread())
 
 
 def _row(item: Any) -> Row:

@@ -12,6 +12,7 @@ from typing import Any
 from convlab.case import FIELDS, OPERATORS
 from convlab.errors import ConvlabError, ImpossibleError, hint, plural, shown
 from convlab.formats import rows as files
+from convlab.formats.imports import Unread
 from convlab.row import NAMES, Row
 from convlab.settings import checked_setting
 from convlab.sweeps import language
@@ -50,12 +51,14 @@ class Sweep:
     """A preset's name, sweep text, or the text of a file of rows. Never a path or a link."""
     overrides: Overrides = field(default_factory=dict)
     """Settings that replace the sweep's own, each an axis."""
-    path: Path | None = None
-    """The file that it was read from."""
+    paths: tuple[Path, ...] = ()
+    """The files that it was read from."""
     given: tuple[Row, ...] | None = None
     """In the place of a source: rows from Python, or from another tool's format."""
     notes: tuple[str, ...] = ()
     """What an import has to say: a summary, then anything that was changed or not read."""
+    unread: Unread = field(default_factory=Unread)
+    """What an import could not read, unless the user has accepted that."""
 
     @cached_property
     def text(self) -> str:

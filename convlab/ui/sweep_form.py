@@ -38,7 +38,12 @@ def _take(state: State, sweep: Sweep) -> None:
 
 def import_notes(state: State) -> None:
     source, notes = st.session_state.get("sweep.notes", ("", ()))
-    if notes and source == state["sweep"]:
+    if source != state["sweep"]:
+        notes = ()
+        # A link may hold a log's own text, which was never typed or uploaded here.
+        with suppress(ConvlabError):
+            notes = from_text(state["sweep"]).notes
+    if notes:
         (st.warning if notes[1:] else st.info)(literal("\n".join(notes)))
 
 

@@ -1,25 +1,22 @@
 """A user's kernel as it travels to a worker. Only a flag or a Python call makes one."""
 
+import hashlib
 import inspect
 import os
 import re
 import sys
 import textwrap
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from convlab.backends.protocol.code_files import checksum, code_files, module_files
+from convlab.backends.protocol.function_digest import FunctionDigest, digest_function
 from convlab.errors import ConvlabError, shown
 
 KERNELS_VARIABLE = "CONVLAB_KERNELS"
 """How `convlab app --kernel` tells the app, as a JSON list."""
-
-_SOURCES = (".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip")
-_CODE = {*_SOURCES, ".so", ".dylib", ".dll", ".pyd"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,8 @@ class Source:
     pickled: bytes | None = None
     text: str | None = None
     """For a reproducer: lines that define `kernel`, where no file can be trusted to."""
+    digest: FunctionDigest | None = field(default=None, compare=False)
+    """What a function given from Python held when it was given."""
 
     @classmethod
     def named(cls, name: str) -> "Source":
@@ -66,23 +65,37 @@ class Source:
         importable = file and module != "__main__" and getattr(home, function, None) is kernel
         path = Path(file) if file and importable and "." not in module else None
         text = None if importable else _own_text(kernel, function)
-        return cls(f"{module}:{function}", function, path, module, pickled, text)
+        return cls(
+            f"{module}:{function}", function, path, module, pickled, text, digest_function(kernel)
+        )
+
+    def own_files(self) -> list[Path]:
+        """Returns the files that define the kernel."""
+        if self.digest:
+            return list(self.digest.files)
+        return [self.path] if self.path else module_files(self.module or "")
+
+    def files(self) -> list[Path]:
+        """Returns the files that hold the kernel's code, as far as reading that code can tell."""
+        own = self.own_files()
+        if self.digest:
+            # A script is not run again. What the function takes from it is in the digest.
+            return code_files(own, self.digest.folder, self.digest.names, self.digest.script)
+        if self.path:
+            return code_files(own, self.path.parent)
+        return code_files(own, own[-1].parent if own else Path.cwd(), [self.module or ""])
 
     def stamp(self) -> str:
-        """Changes when the kernel's file, or code beside it, is edited or built again."""
-        path = self.path or _module_file(self.module or "")
-        marks = []
-        for file in sorted((path.parent if path else Path.cwd()).glob("*.*")):
-            with suppress(OSError):
-                if file.suffix in _CODE:
-                    marks.append((file.name, _checksum(file, file.stat().st_mtime_ns)))
-        return repr((path, marks))
+        """Returns text that changes when one of the kernel's files is edited or built again."""
+        return _hashed([(file.name, checksum(file)) for file in self.files()])
+
+    def fingerprint(self) -> str:
+        """Returns text that identifies the kernel's code, and is the same in every process."""
+        return _hashed([self.stamp(), self.digest and self.digest.value])
 
 
-@lru_cache(maxsize=4096)
-def _checksum(file: Path, modified: int) -> int:
-    """Its time would not do: a kernel may write or build the same file again whenever it is loaded."""
-    return zlib.crc32(file.read_bytes())
+def _hashed(facts: list[Any]) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
 def _own_text(kernel: Callable[..., Any], name: str) -> str:
@@ -113,19 +126,6 @@ def _definitions(function: Any, seen: set[str]) -> Iterator[str]:
             elif home and hasattr(value, "__name__"):
                 yield f"from {home} import {value.__name__} as {name}"
     yield f"\n\n{source}\n"
-
-
-def _module_file(module: str) -> Path | None:
-    """Found without importing it."""
-    parts = module.split(".")
-    for folder in ("", *sys.path):
-        for file in (
-            Path(folder, *parts[:-1], f"{parts[-1]}.py"),
-            Path(folder, *parts, "__init__.py"),
-        ):
-            if file.is_file():
-                return file.resolve()
-    return None
 
 
 def _pickled(kernel: Callable[..., Any], module_name: str) -> bytes:
