@@ -190,7 +190,7 @@ def test_a_file_cut_at_any_byte_resumes_with_its_whole_rows(name, tmp_path):
 )
 def test_resume_refuses_a_foreign_file(name, text, ending, tmp_path):
     (out := tmp_path / name).write_bytes(text + ending)
-    with pytest.raises(ConvlabError, match=f"cannot resume {name}: .* left as it is"):
+    with pytest.raises(ConvlabError, match=r"cannot resume: .* left as it is"):
         convlab.run(POOLS, out=out, resume=True)
     assert out.read_bytes() == text + ending and names_here() == [name]
 

@@ -64,12 +64,11 @@ class ResultWriter:
         # An earlier run may have been stopped before its heading was whole.
         if self._heading.startswith(data):
             return []
+        name = self.path.name
         try:
-            records = self._of_this_sweep(list(self._lines.read(_text(data), "it")))
+            records = self._of_this_sweep(list(self._lines.read(_text(data, name), name)))
         except ConvlabError as error:
-            raise ConvlabError(
-                f"cannot resume {self.path.name}: {error}. The file is left as it is"
-            ) from None
+            raise ConvlabError(f"cannot resume: {error}. The file is left as it is") from None
         mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
         self._heading = mark + self._lines.heading.encode()
         if records:
@@ -96,7 +95,9 @@ class ResultWriter:
         for record in records:
             row = rows.get(record["row"])
             if row is None or row.text != as_row(record).text:
-                raise ConvlabError(f"its row {record['row']} is not that of this sweep")
+                raise ConvlabError(
+                    f"row {record['row']} of {self.path.name} is not that of this sweep"
+                )
         return [row.record(every_setting=True) | latest[number] for number, row in rows.items()]
 
     def _start_with_resumed_rows(self, numbers: list[int]) -> None:
@@ -160,11 +161,11 @@ def _write_whole(file: IO[bytes], data: bytes) -> None:
         data = data[file.write(data) :]
 
 
-def _text(data: bytes) -> str:
+def _text(data: bytes, name: str) -> str:
     """Returns a file's text, with a replacement character for a last one that was cut in two."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
         text = decoder.decode(data)
     except UnicodeDecodeError:
-        raise ConvlabError("it is not UTF-8 text") from None
+        raise ConvlabError(f"{name} is not UTF-8 text") from None
     return tidy(text + decoder.getstate()[0].decode(errors="replace"))
