@@ -1,92 +1,90 @@
-"""What a kernel computed instead: a neighbour or a fit that matches its output."""
+"""What a kernel computed instead: a known mistake whose true answer matches its output."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from convlab import reference
-from convlab.diagnose.maxima import miscounted_indices
-from convlab.diagnose.neighbours import ZEROS, Answer, answer, neighbours, on
-from convlab.diagnose.sample import Finding, Sample
+from convlab.diagnose.neighbours import Answer, answer, neighbours, on, zeros
+from convlab.diagnose.sample import Sample
+from convlab.findings.finding import Finding
+from convlab.findings.patterns import Cause
 from convlab.geometry import axis_names
+
+Mistakes = Iterator[tuple[str, Answer]]
 
 _MOST_PARTS = 64
 # Some variations may meet a second fault.
 _LEAST_SHARE = 0.85
 
 
-def _fit(sample: Sample, compute: Answer) -> tuple[bool, bool] | None:
-    """Whether it gives the bad elements, and whether all the others too. None if it cannot apply."""
+class _Fit(NamedTuple):
+    """Which elements of a result a mistake gives."""
+
+    wrong_ones: bool
+    all_others: bool
+
+
+def _fit(sample: Sample, compute: Answer) -> _Fit | None:
+    """Returns None if the mistake cannot apply to the sample."""
     try:
-        agrees = sample.agrees(compute(sample))
+        other = compute(sample)
     except ValueError:
         return None
+    agrees, unknown = sample.agrees(other), np.isnan(other)
     # An element that is barely off would agree with anything near the truth.
-    telling = not sample.agrees(sample.want)[sample.bad].all()
-    return bool(telling and agrees[sample.bad].mean() >= 0.98), bool(agrees.all())
+    telling = sample.bad & ~unknown & ~sample.agrees(sample.want)
+    is_known = 2 * (sample.bad & unknown).sum() <= sample.count
+    gives_wrong_ones = telling.any() and is_known and (agrees | unknown)[sample.bad].all()
+    return _Fit(bool(gives_wrong_ones), bool(agrees.all()))
 
 
-def cause(samples: Sequence[Sample]) -> Finding | None:
-    """What fits the first sample and most others. One small case fits many things by chance."""
-    first = samples[0]
-    if first.indices is not None and (first.got == first.want).all():
-        return miscounted_indices(first)
-    best: tuple[float, bool, str] | None = None
-    with reference.quiet():
-        for claim, compute in _candidates(samples):
-            own = _fit(first, compute)
-            # Many a neighbour is zero somewhere, so zeros are put down to one only if all of it fits.
-            if (
-                not own
-                or not own[0]
-                or not (own[1] or first.got[first.bad].any() or claim == ZEROS)
-            ):
-                continue
-            fits = [(s, fit) for s in samples if (fit := _fit(s, compute))]
-            share = sum(fit[0] for _, fit in fits) / len(fits)
-            whole = all(fit[1] for _, fit in fits if fit[0])
-            if sum(s.count for s, fit in fits if fit[0]) >= 3 and (
-                best is None or (share, whole) > best[:2]
-            ):
-                best = share, whole, claim
-            if best and best[:2] == (1, True):
-                break
+def matching_mistake(samples: Sequence[Sample], mistakes: Mistakes, measured: bool = False) -> Finding | None:
+    """Returns the mistake that fits the first sample and most others. One case fits many by chance.
+
+    `measured` means that the mistakes' numbers were read off further runs of the kernel.
+    """
+    first, best = samples[0], None
+    for words, compute in mistakes:
+        own = _fit(first, compute)
+        if not own or not own.wrong_ones:
+            continue
+        # Many a mistake gives zeros somewhere, so zeros are put down to one only if all of it fits.
+        gives_zeros = compute is not zeros and not first.got[first.bad].any()
+        if gives_zeros and not (own.all_others and (measured or _varies(samples))):
+            continue
+        fits = [(sample, fit) for sample in samples if (fit := _fit(sample, compute))]
+        share = sum(fit.wrong_ones for _, fit in fits) / len(fits)
+        whole = all(fit.all_others for _, fit in fits if fit.wrong_ones)
+        is_supported = sum(sample.count for sample, fit in fits if fit.wrong_ones) >= 3
+        if is_supported and (best is None or (share, whole) > best[:2]):
+            best = share, whole, words, int(first.agrees(compute(first))[first.bad].sum())
+        if best and best[:2] == (1, True):
+            break
     if best is None or best[0] < _LEAST_SHARE:
         return None
-    _, whole, claim = best
-    if whole:
-        return Finding(claim, f"that gives all {first.got.size:,} elements of its result")
-    claim = f"Where it fails, {claim[0].lower()}{claim[1:]}"
-    return Finding(claim, f"that gives the {first.count:,} elements that are off")
+    _, whole, words, given = best
+    numbers = {"mistake": words, "total": first.got.size, "off": first.count, "given": given}
+    return Finding(Cause.MISTAKE if whole else Cause.MISTAKE_IN_PART, numbers)
 
 
-def _candidates(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
-    first = samples[0]
-    yield from neighbours(first.case)
-    got, want = first.got[first.bad], first.want[first.bad]
-    if len(got) >= 4 and np.isfinite(got).all() and np.isfinite(want).all() and want.any():
-        scale, offset, value = got @ want / (want @ want), np.mean(got - want), got[0]
-        yield f"It gives the constant {value:.4g}", lambda s: np.full_like(s.want, value)
-        divisor = ", as with a wrong divisor" * first.case.is_average
-        yield f"Its result is the true one times {scale:.4g}{divisor}", lambda s: s.want * scale
-        yield f"Its result is the true one plus {offset:.4g}", lambda s: s.want + offset
-    high, low = first.got.max(), first.got.min()
-    yield f"It clamps values above {high:.4g}", lambda s: np.minimum(s.want, high)
-    yield f"It clamps values below {low:.4g}", lambda s: np.maximum(s.want, low)
-    if (
-        first.case.is_conv
-        and first.case.activation == "none"
-        and first.direction != "backward_weight"
-    ):
-        yield from _weighted_parts(samples)
+def _varies(samples: Sequence[Sample]) -> bool:
+    """Says whether any result holds more than zeros, which every mistake that loses all terms gives."""
+    return any(sample.got.any() for sample in samples)
 
 
-def _weighted_parts(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
+def structural_mistakes(sample: Sample) -> Mistakes:
+    case = sample.case
+    yield from neighbours(case)
+    if case.is_conv and case.activation == "none" and sample.direction != "backward_weight":
+        yield from _weighted_parts(sample)
+
+
+def _weighted_parts(first: Sample) -> Mistakes:
     """Fits how many times each tap, or each summed channel, was counted."""
-    first = samples[0]
     if (first.case.op == "conv") == (first.direction == "forward"):
         for block, last in product((4, 8, 16, 32, 64), (False, True)):
             order = "tap · channel" if last else "channel · tap"
@@ -105,7 +103,7 @@ def _weighted_parts(samples: Sequence[Sample]) -> Iterator[tuple[str, Answer]]:
     if found := _counts(first, tuple(range(2, len(shape)))):
         places, times = found
         taps = ", ".join(str(list(map(int, np.unravel_index(p, case.kernel)))) for p in places[:6])
-        taps += f" and {len(places) - 6} more" * (len(places) > 6)
+        taps += f" and {len(places) - 6} more" if len(places) > 6 else ""
         if len(places) > 2 and places[0] + len(places) == prod(case.kernel):
             taps = f"{places[0]} and all later ones, counted row by row"
         factors = np.ones(prod(case.kernel))

@@ -6,7 +6,9 @@ from math import prod
 import numpy as np
 
 from convlab import reference
-from convlab.diagnose.sample import Finding, Sample
+from convlab.diagnose.sample import Sample
+from convlab.findings.finding import Finding
+from convlab.findings.patterns import Cause
 from convlab.geometry import axis_names
 
 
@@ -18,6 +20,9 @@ def _tap(place: Sequence[int], windows: Sequence[range]) -> int:
 def chosen(sample: Sample) -> Finding | None:
     """Which elements it gave instead, found by their values."""
     x, case = sample.tensors["x"], sample.case
+    if len(np.unique(x)) < x.size / 2:
+        # A value no longer tells which element it came from.
+        return None
     outside: list[tuple[tuple[int, ...], list[int], list[range]]] = []
     inside = outside.copy()
     for at in map(tuple, np.argwhere(sample.bad & (sample.got != sample.want))[:200].tolist()):
@@ -29,38 +34,40 @@ def chosen(sample: Sample) -> Finding | None:
             p in w for p, w in zip(found[0][2:], windows, strict=True)
         )
         (inside if held else outside).append((at, found[0], windows))
+    wrong = min(int((sample.bad & (sample.got != sample.want)).sum()), 200)
+    if 2 * (len(outside) + len(inside)) <= wrong:
+        # Most wrong values are in no input, so the few that are may be so by chance.
+        return None
     if outside:
         at, place, windows = outside[0]
-        bounds = ", ".join(f"{w[0]} to {w[-1]}" for w in windows)
-        where = "outside its window" if tuple(place[:2]) == at[:2] else "another plane"
-        return Finding(
-            f"It reads {where}", f"output{list(at)} is x{place}, and its window is {bounds}"
-        )
-    if len(inside) < 2:
-        return None
-    at, place, _ = inside[0]
-    evidence = f"output{list(at)} is x{place}, and a larger one lies in the same window"
-    passed_over = {_tap(np.argwhere(x[at[:2]] == sample.want[at])[0], w) for at, _, w in inside}
-    if len(passed_over) == 1 and len(inside) >= 3 and case.kernel:
-        tap = list(map(int, np.unravel_index(min(passed_over), case.kernel)))
-        return Finding(f"It skips the single tap {tap} of each window", evidence)
+        numbers = {"at": at, "source": place, "window": ", ".join(f"{w[0]} to {w[-1]}" for w in windows)}
+        other = "another batch element" if place[0] != at[0] else "another channel"
+        where = "outside the window" if tuple(place[:2]) == at[:2] else other
+        return Finding(Cause.MAXIMUM_ELSEWHERE, numbers | {"place": where})
+    numbers = {"at": inside[0][0], "source": inside[0][1]}
+    if len(inside) >= 8 and (taps := _passed_over(sample, inside)):
+        return Finding(Cause.MAXIMUM_SKIPS, numbers | {"taps": taps})
+    return Finding(Cause.MAXIMUM_NOT_LARGEST, numbers)
+
+
+def _passed_over(
+    sample: Sample, picks: list[tuple[tuple[int, ...], list[int], list[range]]]
+) -> str | None:
+    """Names the taps at which the true maxima lay, if they have something in common."""
+    x, case, maxima = sample.tensors["x"], sample.case, []
+    for at, _, windows in picks:
+        places = np.argwhere(x[at[:2]] == sample.want[at])
+        maxima += [(p, windows) for p in places if all(map(range.__contains__, windows, p.tolist()))][:1]
+    taps = {_tap(place, windows) for place, windows in maxima}
+    if len(taps) == 1 and case.kernel:
+        return f"the single tap {list(map(int, np.unravel_index(min(taps), case.kernel)))}"
     for dim, name in enumerate(axis_names(case.rank)):
         for end, which in ((-1, "last"), (0, "first")):
-            edges = [
-                np.argwhere(x[at[:2]] == sample.want[at])[0][dim] == w[dim][end]
-                for at, _, w in inside
-            ]
-            if len(edges) >= 4 and all(edges):
-                return Finding(
-                    f"Its windows are too short, and miss their {which} tap along the {name}",
-                    evidence,
-                )
-    # The latest tap that it ever gave, against the earliest true maximum that it passed over.
-    given = max(_tap(place[2:], windows) for _, place, windows in inside)
-    missed = min(passed_over)
-    if len(inside) >= 8 and given < missed:
-        return Finding(f"It looks only at the first {missed} taps of each window", evidence)
-    return Finding("It picks an element of the window that is not the largest", evidence)
+            if len(maxima[0][1][dim]) > 1 and all(p[dim] == w[dim][end] for p, w in maxima):
+                return f"the {which} tap along the {name}"
+    if max(_tap(place[2:], windows) for _, place, windows in picks) < min(taps):
+        return f"the later taps of the window, from number {min(taps)} on"
+    return None
 
 
 def miscounted_indices(first: Sample) -> Finding:
@@ -86,11 +93,10 @@ def miscounted_indices(first: Sample) -> Finding:
         "run down the columns": np.ravel_multi_index(at, case.size, order="F"),
         "count from 1": flat + 1,
     }
-    for words, indices in ways.items():
-        if np.mean(indices == first.indices) > 0.9:
-            return Finding(
-                f"Its values are right, but its indices {words}", "that gives its indices"
-            )
-    return Finding(
-        "Its values are right, but its indices are not", f"{first.count:,} are no maximum's"
-    )
+    for way, indices in ways.items():
+        matching = indices == first.indices
+        # Equal values leave a choice of index.
+        if matching.mean() > 0.9 and matching[first.bad].mean() > 0.9:
+            numbers = {"way": way, "matching": int(matching.sum()), "total": matching.size}
+            return Finding(Cause.INDICES_COUNTED, numbers)
+    return Finding(Cause.INDICES_WRONG, {"off": first.count})

@@ -12,7 +12,6 @@ from convlab.case import FIELD_CHOICES, OPERATORS, Case
 from convlab.diagnose.sample import Sample
 from convlab.geometry import axis_names
 
-ZEROS = "It gives zeros, as if the work were skipped"
 _FIXED_WINDOWS: dict[str, Callable[[int, int], int]] = {
     "of the same length": lambda size, out: size // out,
     "that reach to the end": lambda size, out: size - (out - 1) * (size // out),
@@ -102,6 +101,23 @@ def _wrapped_rows(x: np.ndarray, case: Case) -> np.ndarray:
     return np.pad(rows, [(0, 0), (0, 0), *case.padding[:-1], (0, 0)])
 
 
+def _unchecked_bounds(dims: tuple[int, ...], x: np.ndarray, case: Case) -> np.ndarray:
+    """Pads some axes with what lies at that flat offset in memory, and with NaN outside the tensor."""
+    ranges = [np.arange(n) for n in x.shape[:2]]
+    ranges += [np.arange(-a.before, a.size + a.after) for a in case.axes]
+    grids = np.ix_(*ranges)
+    flat = sum(grid * prod(x.shape[dim + 1 :]) for dim, grid in enumerate(grids))
+    padded = np.where((flat >= 0) & (flat < x.size), x.take(flat, mode="clip"), np.nan)
+    for dim, axis in enumerate(case.axes):
+        if dim not in dims:
+            padded = np.where((grids[dim + 2] < 0) | (grids[dim + 2] >= axis.size), 0, padded)
+    return padded
+
+
+def zeros(sample: Sample) -> np.ndarray:
+    return np.zeros_like(sample.want)
+
+
 def _sums(sample: Sample) -> np.ndarray:
     case = sample.case
     covered = [(a.before, max(a.after, a.overrun)) for a in case.axes]
@@ -117,6 +133,12 @@ def _bias(edit: Edit) -> Answer:
 def _bias_last(sample: Sample) -> np.ndarray:
     bias: np.ndarray = sample.tensors["bias"].reshape(-1, *(1,) * sample.case.rank)
     return answer(sample, sample.case.replace(bias=False)) + bias
+
+
+def _batch_mean(sample: Sample) -> np.ndarray:
+    if sample.direction != "backward_weight":
+        raise ValueError
+    return sample.want / sample.case.batch
 
 
 def _largest_magnitude(sample: Sample) -> np.ndarray:
@@ -228,7 +250,17 @@ def _window_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
                 f"It repeats the border{along}, where padding belongs",
                 _prepadded(partial(_repeated_along, dim)),
             )
-        yield "Its padding wraps into the neighbouring row", _prepadded(_wrapped_rows)
+        if case.rank > 1:
+            yield "Its padding wraps into the neighbouring row", _prepadded(_wrapped_rows)
+        outer = axis_names(case.rank)[0]
+        yield (
+            f"It does not check the bounds of the {outer}, so its padding reads the neighbouring channel",
+            _prepadded(partial(_unchecked_bounds, (0,))),
+        )
+        yield (
+            "It checks no bounds, so its padding reads the neighbouring row or channel",
+            _prepadded(partial(_unchecked_bounds, tuple(range(case.rank)))),
+        )
 
 
 def _convolution_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
@@ -340,7 +372,7 @@ def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
                 f"It masks the gradient by the sign of {role}, not of the sum",
                 partial(_masked, role),
             )
-    yield "It averages over the batch, where it should sum", lambda s: s.want / s.case.batch
+    yield "It averages over the batch, where it should sum", _batch_mean
     if case.is_max or case.is_average:
         yield from _pooling_mistakes(case)
     if case.is_conv:
@@ -366,7 +398,7 @@ def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
             "It swaps the result's height and width",
             on("dy", lambda y: y.swapaxes(-1, -2).reshape(y.shape)),
         )
-    yield ZEROS, lambda s: np.zeros_like(s.want)
+    yield "It gives zeros, as if the work were skipped", zeros
     if case.bias:
         yield (
             "It gives the bias alone, as if the sum were skipped",

@@ -11,6 +11,7 @@ from convlab.backends.protocol.load import wanted_arguments
 from convlab.backends.protocol.source import Source
 from convlab.case import FIELDS
 from convlab.formats import pytorch
+from convlab.judge.budget import Budget, budget_for
 from convlab.judge.trial import Inputs, Trial
 from convlab.reference.workspace import HOST
 from convlab.row import Row
@@ -117,14 +118,14 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
     return code, wanted_arguments(source)
 
 
-def _answer(trial: Trial, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+def _answer(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> dict[str, Any]:
     case = trial.case
     want, budget = (np.zeros(case.result_shape(trial.direction)) for _ in range(2))
     with reference.quiet():
         for block in reference.blocks(case, trial.direction, tensors):
             want[block.index] = block.value
             if block.norm is not None:
-                budget[block.index] = np.nan_to_num(trial.budget.of(block, block.value), posinf=0)
+                budget[block.index] = np.nan_to_num(allowed.of(block, block.value), posinf=0)
         facts: dict[str, Any] = {}
         if case.is_max and trial.direction != "forward":
             facts["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
@@ -135,7 +136,7 @@ def _answer(trial: Trial, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
                         block.nearest(np.full_like(block.value, end)) for end in (-1e300, 1e300)
                     )
                     want[block.index] = (low + high) / 2
-                    budget[block.index] += (high - low) * (0.5 + trial.budget.per_value)
+                    budget[block.index] += (high - low) * (0.5 + allowed.per_value)
     if case.indices and trial.direction == "forward":
         facts["MAXIMA"] = [_maxima(trial, tensors["x"], want, at) for at in np.ndindex(want.shape)]
     # Three digits of a budget are enough, if they are rounded up.
@@ -190,7 +191,7 @@ def reproducer(trial: Trial, inputs: Inputs, source: Source | None) -> str | Non
         "POISON": np.inf if case.is_max else np.nan,
         "OUT_SHAPE": case.result_shape("forward" if leaf else direction),
         "INPUTS": {role: tensor.tolist() for role, tensor in tensors.items()},
-        **_answer(trial, tensors),
+        **_answer(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
     }
     text = Row(case, Row.of(case.brief() | vars(settings) | {"backend": "torch"}).settings).text
     return "".join(

@@ -1,6 +1,7 @@
 """One failing run, held whole in NumPy, as the diagnosis sees it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,13 +55,9 @@ class Sample:
     def count(self) -> int:
         return int(self.bad.sum())
 
+    def with_tensors(self, tensors: dict[str, np.ndarray]) -> "Sample":
+        return replace(self, tensors=self.tensors | tensors)
 
-@dataclass(frozen=True)
-class Finding:
-    """A plain sentence, and the numbers that bear it out."""
 
-    claim: str
-    evidence: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.claim}: {self.evidence}." if self.evidence else f"{self.claim}."
+Run = Callable[[dict[str, np.ndarray]], np.ndarray]
+"""Calls the kernel on other values of a sample's inputs."""

@@ -1,6 +1,5 @@
 """The smallest case that still fails: one key says what is simpler, and each move tries one thing."""
 
-import time
 from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
@@ -109,21 +108,21 @@ def _moves(row: Row) -> Iterator[Values]:
 def shrink(
     row: Row,
     fails: Callable[[Row], bool],
-    seconds: float,
+    may_try: Callable[[Row], bool],
     enough: Callable[[Row], bool] = lambda _: False,
 ) -> Row:
-    """The number of axes is kept, since most kernels are written for one."""
-    deadline, tried = time.monotonic() + seconds, set()
+    """Stops when `may_try` refuses a row. The number of axes is kept, as most kernels need."""
+    tried = set()
     row = Row.of(row.brief())
     while not enough(row):
         for move in _moves(row):
-            if time.monotonic() > deadline:
-                return row
             try:
                 other = Row.of(Row.of(row.values() | move).brief())
             except ConvlabError:
                 continue
             if simplicity(other) < simplicity(row) and other.text not in tried:
+                if not may_try(other):
+                    return row
                 tried.add(other.text)
                 if fails(other):
                     row = other

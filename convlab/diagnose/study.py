@@ -1,8 +1,9 @@
-"""Runs a failing case, and variations of it, for `where` and `cause` to look at."""
+"""Runs a failing case, and variations of it, to find where and why it fails."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,26 +11,33 @@ import numpy as np
 import torch
 
 from convlab import reference
-from convlab.backends.protocol.call import ViolationError
 from convlab.case import Case
-from convlab.diagnose.cause import cause
-from convlab.diagnose.precision import precision
-from convlab.diagnose.sample import Finding, Sample
+from convlab.diagnose.cause import matching_mistake, structural_mistakes
+from convlab.diagnose.maxima import chosen, miscounted_indices
+from convlab.diagnose.sample import Sample
+from convlab.diagnose.terms import traced_element
+from convlab.diagnose.value_mistakes import value_mistakes
 from convlab.diagnose.where import where
-from convlab.diagnose.wiring import traced
+from convlab.diagnose.wiring import Wiring, linear_role, misplaced_results, wrong_on_zeros
 from convlab.errors import ConvlabError
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule, Fault, Imprecision
+from convlab.findings.patterns import Cause
+from convlab.findings.violation import ViolationError
 from convlab.judge.decide import examine
-from convlab.judge.inputs import Recipe
+from convlab.judge.further_inputs import FurtherInputs
 from convlab.judge.tally import Graded
 from convlab.judge.trial import Inputs, Trial
 from convlab.reference.workspace import HOST
-from convlab.units import shape_text
 
 # Growth of (batch, channels of a group, each axis). Unlike remainders tell a tile from a border.
 _GROWTH = ((1, 1, 1), (0, 2, 2), (2, 5, 7), (0, 8, 13), (1, 11, 20), (0, 14, 27))
 _MOST_TERMS = 30_000_000
-# How the message starts when a guard has named the cause already.
-_RULES = ("it ", "its ", "tied", "another shape", "another dtype", "the indices", "the kernel")
+# The judge has found these on inputs of its own choosing, and its sentence names a kind of cause.
+_DEPEND_ON_VALUES = (
+    *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_OTHER_SIZES),
+    *(Fault.WRONG_ON_SOME_VALUES, Fault.STALLED_SUM),
+)
 
 
 def sampled(trial: Trial, inputs: Inputs) -> Sample | None:
@@ -37,18 +45,18 @@ def sampled(trial: Trial, inputs: Inputs) -> Sample | None:
     outcome = trial.result(inputs)
     if outcome is None:
         return None
-    shape = trial.case.result_shape(trial.direction)
+    run, shape = trial.as_run(inputs, outcome), trial.case.result_shape(trial.direction)
     want, budget, bad = np.empty(shape), np.zeros(shape), np.empty(shape, bool)
 
     def watch(graded: Graded) -> None:
         at, host = graded.block.index, trial.ws.to_host
         want[at], bad[at] = host(graded.want), host(graded.used > 1)
         if graded.block.norm is not None:
-            budget[at] = host(trial.budget.of(graded.block, graded.want))
+            budget[at] = host(run.grader.budget.of(graded.block, graded.want))
         if graded.bad_indices is not None:
             bad[at] |= host(graded.bad_indices)
 
-    trial.tally(inputs, outcome, watch=watch)
+    run.tally_by(watch=watch)
     tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
     indices = None if outcome.indices is None else HOST.peek(outcome.indices)
     return Sample(
@@ -76,8 +84,8 @@ def _variations(case: Case) -> Iterator[Case]:
                     yield other
 
 
-def _bolder(case: Case) -> Iterator[Case]:
-    """More of what the case has already, so that two mistakes that agree on it can differ."""
+def _with_larger_stride_groups_or_padding(case: Case) -> Iterator[Case]:
+    """Yields cases on which two mistakes that agree on the first one can differ."""
     changes: list[dict[str, Any]] = []
     for more in (1, 2):
         if case.kernel and case.op != "winograd_output":
@@ -102,67 +110,95 @@ def _failing(trial: Trial, inputs: Inputs, cases: Iterable[Case]) -> Iterator[Sa
         # A kernel may decline or mishandle a shape that the user never asked of it.
         with suppress(Exception):
             other = Trial(case, trial.settings, trial.kernel, pulse=trial.pulse)
-            sample = sampled(other, other.draw(inputs.recipes or trial.settings.fill))
+            sample = sampled(other, other.draw(inputs.drawn_from or trial.settings.fill))
             if sample and sample.count:
                 yield sample
 
 
-def _traced(trial: Trial, inputs: Inputs, first: Sample) -> Finding | None:
-    """On the example or, if that is too large to trace, on a smaller case that fails."""
-    case, smaller = trial.case, []
-    for batch, side in ((2, 12), (2, 7), (1, 5)):
+def _call(trial: Trial, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    tensors = {n: torch.from_numpy(a).to(trial.device, trial.dtype) for n, a in arrays.items()}
+    return HOST.read(trial.run(trial.placed(tensors)).values)
+
+
+def _smaller(case: Case) -> Iterator[Case]:
+    for batch, side in ((3, 12), (3, 7), (1, 5)):
+        size = [min(n, max(side, a.span + a.stride)) for n, a in zip(case.size, case.axes, strict=True)]
         with suppress(ConvlabError):
-            size = [
-                min(n, max(side, a.span + a.stride))
-                for n, a in zip(case.size, case.axes, strict=True)
-            ]
-            smaller.append(case.replace(batch=min(case.batch, batch), size=size))
-    for sample in chain([first], _failing(trial, inputs, smaller)):
+            yield case.replace(batch=min(case.batch, batch), size=size)
+
+
+def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Finding | None:
+    """Looks at all terms at once. A smaller case may stand in, for a claim that names no index."""
+    for sample in chain([first], _failing(trial, inputs, _smaller(trial.case) if vary else ())):
         other = Trial(sample.case, trial.settings, trial.kernel, pulse=trial.pulse)
-
-        def run(arrays: dict[str, np.ndarray], other: Trial = other) -> np.ndarray:
-            tensors = {
-                n: torch.from_numpy(a).to(other.device, other.dtype) for n, a in arrays.items()
-            }
-            return HOST.read(other.run(other.placed(tensors)).values)
-
-        with suppress(ViolationError), reference.quiet():
-            if found := traced(sample, run):
-                at = f", at size {shape_text(sample.case.size)}" * (sample is not first)
-                return replace(found, evidence=found.evidence + at)
+        if wiring := Wiring.measured(sample, partial(_call, other)):
+            return wiring.overwritten() or (wiring.never_read() if sample is first else None)
     return None
 
 
+def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> Finding | None:
+    """Tries the known mistakes, and then measures what the kernel does with single inputs."""
+    first, run = samples[0], partial(_call, trial)
+    if first.indices is not None and (first.got == first.want).all():
+        return miscounted_indices(first)
+    structural = matching_mistake(samples, structural_mistakes(first))
+    if structural and structural.kind is Cause.MISTAKE:
+        return structural
+    by_value = matching_mistake(samples, value_mistakes(first, run), measured=True)
+    if by_value and (by_value.kind is Cause.MISTAKE or not structural):
+        return replace(by_value, numbers={**by_value.numbers, "on_some_inputs": False})
+    is_random = all(r.fill == "uniform" for r in inputs.drawn_from.recipes.values())  # type: ignore[union-attr]
+    if structural:
+        # Terms that are stored over each other look like taps that are left out.
+        stored = is_random and first.got[first.bad].any() and _lost_terms(trial, inputs, first, vary)
+        return stored if stored and stored.kind is Cause.OVERWRITES else structural
+    if found := wrong_on_zeros(first, run):
+        return replace(found, numbers={**found.numbers, "on_some_inputs": False})
+    if not is_random:
+        return None
+    if trial.case.is_max and trial.direction == "forward":
+        return chosen(first)
+    role = linear_role(first)
+    found = misplaced_results(first) or _lost_terms(trial, inputs, first, vary)
+    return found or (traced_element(first, run, role) if role else None)
+
+
 def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, Finding | None]:
-    """Where it fails, and what it computed instead. With no `others` that fail, it is not varied."""
+    """Returns where a kernel fails, and why. With `others` None, the case is not varied.
+
+    `others` are further cases that fail alike.
+    """
     judgement, inputs = examine(trial)
-    first, message = sampled(trial, inputs), judgement.message
-    rule = Finding(message[0].upper() + message[1:]) if message.startswith(_RULES) else None
+    judged = judgement.findings[0] if judgement.findings and not judgement.passed else None
+    kind = judged.kind if judged else None
+    base = FurtherInputs(trial.case, trial.settings).base
+    first = None
+    if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:
+        # Random inputs tell mistakes apart that agree on zeros, ones or small integers.
+        first = sampled(trial, plain := trial.draw(base))
+        inputs, first = (plain, first) if first and first.count else (inputs, None)
+    first = first or sampled(trial, inputs)
+    names_cause = isinstance(kind, BrokenRule | Imprecision)
+    fallback = judged if names_cause or kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN) else None
     if first is None or not first.count:
-        return None, rule
-    if judgement.verdict == "imprecise":
-        return where([first]), rule or precision(first)
-    near = [first]
-    far: list[Sample] = []
-    if others is not None:
+        return None, fallback
+    near, far = [first], []
+    if others is not None and not isinstance(kind, Imprecision):
         near += _failing(trial, inputs, _variations(trial.case))
-        far += _failing(trial, inputs, [*others, *_bolder(trial.case)])
-    # A variation may have met a second fault, which would hide the first one's pattern.
-    place = where(near + far) or where(near)
-    found = rule or cause(near + far)
-    if found is None and message.startswith("precision lost"):
-        claim = "It sums the right terms with so few bits that the answer is lost"
-        found = Finding(claim, message.partition(": ")[2])
-    if found is None or found.claim.startswith("Where it fails, it leaves out"):
-        measured = _traced(trial, inputs, first)
-        found = measured if not found or (measured and "stores" in measured.claim) else found
-    fill = (inputs.recipes or {}).get("x", Recipe("")).fill
-    if trial.is_own(inputs) or fill not in ("negative", "positive", "rising", "falling"):
-        return place, found
-    return _on(fill, place), _on(fill, found)
+        far += _failing(trial, inputs, [*others, *_with_larger_stride_groups_or_padding(trial.case)])
+    found = None
+    with reference.quiet():
+        # A variation may have met a second fault, which would hide the first one's pattern.
+        place = where(near + far) or where(near)
+        # A kernel may decline or mishandle inputs that no check has asked of it.
+        with suppress(ViolationError, NotImplementedError):
+            found = None if names_cause else _cause(trial, inputs, near + far, others is not None)
 
+    def on_its_inputs(finding: Finding | None) -> Finding | None:
+        source = inputs.drawn_from
+        if finding is None or source is None or trial.is_own(inputs):
+            return finding
+        numbers = {"on_some_inputs": source != base, **finding.numbers}
+        return replace(finding, numbers=numbers, inputs=source.fills)
 
-def _on(fill: str, found: Finding | None) -> Finding | None:
-    return found and replace(
-        found, claim=f"On {fill} inputs, {found.claim[0].lower()}{found.claim[1:]}"
-    )
+    return on_its_inputs(place), on_its_inputs(found) or fallback

@@ -8,7 +8,10 @@ from math import log, prod
 
 import numpy as np
 
-from convlab.diagnose.sample import LINES, Finding, Sample
+from convlab.diagnose.sample import LINES, Sample
+from convlab.findings.finding import RESULT_NAMES, Finding
+from convlab.findings.patterns import Where
+from convlab.findings.text import names_text
 from convlab.geometry import axis_names
 
 _BLOCKS = (4, 8, 16, 32, 64, 2, 3, 5, 6, 7, 10, 12, 14, 128)
@@ -32,12 +35,16 @@ class Region:
 def where(samples: Sequence[Sample]) -> Finding | None:
     """The first sample is the user's own row; the others are variations that fail too."""
     first = samples[0]
-    off = f"{first.count:,} of {first.bad.size:,} elements are off"
+    off = {"off": first.count, "total": first.bad.size}
     if max(sample.count for sample in samples) == 1 and max(s.bad.size for s in samples) > 8:
-        return Finding(f"In a single element, {np.argwhere(first.bad)[0].tolist()}", off)
+        at = {"tensor": RESULT_NAMES[first.direction], "at": np.argwhere(first.bad)[0]}
+        return Finding(Where.SINGLE_ELEMENT, at)
     linear = first.case.activation == "none" and not first.case.is_max
-    if linear and all(s.idle[s.bad].all() for s in samples) and sum(s.count for s in samples) > 8:
-        return Finding("Only where no term belongs, between strides, or on padding alone", off)
+    has_terms = all(s.tensors[role].any() for s in samples for role in s.tensors)
+    if linear and has_terms and all(s.idle[s.bad].all() for s in samples) and sum(s.count for s in samples) > 8:
+        return Finding(Where.WITHOUT_TERMS, off)
+    if by_value := _by_value(samples):
+        return by_value
     spatial = tuple(range(2, first.bad.ndim))
     families = [(spatial, _planes(samples)), ((1,), _channels(samples, 1)), ((0,), _batch(samples))]
     if first.direction == "backward_weight":
@@ -45,20 +52,65 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     elif first.direction != "forward" and first.case.op == "winograd_output":
         families[:2] = [((3,), _channels(samples, 3))]
     found = [(dims, best) for dims, regions in families if (best := _best(samples, dims, regions))]
+    # The rows of an implicit GEMM run over batch elements and positions together.
+    gemm = (0, *spatial)
+    if first.direction != "backward_weight" and (tail := _best(samples, gemm, _gemm_tails())):
+        joined = [(gemm, tail), *(pair for pair in found if pair[0] not in (spatial, (0,)))]
+        sizes = [sum(_joint(s, regions).sum() for s in samples) for regions in (joined, found)]
+        # With one batch element, the tail of its plane is the plainer account.
+        if sizes[0] < 0.97 * sizes[1]:
+            found = joined
     if not found:
-        share = sum(sample.count for sample in samples) / sum(s.live.sum() for s in samples)
-        return (
-            Finding("Everywhere" if share > 0.9 else "In most of the result", off)
-            if share > 0.5
-            else None
-        )
-    inside = np.ones(first.bad.shape, bool)
-    for dims, region in found:
-        inside &= np.expand_dims(
-            region.mask(first), [d for d in range(inside.ndim) if d not in dims]
-        )
-    words = ", and only ".join(region.words for _, region in found)
-    return Finding(f"Only {words}", f"{off}, all among the {inside.sum():,} there")
+        return _widespread(first, off)
+    regions = [region.words for _, region in found]
+    return Finding(Where.REGION, off | {"regions": regions, "inside": int(_joint(first, found).sum())})
+
+
+Regions = Sequence[tuple[tuple[int, ...], Region]]
+
+
+def _joint(sample: Sample, regions: Regions) -> np.ndarray:
+    """Marks the elements that lie in all of some regions, each over its own axes."""
+    inside = np.ones(sample.bad.shape, bool)
+    for dims, region in regions:
+        inside &= np.expand_dims(region.mask(sample), [d for d in range(inside.ndim) if d not in dims])
+    return inside
+
+
+def _widespread(sample: Sample, numbers: dict[str, int]) -> Finding | None:
+    share = sample.count / sample.bad.size
+    if share > 0.5:
+        return Finding(Where.EVERYWHERE if share > 0.9 else Where.MOST, numbers)
+    nonzero = sample.want != 0
+    if 2 * (sample.bad & nonzero).sum() > nonzero.sum() > 8:
+        return Finding(Where.MOST_NONZERO, numbers)
+    return None
+
+
+def _by_value(samples: Sequence[Sample]) -> Finding | None:
+    """Says whether the wrong elements are those with the largest true values, or the smallest."""
+    sizes = np.concatenate([abs(s.want[s.live]) for s in samples])
+    bad = np.concatenate([s.bad[s.live] for s in samples])
+    numbers = {"off": samples[0].count, "total": samples[0].bad.size}
+    for kind, sign in ((Where.LARGE_VALUES, 1), (Where.SMALL_VALUES, -1)):
+        limit = (sign * sizes[bad]).min()
+        inside = (sign * sizes >= limit).sum()
+        is_tight = bad.sum() >= 0.4 * inside and inside <= _MOST_COVERED * len(bad)
+        if is_tight and np.isfinite(limit) and limit and bad.sum() * log(len(bad) / inside) > 3 * _SURPRISE:
+            # The limit is rounded towards the elements that are right, so that it stays true.
+            digits = 10.0 ** (np.floor(np.log10(abs(limit))) - 2)
+            return Finding(kind, numbers | {"limit": abs(np.floor(limit / digits) * digits)})
+    return None
+
+
+def _gemm_tails() -> Iterator[Region]:
+    def tail(block: int, sample: Sample) -> np.ndarray:
+        shape = (len(sample.bad), *sample.bad.shape[2:])
+        return _in_tail(block, np.arange(prod(shape)), prod(shape)).reshape(shape)
+
+    for block in (*_BLOCKS, 256):
+        words = "in the tail of all positions flattened over the batch (N·P·Q)"
+        yield Region(f"{words}, past the last full block of {block}", partial(tail, block))
 
 
 def _best(
@@ -87,11 +139,6 @@ def _best(
     return best
 
 
-def _listed(items: Sequence[object]) -> str:
-    words = list(map(str, items))
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
 def _line(
     dim: int, test: Callable[[np.ndarray, int], np.ndarray]
 ) -> Callable[[Sample], np.ndarray]:
@@ -115,7 +162,7 @@ def _along(samples: Sequence[Sample], dim: int, noun: str) -> Iterator[Region]:
         phases = np.unique(places % period)
         if 2 * len(phases) <= period and len(phases) <= 4 and len(places) > len(phases):
             words = (
-                f"in {noun}s at {_listed(phases.tolist())} modulo {period}, a period of {period}"
+                f"in {noun}s at {names_text(phases.tolist())} modulo {period}, a period of {period}"
             )
             yield Region(words, _line(dim, partial(_in_phase, period, phases)))
     if places[0] > 1:
@@ -203,7 +250,7 @@ def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
     def border(chosen: Sequence[tuple[int, bool]]) -> str:
         if len(chosen) == len(sides):
             return "at the border, on every side"
-        return f"at the {_listed([_SIDES[names[axis]][after] for axis, after in chosen])} border"
+        return f"at the {names_text([_SIDES[names[axis]][after] for axis, after in chosen])} border"
 
     if direction == "forward" and case.op in ("conv", "max_pool", "avg_pool"):
         for chosen in subsets:
@@ -226,7 +273,7 @@ def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
         tails = [(axis, _line(axis + 2, partial(_in_tail, block))) for axis in range(case.rank)]
         for count in range(1, case.rank + 1):
             for some in combinations(reversed(tails), count):
-                along = _listed([names[axis] for axis, _ in reversed(some)])
+                along = names_text([names[axis] for axis, _ in reversed(some)])
                 yield Region(
                     f"in the last partial tile along the {along}, with tiles of {block}",
                     _union(*some),

@@ -73,6 +73,19 @@ class _Sentences(Formatter):
                 return f"{'minus' if value < 0 else 'plus'} {_number(abs(value), 3)}"
             case "channel":
                 return "" if value is None else f" in channel {value}"
+            case "lower":
+                return value[0].lower() + value[1:]
+            case "regions":
+                return ", and only ".join(value)
+            case "further":
+                return f", and of {plural(value, 'further shape')} near them" if value else ""
+            case "gaps":
+                gaps = (f"{name} was not tried between {low} and {high}" for name, low, high in value)
+                return "".join(f"; {gap}" for gap in gaps)
+            case "terms":
+                names, is_complete = value
+                rest = "" if is_complete else ", among others"
+                return f"the term{'s' if names[1:] else ''} of {names_text(names)}{rest}"
             case "comparison":
                 return element_text(value)
         return str(super().format_field(value, format_spec))
@@ -134,3 +147,18 @@ def headline(finding: Finding) -> str:
 def finding_text(finding: Finding) -> str:
     facts = (f"  {label + ':':<8} {fact}" for label, fact in evidence(finding))
     return "\n".join([headline(finding), *facts])
+
+
+def diagnosis_parts(finding: Finding) -> tuple[str, str]:
+    """Returns the claim and the evidence of a finding of `explain`, which may be the judge's own."""
+    templates = finding.kind.value
+    if isinstance(templates, str):
+        return claim(finding).removesuffix("."), ""
+    stated, support = (sentence(template, finding.numbers) for template in templates)
+    if finding.numbers.get("on_some_inputs"):
+        stated = sentence("On some inputs, {claim:lower}", {"claim": stated})
+    return stated, f"{support}, with {inputs_text(finding.inputs)}" if finding.inputs else support
+
+
+def diagnosis_text(finding: Finding) -> str:
+    return ": ".join(filter(None, diagnosis_parts(finding))) + "."

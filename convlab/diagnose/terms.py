@@ -1,0 +1,154 @@
+"""Traces one wrong element to the inputs that it really sums, by bisection. It works at any size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from convlab import reference
+from convlab.diagnose.neighbours import answer
+from convlab.diagnose.sample import Run, Sample
+from convlab.findings.finding import RESULT_NAMES, Finding
+from convlab.findings.patterns import Cause
+
+_MOST_TERMS = 6
+
+
+@dataclass(frozen=True)
+class _Term:
+    """One input element, and its factor in the traced element as measured and as it should be."""
+
+    source: tuple[int, ...]
+    got: float
+    want: float
+
+
+@dataclass(frozen=True)
+class _Trace:
+    sample: Sample
+    run: Run
+    role: str
+    at: tuple[int, ...]
+
+    def values(self, data: np.ndarray) -> tuple[float, float]:
+        """Returns the traced element as the kernel gives it and as it should be, with no bias."""
+        sample, given = self.sample, {self.role: data}
+        if sample.case.bias and sample.direction == "forward":
+            given["bias"] = 0 * sample.tensors["bias"]
+        return self.run(sample.tensors | given)[self.at], answer(sample, **given)[self.at]
+
+    def only(self, start: int, stop: int) -> np.ndarray:
+        data = self.sample.tensors[self.role]
+        kept = np.zeros(data.size)
+        kept[start:stop] = data.ravel()[start:stop]
+        return kept.reshape(data.shape)
+
+    def wrong_terms(self, start: int, stop: int) -> Iterator[_Term]:
+        """Yields each input element in a flat range whose share of the traced element is wrong."""
+        sample, data = self.sample, self.sample.tensors[self.role]
+        got, want = self.values(self.only(start, stop))
+        room = 2 * sample.budget[self.at] + 4 * sample.settings.format.roundoff * abs(want)
+        if abs(got - want) <= room:
+            return
+        if stop - start == 1:
+            source = tuple(map(int, np.unravel_index(start, data.shape)))
+            yield _Term(source, got / (data[source] or np.nan), want / (data[source] or np.nan))
+            return
+        middle = (start + stop) // 2
+        yield from self.wrong_terms(start, middle)
+        yield from self.wrong_terms(middle, stop)
+
+
+def traced_element(sample: Sample, run: Run, role: str) -> Finding | None:
+    """Says how one of the most wrong elements comes about. The result must be linear in `role`."""
+    errors = np.where(sample.bad, abs(sample.got - sample.want), 0)
+    if not np.isfinite(errors).all():
+        return None
+    at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    trace, data = _Trace(sample, run, role, at), sample.tensors[role]
+    terms = list(islice(trace.wrong_terms(0, data.size), _MOST_TERMS))
+    if not terms or not all(_is_linear(trace, term) for term in terms):
+        return None
+    names = [f"{role}{list(term.source)}" for term in terms]
+    numbers = {"result": f"{RESULT_NAMES[sample.direction]}{list(at)}", "source": names[0]}
+    is_complete = len(terms) < _MOST_TERMS
+    # What is left after these terms are accounted for is rounding, or else the fault is no sum.
+    explained = sum((term.got - term.want) * data[term.source] for term in terms)
+    error = sample.got[at] - sample.want[at]
+    if is_complete and abs(error - explained) > abs(error) / 8 + 4 * sample.budget[at]:
+        return None
+    floor = 1e-5 * max(max(abs(term.got), abs(term.want)) for term in terms)
+    for term, name in zip(terms, names, strict=True):
+        if not term.want and abs(term.got) > floor:
+            return Finding(Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, term)})
+    if all(abs(term.got) <= floor for term in terms):
+        # The terms that are missing may have been replaced by others further on.
+        if not is_complete and (other := _replacement(trace)):
+            name = f"{role}{list(other.source)}"
+            return Finding(Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, other)})
+        return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
+    term, name = next((t, n) for t, n in zip(terms, names, strict=True) if abs(t.got) > floor)
+    return _wrong_factor(trace, terms, term, numbers | {"source": name})
+
+
+def _is_linear(trace: _Trace, term: _Term) -> bool:
+    """Says whether a term keeps its factor on other values, as a term that is indexed wrongly does."""
+    data = np.zeros_like(trace.sample.tensors[trace.role])
+    for value in (1.0, -0.5):
+        data[term.source] = value
+        size = max(abs(term.got), abs(term.want))
+        if not abs(trace.values(data)[0] / value - term.got) <= size / 32:
+            return False
+    return True
+
+
+def _due(trace: _Trace) -> np.ndarray:
+    """Marks the input elements that are terms of the traced element."""
+    sample, one = trace.sample, np.zeros_like(trace.sample.want)
+    one[trace.at] = 1
+    swapped = {"forward": ("backward_data", "dy"), "backward_data": ("forward", "x")}
+    direction, role = swapped.get(sample.direction, ("forward", "weight"))
+    tensors = {name: abs(t) + 1 for name, t in sample.tensors.items()} | {role: one}
+    plain = sample.case.replace(bias=False, activation="none") if sample.case.bias else sample.case
+    if sample.case.is_max or sample.case.activation != "none":
+        return np.ones_like(sample.tensors[trace.role], bool)
+    return np.asarray(reference.assembled(plain, direction, tensors) != 0)
+
+
+def _replacement(trace: _Trace) -> _Term | None:
+    """Returns an input element that the kernel sums although it is no term."""
+    data, sample = trace.sample.tensors[trace.role], trace.sample
+    others = sample.with_tensors({trace.role: np.where(_due(trace), 0, data)})
+    return next(_Trace(others, trace.run, trace.role, trace.at).wrong_terms(0, data.size), None)
+
+
+def _place(trace: _Trace, term: _Term) -> str:
+    """Names where a stray term lies, by the outermost axis along which it is out of place."""
+    due = _due(trace)
+    if trace.sample.case.op != "winograd_output" and due.any():
+        if not due[term.source[0]].any():
+            return "from the wrong batch elements"
+        if not due[:, term.source[1]].any():
+            return "from the wrong channels"
+    return "elements that do not belong in the sum"
+
+
+def _wrong_factor(
+    trace: _Trace, terms: list[_Term], term: _Term, numbers: dict[str, str]
+) -> Finding:
+    sample = trace.sample
+    if sample.case.is_average and sample.direction == "forward":
+        ratios = [one.got / one.want for one in terms]
+        if np.allclose(ratios, ratios[0], 1e-2) and len(terms) >= min(_due(trace).sum(), _MOST_TERMS):
+            return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
+    if sample.case.is_conv and not sample.settings.format.is_half:
+        role = "x" if sample.direction == "backward_weight" else "weight"
+        matches = [
+            np.argwhere(np.isclose(sample.tensors[role], factor, 1e-6, 0))
+            for factor in (term.got, term.want)
+        ]
+        if all(len(found) == 1 for found in matches):
+            used, due = (f"{role}{found[0].tolist()}" for found in matches)
+            return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": used, "due": due})
+    return Finding(Cause.WRONG_FACTOR, numbers | {"got": term.got, "want": term.want})

@@ -1,0 +1,298 @@
+"""Mistakes that depend on values, with their numbers: a scale, an offset, a clamp, an activation."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from math import isfinite, log2, sqrt
+
+import numpy as np
+
+from convlab import reference
+from convlab.diagnose.cause import Mistakes
+from convlab.diagnose.neighbours import Answer, Edit, answer
+from convlab.diagnose.sample import Run, Sample
+from convlab.findings.text import distinct_numbers
+from convlab.judge.recipes import factor_roles
+
+_BLOCKS = (16, 8, 4, 32, 64, 2, 1)
+_MOST_PIECES = 64
+
+
+def value_mistakes(sample: Sample, run: Run) -> Mistakes:
+    """Yields each mistake with its sentence. Its numbers are fitted, and the caller checks the fit."""
+    if not np.isfinite(sample.got[sample.bad]).all():
+        return
+    yield from _scales_and_offsets(sample)
+    yield from _clamped_results(sample)
+    yield from _misplaced_steps(sample)
+    if sample.case.activation != "relu6":
+        yield from _limited_inputs(sample, run)
+    yield from _flushed_results(sample, run)
+
+
+def roundest(low: float, high: float) -> float:
+    """Returns the number between two others that has the fewest digits, in base ten or two."""
+    low, high = sorted((low, high))
+    middle = (low + high) / 2
+    tidy = [float(f"{middle:.{digits}g}") for digits in range(1, 17)]
+    if middle:
+        tidy.insert(1, np.sign(middle) * 2.0 ** round(log2(abs(middle))))
+    return float(next((value for value in tidy if low <= value <= high), middle))
+
+
+def _activated(sample: Sample, sums: np.ndarray) -> np.ndarray:
+    limits = reference.ACTIVATION_RANGES.get(sample.case.activation)
+    return sums.clip(*limits) if limits and sample.direction == "forward" else sums
+
+
+def _before_activation(sample: Sample) -> np.ndarray:
+    if sample.case.activation == "none" or sample.direction != "forward":
+        return sample.want
+    return answer(sample, sample.case.replace(activation="none"))
+
+
+def _bias(sample: Sample) -> np.ndarray | float:
+    if not sample.case.bias or sample.direction != "forward":
+        return 0.0
+    return sample.tensors["bias"].reshape(-1, *(1,) * sample.case.rank)
+
+
+def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | None:
+    """Fits the errors of the wrong elements as a sum of columns, and rounds each factor."""
+    limits = reference.ACTIVATION_RANGES.get(sample.case.activation, ())
+    used = sample.bad & ~np.isin(sample.got, limits) & ~np.isin(sample.want, limits)
+    used &= np.isfinite(sample.want)
+    if used.sum() < 4 * len(columns):
+        return None
+    matrix = np.transpose([np.broadcast_to(column, used.shape)[used] for column in columns])
+    # Each element counts by its own precision, so that large ones do not drown an offset.
+    weights = 1 / (sample.budget[used] + abs(sample.got[used]) * sample.settings.format.roundoff + 1e-300)
+    weights /= weights.max()
+    matrix, errors = matrix * weights[:, None], (sample.got - sample.want)[used] * weights
+    factors = np.linalg.lstsq(matrix, errors)[0]
+    scatter = sqrt(np.mean((errors - matrix @ factors) ** 2))
+    doubts = 3 * scatter / np.linalg.norm(matrix, axis=0) + 2.0**-22 * abs(factors)
+    if not np.isfinite(doubts).all() or (abs(factors) <= doubts).any():
+        return None
+    return [roundest(f - doubt, f + doubt) for f, doubt in zip(factors, doubts, strict=True)]
+
+
+def _times(more: float) -> str:
+    return f"times {distinct_numbers(1 + more, 1)[0]}"
+
+
+def _plus(offset: float) -> str:
+    return f"{'minus' if offset < 0 else 'plus'} {abs(offset):.4g}"
+
+
+def _scales_and_offsets(sample: Sample) -> Mistakes:
+    def affine(more: float, offset: float, s: Sample) -> np.ndarray:
+        return s.want * (1 + more) + offset
+
+    def inside(more: float, offset: float, s: Sample) -> np.ndarray:
+        sums, bias = _before_activation(s), _bias(s)
+        return _activated(s, sums + more * (sums - bias) + offset)
+
+    is_plain = sample.direction != "forward" or sample.case.activation == "none"
+    if found := _fit(sample, [sample.want]):
+        divisor = ", as with a wrong divisor" if sample.case.is_average else ""
+        yield f"Its result is the true one {_times(*found)}{divisor}", partial(affine, *found, 0)
+    if found := _fit(sample, [1.0]):
+        yield f"Its result is the true one {_plus(*found)}", partial(affine, 0, *found)
+        if not is_plain:
+            words = f"Before the activation, its sum is the true one {_plus(*found)}"
+            yield words, partial(inside, 0, *found)
+    if (sample.case.bias or not is_plain) and (found := _fit(sample, [sample.want - _bias(sample)])):
+        step = "bias" if sample.case.bias else "activation"
+        yield f"Before the {step}, its sum is the true one {_times(*found)}", partial(inside, *found, 0)
+    if found := _fit(sample, [sample.want, 1.0]):
+        words = f"Its result is the true one {_times(found[0])}, {_plus(found[1])}"
+        yield words, partial(affine, *found)
+    leaked = sample.bad & (sample.got < 0) & (sample.want == 0)
+    if not is_plain and leaked.sum() > 3:
+        slopes = sample.got[leaked] / _before_activation(sample)[leaked]
+        slope = roundest(*np.quantile(slopes, (0.1, 0.9)))
+        yield (
+            f"Its activation lets negative sums through, times {slope:.4g}",
+            lambda s: s.want + slope * np.minimum(_before_activation(s), 0),
+        )
+
+
+def _limits(sample: Sample) -> tuple[float, float]:
+    """Returns the least and the greatest result, or infinity where no wrong element is at that end."""
+    got, wrong = sample.got[np.isfinite(sample.got)], sample.got[sample.bad]
+    low, high = float(got.min()), float(got.max())
+    return low if low in wrong else -np.inf, high if high in wrong else np.inf
+
+
+def _range_words(low: float, high: float) -> str:
+    if isfinite(low) and isfinite(high):
+        return f"to ±{high:.6g}" if low == -high else f"to the range from {low:.6g} to {high:.6g}"
+    return f"to at most {high:.6g}" if isfinite(high) else f"to at least {low:.6g}"
+
+
+def _clamped_results(sample: Sample) -> Mistakes:
+    low, high = _limits(sample)
+    if low == high:
+        if low:
+            yield f"It gives the constant {low:.6g}", lambda s: np.full_like(s.want, low)
+    elif isfinite(low) or isfinite(high):
+        yield f"It clamps its result {_range_words(low, high)}", lambda s: s.want.clip(low, high)
+        if sample.case.activation == "relu6" and high > 6:
+            yield (
+                f"Its activation clamps at {high:.6g}, not at 6",
+                lambda s: _before_activation(s).clip(0, high),
+            )
+
+
+def _misplaced_steps(sample: Sample) -> Mistakes:
+    """Yields an activation or a clamp that is applied to the input, or to parts of the sum."""
+    case = sample.case
+    if sample.direction != "forward":
+        return
+    name = "relu" if case.activation == "none" else case.activation
+    steps = {f"applies {name}": reference.ACTIVATION_RANGES[name]}
+    yield (
+        f"It applies {name} to its input",
+        lambda s: answer(s, x=s.tensors["x"].clip(*reference.ACTIVATION_RANGES[name])),
+    )
+    if case.activation != "none":
+        yield (
+            f"It applies {name} to its input, and not to its result",
+            lambda s: answer(
+                s, s.case.replace(activation="none"), x=s.tensors["x"].clip(*reference.ACTIVATION_RANGES[name])
+            ),
+        )
+    if case.activation != "none" and case.bias:
+        yield f"It applies {name} before the bias, and again after it", partial(_by_pieces, None, steps[f"applies {name}"], True, False)
+    if not case.is_conv:
+        return
+    if (limit := abs(sample.got - _bias(sample)).max()) and case.activation == "none":
+        limit = roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
+        steps[f"clamps its sum to ±{limit:.6g}"] = (-limit, limit)
+    pieces: dict[str, Callable[[Sample], np.ndarray]] = {
+        "input channel" if block == 1 else f"block of {block} input channels": partial(_channel_blocks, block)
+        for block in _BLOCKS
+    }
+    pieces["tap"] = partial(_taps, case.rank)
+    if case.rank > 1:
+        pieces["row of the kernel"] = partial(_taps, case.rank - 1)
+    bias_orders = (False, True) if case.bias else (False,)
+    for (step, limits), (piece, numbers) in product(steps.items(), pieces.items()):
+        for bias_first in bias_orders:
+            words = f"It {step} after each {piece}, before the sum is complete"
+            yield words, partial(_by_pieces, numbers, limits, True, bias_first)
+            words = f"It {step} separately for each {piece}, and then adds them up"
+            yield words, partial(_by_pieces, numbers, limits, False, bias_first)
+
+
+def _channel_blocks(block: int, sample: Sample) -> np.ndarray:
+    """Numbers the weight's elements by their block of input channels within a group."""
+    case = sample.case
+    each, shape = case.channels // case.groups, sample.tensors["weight"].shape
+    dim = 1 if case.op == "conv" else 0
+    blocks = np.arange(shape[dim]) % each // block
+    return blocks.reshape(-1, *(1,) * (len(shape) - 1 - dim))
+
+
+def _taps(axes: int, sample: Sample) -> np.ndarray:
+    """Numbers the weight's elements by their tap along the first axes."""
+    kernel = sample.case.kernel
+    taps = np.arange(np.prod(kernel[:axes]))
+    return taps.reshape(*kernel[:axes], *(1,) * (len(kernel) - axes))
+
+
+def _by_pieces(
+    numbers: Callable[[Sample], np.ndarray] | None,
+    limits: tuple[float, float],
+    running: bool,
+    bias_first: bool,
+    sample: Sample,
+) -> np.ndarray:
+    """Sums piece by piece, and clamps the running sum or each piece. Without `numbers` it is one piece."""
+    plain, bias = sample.case.replace(bias=False, activation="none"), _bias(sample)
+    if numbers is None:
+        return _activated(sample, answer(sample, plain).clip(*limits) + bias)
+    piece_of = numbers(sample)
+    count = int(piece_of.max()) + 1
+    if not 1 < count <= _MOST_PIECES:
+        raise ValueError
+    total = np.zeros_like(sample.want)
+    for piece in range(count):
+        part = answer(sample, plain, weight=sample.tensors["weight"] * (piece_of == piece))
+        part = part + (bias if bias_first and piece == 0 else 0)
+        total = (total + part).clip(*limits) if running else total + part.clip(*limits)
+    return _activated(sample, total + (0 if bias_first else bias))
+
+
+def _powers(sample: Sample) -> tuple[int, int]:
+    """Returns the powers of two between which a threshold is looked for."""
+    return (-24, 15) if sample.settings.dtype == "float16" else (-100, 60)
+
+
+def _threshold(is_zero: Callable[[float], bool], low: int, high: int) -> float | None:
+    """Bisects for the size below which something gives zero."""
+    below, above = 2.0**low, 2.0**high
+    if not is_zero(below) or is_zero(above):
+        return None
+    for _ in range(18):
+        middle = sqrt(below * above)
+        below, above = (middle, above) if is_zero(middle) else (below, middle)
+    return roundest(below * (1 - 2**-7), above * (1 + 2**-7))
+
+
+def _flushed(limit: float, values: np.ndarray) -> np.ndarray:
+    return np.where(abs(values) < limit, 0, values)
+
+
+def _on_input(role: str, edit: Edit) -> Answer:
+    return lambda sample: answer(sample, **{role: edit(sample.tensors[role])})
+
+
+def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
+    """Returns the inputs with no bias, and each brought to a size near 1 by a power of two."""
+    sizes = {role: abs(tensor).max() or 1 for role, tensor in sample.tensors.items()}
+    tensors = {role: t / 2.0 ** np.ceil(np.log2(sizes[role])) for role, t in sample.tensors.items()}
+    return tensors | ({"bias": 0 * tensors["bias"]} if "bias" in tensors else {})
+
+
+def _limited_inputs(sample: Sample, run: Run) -> Mistakes:
+    """Measures, on inputs that are all of one size, where the kernel clamps or drops a value."""
+    tensors, (least, most) = _unit_inputs(sample), _powers(sample)
+    factors = factor_roles(sample.case, sample.direction)
+    for role in factors if not sample.case.is_max or sample.direction != "forward" else ():
+        ends, ones = [], np.ones_like(tensors[role])
+        for sign in (-1, 1):
+            want = answer(sample, **tensors | {role: sign * ones})
+            size = 2.0 ** min(most, 40)
+            got = run(tensors | {role: sign * size * ones})
+            end = (got * want).sum() / ((want**2).sum() or np.nan)
+            is_clamped = 0 < end < size / 2
+            ends.append(sign * (roundest(end * 0.998, end * 1.002) if is_clamped else np.inf))
+        if isfinite(min(ends, key=abs)):
+            edit = partial(np.clip, min=ends[0], max=ends[1])
+            yield f"It clamps {role} {_range_words(*ends)}", _on_input(role, edit)
+        # The other factor is made large, so that no product and no result is small.
+        others = {other: tensors[other] * 2.0 ** (most // 2) for other in factors if other != role}
+        signs = np.sign(tensors[role])
+        gives_zero = partial(_gives_zero, run, tensors | others, role, signs)
+        if limit := _threshold(gives_zero, least, 3):
+            words = f"It takes values of {role} that are smaller than about {limit:.3g} for zero"
+            yield words, _on_input(role, partial(_flushed, limit))
+
+
+def _gives_zero(
+    run: Run, tensors: dict[str, np.ndarray], role: str, pattern: np.ndarray, size: float
+) -> bool:
+    return not run(tensors | {role: pattern * size}).any()
+
+
+def _flushed_results(sample: Sample, run: Run) -> Mistakes:
+    if sample.got[sample.bad].any():
+        return
+    tensors, role = _unit_inputs(sample), factor_roles(sample.case, sample.direction)[0]
+    largest = abs(np.nan_to_num(answer(sample, **tensors), posinf=0, neginf=0)).max()
+    gives_zero = partial(_gives_zero, run, tensors, role, tensors[role] / (largest or 1))
+    if limit := _threshold(gives_zero, _powers(sample)[0], 3):
+        words = f"It sets results that are smaller than about {limit:.3g} to zero"
+        yield words, lambda s: _flushed(limit, s.want)

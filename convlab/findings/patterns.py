@@ -1,0 +1,103 @@
+"""The kinds of finding that `explain` gives. Each value is the templates of a claim and its evidence."""
+
+from enum import Enum
+
+_OFF = "errors are past the budget in {off:,} of {total:element}"
+_ROWS = "that is true of the sweep's {failing:,} failing and {passing:,} passing rows"
+
+
+class Where(Enum):
+    SINGLE_ELEMENT = ("In a single element", "in the example, it is {tensor}{at:index}")
+    WITHOUT_TERMS = ("Only where no term belongs, between strides, or on padding alone", _OFF)
+    REGION = ("Only {regions:regions}", _OFF + ", all among the {inside:,} there")
+    LARGE_VALUES = ("Only where the true value is at least {limit:.3g} in size", _OFF)
+    SMALL_VALUES = ("Only where the true value is at most {limit:.3g} in size", _OFF)
+    EVERYWHERE = ("Everywhere", _OFF)
+    MOST = ("In most of the result", _OFF)
+    MOST_NONZERO = ("In most elements whose true value is not zero", _OFF)
+
+
+class When(Enum):
+    ALWAYS = ("It fails on every row", "there are {failing:,}")
+    EXACTLY = ("On the shapes tried, it fails exactly when {rule}", _ROWS + "{further:further}{gaps:gaps}")
+    ONLY = (
+        "On the shapes tried, it fails only when {rule}",
+        "that holds for all {failing:,} failing rows of the sweep, but for {exceptions:row} "
+        "that passed too{gaps:gaps}",
+    )
+    IN_THIS_SWEEP = (
+        "In this sweep it fails exactly when {rule}",
+        _ROWS + ", but not of all shapes near them",
+    )
+
+
+class Cause(Enum):
+    MISTAKE = ("{mistake}", "that gives all {total:element} of its result")
+    MISTAKE_IN_PART = ("Where it fails, {mistake:lower}", "that gives {given:,} of its {off:,} wrong elements")
+    OTHER_OUTPUTS = (
+        "Where it fails, it gives the values of other elements of the result",
+        "in the example, {tensor}{at:index} holds what {tensor}{source:index} should",
+    )
+    CHANNEL_ORDER = (
+        "It computes every channel rightly, and stores them in another order",
+        "in the example they come as {order}",
+    )
+    WRONG_BIAS = (
+        "It indexes the bias wrongly",
+        "in the example, output{at:index} gets bias[{used}], not bias[{at[1]}]",
+    )
+    BIAS_TIMES = ("It adds the bias {times:.3g} times", "with x all zero, {element:comparison}")
+    BIAS_REPEATED = (
+        "It adds the bias several times, more often to some outputs than to others",
+        "with x all zero, {element:comparison}",
+    )
+    PADDING_VALUE = ("It pads with {value:.3g}, not with 0", "with x all zero, {element:comparison}")
+    ADDS_SOMETHING = (
+        "It adds something that does not come from {role}",
+        "with {role} all zero, {element:comparison}",
+    )
+    OVERWRITES = (
+        "Of several {parts} only the {which} counts, as if it stores where it should add",
+        "that gives every term that it keeps",
+    )
+    NEVER_READS = (
+        "In the example, it never reads {places} of {role}",
+        "all its other terms are right",
+    )
+    READS_ELSEWHERE = (
+        "It reads {place}",
+        "in the example, {result} takes in {source}, which is none of its terms",
+    )
+    LEAVES_OUT = (
+        "It leaves out terms",
+        "in the example, {result} lacks {sources:terms}",
+    )
+    WRONG_DIVISOR = (
+        "It uses the wrong divisor",
+        "in the example, it divides {source} in {result} by {got:.4g}, not by {want:.4g}",
+    )
+    WRONG_INDEX = (
+        "It indexes {role} wrongly",
+        "in the example, it multiplies {source} in {result} by {used}, not by {due}",
+    )
+    WRONG_FACTOR = (
+        "It gives terms the wrong factor",
+        "in the example, {source} counts {got:.4g} times in {result}, not {want:.4g} times",
+    )
+    MAXIMUM_ELSEWHERE = (
+        "It gives elements from {place}",
+        "in the example, output{at:index} is x{source:index}, and its window is {window}",
+    )
+    MAXIMUM_SKIPS = (
+        "Where it fails, it passes over {taps}",
+        "in the example, output{at:index} is x{source:index}, and a larger one lies in its window",
+    )
+    MAXIMUM_NOT_LARGEST = (
+        "It picks an element of the window that is not the largest",
+        "in the example, output{at:index} is x{source:index}",
+    )
+    INDICES_COUNTED = (
+        "Its values are right, but its indices {way}",
+        "that gives {matching:,} of its {total:,} indices",
+    )
+    INDICES_WRONG = ("Its values are right, but its indices are not", "{off:,} point at no maximum")
