@@ -1,10 +1,13 @@
 """Convolution by the Fourier transform: sliding a filter is a product of spectra."""
 
+from math import prod
+
 import torch
 from torch import Tensor
 
 from convlab.backends.protocol.call import Call, Kernel, only
 from convlab.backends.protocol.steps import cut, finish, padded_input
+from convlab.case import Case
 from convlab.units import shape_text
 
 
@@ -32,4 +35,12 @@ def forward(call: Call) -> Tensor:
     return finish(cut(y, kept), call)
 
 
-KERNEL = Kernel(forward)
+def workspace(case: Case) -> int:
+    """Counts the elements of the padded filters and of their spectra."""
+    if case.op != "conv":
+        return 0
+    plane = prod(axis.before + axis.size + axis.after for axis in case.axes)
+    return 2 * case.out_channels * case.channels // case.groups * plane
+
+
+KERNEL = Kernel(forward, workspace=workspace)

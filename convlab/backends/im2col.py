@@ -6,6 +6,7 @@ from torch import Tensor
 
 from convlab.backends.protocol.call import Call, Kernel, only
 from convlab.backends.protocol.steps import finish, padded_input, windows
+from convlab.case import Case
 
 
 def rows(call: Call) -> Tensor:
@@ -33,4 +34,11 @@ def forward(call: Call) -> Tensor:
     return finish(as_output(rows(call) @ filters(call), call), call)
 
 
-KERNEL = Kernel(forward)
+def workspace(case: Case) -> int:
+    """Counts the elements of `rows`."""
+    if case.op != "conv":
+        return 0
+    return case.batch * case.channels * prod(case.output_size) * prod(case.kernel)
+
+
+KERNEL = Kernel(forward, workspace=workspace)

@@ -1,12 +1,13 @@
 """The `convlab` command."""
 
-import os
 import sys
 
 import typer
 
 from convlab import __version__
 from convlab.cli import app, kernels, offline, sweeps, winograd
+from convlab.cli.signals import signals_as_interrupts
+from convlab.cli.streams import protect_output
 from convlab.errors import ConvlabError
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -33,14 +34,10 @@ def start(context: typer.Context, version: bool = typer.Option(False, "--version
 
 
 def main() -> None:
+    protect_output()
     try:
-        try:
+        with signals_as_interrupts():
             cli(prog_name="convlab")
-        finally:
-            sys.stdout.flush()
     except ConvlabError as error:
         print(f"convlab: {error}", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -14,7 +14,7 @@ from convlab.diagnose.when import nearby, when
 from convlab.judge.verdict import PASSING, Judgement
 from convlab.row import Row
 from convlab.runner.job import Crash
-from convlab.runner.plan import Kernels, Plan, Record, crashed, stamps_of
+from convlab.runner.plan import Kernels, Plan, Record, crashed
 from convlab.runner.pool import Pool
 from convlab.runner.request import Request, seconds, task_for
 from convlab.runner.results import Summary
@@ -87,7 +87,7 @@ class Examiner:
         source = self.kernels.get(row.settings.backend)
         request = Request(row.case, row.settings, source, name_kernels=False, detail=detail)
         task = task_for(row, request, self.timeout and self.timeout * patience)
-        return self.pool.call(f"convlab.runner.{function}", task, stamps_of(self.kernels))
+        return self.pool.call(f"convlab.runner.{function}", task)
 
     def judge(self, row: Row) -> Judgement:
         answer = self.ask("tasks:check", row)

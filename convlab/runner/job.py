@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 _LONGEST_BATCH_SECONDS = 0.05
 # A shorter batch spends more on its round trip than it gains in balance.
@@ -22,6 +22,10 @@ class Task:
     device: str = "auto"
     tag: Any = None
     """Stays in the parent."""
+    kernel: Hashable = None
+    """Names the code under test. Tasks of different kernels never share a process."""
+    modules: tuple[str, ...] = ()
+    """Libraries that it will import, and that are safe to import before a fork."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Crash:
     """Delivered in the place of an answer."""
 
     message: str
+    kind: str
+    """Is equal for like crashes: an exception's class such as `ZeroDivisionError`, a signal such
+    as `SIGSEGV`, `exit 3`, `timeout`, `device fault` or `lost worker`."""
     second_answer: Any = None
     """After a death that did not repeat, what a fresh worker gave."""
 
@@ -40,19 +47,19 @@ class Job:
         groups: Iterable[list[Task]],
         total: int,
         deliver: Callable[[Task, Any], None],
-        stamps: Mapping[str, str] | None = None,
         seconds: float = 0.0,
     ) -> None:
         """`function` is MODULE:NAME. A group's tasks go to one worker, one after the other.
 
-        `seconds` is about the sum of the tasks' estimates. A worker that has run code under
-        another stamp of the same name is replaced.
+        A group's tasks have one kernel. `seconds` is about the sum of the tasks' estimates.
         """
-        self.function, self.total, self.stamps = function, total, stamps or {}
+        self.function, self.total = function, total
         self.error: BaseException | None = None
         self.finished = threading.Event()
         self.latest: Task | None = None
         """The last task handed out, while the job lasts."""
+        self.clean_up: Callable[[], None] = lambda: None
+        """Is called when the last batch has ended, before those who wait are woken."""
         self._deliver = deliver
         self._groups = iter(groups)
         self._head = next(self._groups, None)
@@ -67,7 +74,7 @@ class Job:
         return self._cancelled_at is not None
 
     def abandoned(self) -> bool:
-        """A cancelled batch gets a moment to end by itself, which keeps its worker warm."""
+        """A cancelled batch gets a moment to end by itself, which spares a session's worker."""
         return (
             self._cancelled_at is not None
             and time.monotonic() > self._cancelled_at + _GRACE_SECONDS
@@ -102,7 +109,7 @@ class Job:
             # A job that is over in a moment gives each worker one batch.
             least = share if share < 4 * _SHORTEST_BATCH_SECONDS else _SHORTEST_BATCH_SECONDS
             most = min(max(self._seconds_left / (2 * workers), least), _LONGEST_BATCH_SECONDS)
-            while self._head and (not batch or self._head[0].device == batch[0].device):
+            while self._head and (not batch or _can_share_batch(self._head[0], batch[0])):
                 more = sum([task.seconds for task in self._head])
                 if batch and seconds + more / 2 > most:
                     break
@@ -127,4 +134,17 @@ class Job:
     def _finish_if_done(self) -> None:
         if not self._running and not self._head:
             self.latest = None
-            self.finished.set()
+            try:
+                self.clean_up()
+            finally:
+                self.finished.set()
+
+
+def _can_share_batch(a: Task, b: Task) -> bool:
+    return (a.device, a.kernel) == (b.device, b.kernel)
+
+
+class Runner(Protocol):
+    """Whatever runs jobs: a pool, a session of a pool, or a cluster."""
+
+    def submit(self, job: Job) -> Job: ...

@@ -29,10 +29,6 @@ _SHORT_SECONDS = 0.003
 _MOST_NAMED_ROWS = 500
 
 
-def stamps_of(kernels: Kernels) -> dict[str, str]:
-    return {name: source.stamp() for name, source in kernels.items()}
-
-
 def checked_rows(
     sweep: Sweep, kernels: Collection[str], left_out: LeftOut | None = None
 ) -> Iterator[Row]:
@@ -150,7 +146,9 @@ class Plan:
                 every = _sharing_inputs(window)
                 if self.longest > long:
                     every.sort(key=lambda group: -max(seconds(group[0][1]), long))
-                yield from ([task(*item, len(group) > 1) for item in group] for group in every)
+                # Each backend has processes of its own, so its rows are handed out together.
+                for rows, compared in _split_by_backend(every):
+                    yield [task(*item, compared) for item in rows]
 
         def answered(task: Task, answer: Any) -> None:
             record = result_record(task, answer)
@@ -159,8 +157,7 @@ class Plan:
                 record["message"] = "; ".join(filter(None, [unexpected, record["message"]]))
             deliver(record)
 
-        stamps = stamps_of(self.kernels)
-        return Job("convlab.runner.tasks:check", groups(), total, answered, stamps, estimate)
+        return Job("convlab.runner.tasks:check", groups(), total, answered, estimate)
 
 
 def _sharing_inputs(rows: list[tuple[int, Row]]) -> list[list[tuple[int, Row]]]:
@@ -172,6 +169,18 @@ def _sharing_inputs(rows: list[tuple[int, Row]]) -> list[list[tuple[int, Row]]]:
         # Only one dtype's reference is held at a time.
         group.sort(key=lambda item: item[1].settings.format.storage)
     return list(groups.values())
+
+
+def _split_by_backend(
+    groups: list[list[tuple[int, Row]]],
+) -> Iterator[tuple[list[tuple[int, Row]], bool]]:
+    """Yields each group's rows of one backend after another, and whether it has several rows."""
+    parts: dict[str, dict[int, list[tuple[int, Row]]]] = {}
+    for place, group in enumerate(groups):
+        for number, row in group:
+            parts.setdefault(row.settings.backend, {}).setdefault(place, []).append((number, row))
+    for part in parts.values():
+        yield from ((rows, len(groups[place]) > 1) for place, rows in part.items())
 
 
 def crashed(crash: Crash) -> Judgement:

@@ -36,4 +36,18 @@ def seconds(row: Row) -> float:
 def task_for(row: Row, request: Request, timeout: float | None = None, tag: Any = None) -> Task:
     estimate = seconds(row)
     timeout = timeout or min(round(60 + 100 * estimate), 86_400)
-    return Task(request, timeout, estimate, row.bytes, row.settings.device, tag)
+    kernel, modules = request.source or request.settings.backend, _lazy_imports(request)
+    return Task(request, timeout, estimate, row.bytes, row.settings.device, tag, kernel, modules)
+
+
+def _lazy_imports(request: Request) -> tuple[str, ...]:
+    """Returns the slow imports that a run's first call would make in each new worker."""
+    settings = request.settings
+    needed = {
+        "cloudpickle": request.source and request.source.pickled,
+        # Not onnxruntime itself, which starts a thread.
+        "onnx": settings.backend.startswith("onnxruntime"),
+        # Autograd imports this module, and SymPy with it, to compare two shapes.
+        "torch.fx.experimental.symbolic_shapes": settings.direction != "forward",
+    }
+    return tuple(module for module, wanted in needed.items() if wanted)

@@ -1,23 +1,25 @@
 """The worker process: takes batches on standard input, and answers each task as it finishes."""
 
-import ctypes
 import gc
+import importlib
 import os
 import pickle
 import pkgutil
 import queue
-import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from types import ModuleType
 from typing import IO, Any
 
 from convlab.errors import ConvlabError
+from convlab.runner.bytecode import discard_stale_bytecode
+from convlab.runner.job import Crash
+from convlab.runner.launch import kill_with_children
 from convlab.runner.wire import PULSE_SECONDS, framed
 
-_PR_SET_PDEATHSIG = 1
-_PID = os.getpid()
-
+_pid = 0
 _answers: IO[bytes] | None = None
 _last_sent = 0.0
 
@@ -25,7 +27,7 @@ _last_sent = 0.0
 def _send(kind: str, value: Any = None) -> None:
     global _last_sent
     if _answers:
-        if os.getpid() != _PID:
+        if os.getpid() != _pid:
             # A kernel has forked, and its child must not answer for other rows.
             os._exit(0)
         _answers.write(framed(kind, value))
@@ -39,43 +41,66 @@ def pulse() -> None:
         _send("pulse")
 
 
+def import_and_freeze(module: str) -> ModuleType:
+    """Imports a module whose objects the garbage collector need never visit, now or later."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _listen(requests: IO[bytes], batches: "queue.SimpleQueue[bytes]") -> None:
     try:
         while True:
             batches.put(pickle.load(requests))
     finally:
         # The pipe closes when the parent ends, however it ends.
+        kill_with_children(_pid)
         os._exit(0)
 
 
+def _answer(call: Callable[[Any], Any], argument: Any) -> tuple[str, Any]:
+    """Runs one task. `broken` is a crash after which this process must not be used."""
+    from convlab.runner import tasks
+
+    try:
+        kind, value = "done", call(argument)
+    except ConvlabError as error:
+        return "refused", str(error)
+    except BaseException as error:
+        kind, value = "raised", Crash(tasks.own_traceback(error), type(error).__name__)
+    if fault := tasks.device_fault():
+        message = f"it left the device unusable: {fault}"
+        return "broken", value if kind == "raised" else Crash(message, "device fault")
+    return kind, value
+
+
 def main() -> None:
-    global _answers
+    global _answers, _pid
     # The pipes move out of the way of whatever a kernel prints or reads.
     requests, _answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    if sys.platform == "linux":
-        # Also ends a worker whose kernel hangs without letting the listener run.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _pid = os.getpid()
     batches: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, batches), daemon=True).start()
 
-    gc.disable()
-    from convlab.runner import tasks
+    import_and_freeze("convlab.runner.warm_up")
+    from convlab.runner import tasks, warm_up
 
-    gc.freeze()
-    gc.enable()
     _send("ready", tasks.gpu())
+    warm_up.rehearse(is_idle=batches.empty)
+    discard_stale_bytecode()
     while True:
         function, folder, paths, arguments = pickle.loads(batches.get())
         os.chdir(folder)
         sys.path.extend(path for path in (*paths, folder) if path not in sys.path)
         call = pkgutil.resolve_name(function)
         for argument in arguments:
-            try:
-                _send("done", call(argument))
-            except ConvlabError as error:
-                _send("refused", str(error))
-            except (Exception, SystemExit, KeyboardInterrupt) as error:
-                _send("raised", (tasks.own_traceback(error), tasks.device_is_sound()))
+            kind, value = _answer(call, argument)
+            _send(kind, value)
+            if kind == "broken":
+                break
         tasks.end_batch()

@@ -37,14 +37,33 @@ def trial_for(request: Request) -> Trial:
         if key not in _shared:
             _shared.clear()
         shared = _shared.setdefault(key, Shared())
+    if request.source:
+        _free_bytes_at_start(torch.device("cpu"))
     trial = Trial(case, settings, load(request.source or settings.backend), shared, pulse)
-    # A guarded kernel works on copies of its inputs, and runs more than once.
-    need = Row(case, settings).bytes * (3 if trial.kernel.guarded else 1)
-    if need > _SMALL_BYTES and need > (free := _free_bytes(trial.device)):
-        raise NotImplementedError(
-            f"out of memory: it needs {size_text(need)}, and {size_text(free)} is free"
-        )
+    _require_memory(trial, may_leak=request.source is not None)
     return trial
+
+
+def _require_memory(trial: Trial, may_leak: bool) -> None:
+    """Declines a case whose tensors cannot fit, unless they did before the kernel ran."""
+    # A guarded kernel works on copies of its inputs, and runs more than once.
+    need = Row(trial.case, trial.settings).bytes * (3 if trial.kernel.guarded else 1)
+    need += trial.kernel.workspace(trial.case) * trial.settings.format.bytes
+    at_start = _free_bytes_at_start(trial.device) if may_leak else 0
+    if need <= _SMALL_BYTES or need <= (free := _free_bytes(trial.device)):
+        return
+    shortage = f"it needs {size_text(need)}, and {size_text(free)} is free"
+    if need <= at_start:
+        raise MemoryError(
+            f"{shortage}. {size_text(at_start)} was free before the kernel ran, so it may leak"
+        )
+    raise NotImplementedError(f"out of memory: {shortage}")
+
+
+@cache
+def _free_bytes_at_start(device: torch.device) -> int:
+    """Returns what was free when this process first asked, which is before its kernel ran."""
+    return _free_bytes(device)
 
 
 def _free_bytes(device: torch.device) -> int:
@@ -60,11 +79,6 @@ def attempt(request: Request, work: Callable[[Trial], T]) -> T | Judgement:
         return work(trial_for(request))
     except NotImplementedError as error:
         return Judgement("unsupported", str(error).strip()[:1000] or "the kernel declined")
-    except (MemoryError, RuntimeError) as error:
-        words = ("out of memory", "can't allocate memory", "not enough memory")
-        if isinstance(error, RuntimeError) and not any(word in str(error) for word in words):
-            raise
-        return Judgement("unsupported", f"out of memory: {str(error).strip()[:300]}")
 
 
 def check(request: Request) -> tuple[Judgement, dict[str, str]]:
@@ -96,14 +110,14 @@ def _device_name(device: torch.device) -> str:
     return "MPS"
 
 
-def device_is_sound() -> bool:
-    """A CUDA fault poisons its process: every later call fails too."""
+def device_fault() -> str | None:
+    """Returns the error of a CUDA device that has faulted. Every later call on it would fail too."""
     try:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-    except RuntimeError:
-        return False
-    return True
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None
 
 
 def end_batch() -> None:

@@ -5,51 +5,36 @@ import os
 import pickle
 import queue
 import signal
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 from convlab.errors import ConvlabError
+from convlab.runner.job import Crash
+from convlab.runner.launch import Launcher
 from convlab.runner.wire import PULSE_SECONDS, unframed
 
 _MOST_FORWARDED = 20_000
 _START_SECONDS = 300
+_END_SECONDS = 10
 _WAIT_SECONDS = 0.1
 _QUICK_SECONDS = 0.002
 _NAP_SECONDS = 0.01
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
 
 class Worker:
-    def __init__(self, threads: int) -> None:
-        limits = dict.fromkeys(("OMP", "MKL", "OPENBLAS"), str(threads))
-        environment = {
-            # Without these, the allocator gives each block's memory back and faults it in again.
-            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-            "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-            "THP_MEM_ALLOC_ENABLE": "1",
-            **os.environ,
-            **{f"{library}_NUM_THREADS": count for library, count in limits.items()},
-        }
-        start = (
-            f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
-            "from convlab.runner.serve import main; main()"
-        )
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            [sys.executable, "-u", "-P", "-c", start],
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            env=environment,
-            # Ctrl-C is for the parent to handle.
-            start_new_session=True,
-        )
+    def __init__(self, launcher: Launcher) -> None:
+        self.modules = launcher.modules
+        """What was imported for it before it was forked."""
+        try:
+            self._process = launcher.start()
+        except OSError as error:
+            raise ConvlabError(f"a worker process could not start: {error.strerror}") from None
         self.gpu: str | None = None
-        self.stamps: dict[str, str] = {}
         self._ready = self._killed = False
         self._tail = b""
         self._forwarded = 0
@@ -61,7 +46,7 @@ class Worker:
 
     def _read_answers(self) -> None:
         unread = bytearray()
-        with cast(IO[bytes], self.process.stdout) as pipe, contextlib.suppress(Exception):
+        with self._process.stdout as pipe, contextlib.suppress(Exception):
             while data := os.read(pipe.fileno(), 1 << 16):
                 unread += data
                 for answer in unframed(unread):
@@ -79,7 +64,7 @@ class Worker:
 
     def _read_prints(self) -> None:
         """Passes on the start of what a kernel prints, and keeps the end."""
-        with cast(IO[bytes], self.process.stderr) as pipe:
+        with self._process.stderr as pipe:
             while data := os.read(pipe.fileno(), 1 << 16):
                 self._tail = (self._tail + data)[-600:]
                 if (room := _MOST_FORWARDED - self._forwarded) > 0:
@@ -91,13 +76,13 @@ class Worker:
         if not self._ready:
             kind, self.gpu = self.receive(_START_SECONDS, lambda: False)
             if kind != "ready":
-                raise ConvlabError(f"a worker process could not start: it {self.last_words()}")
+                raise ConvlabError(f"a worker process could not start: {self.death().message}")
             self._ready = True
 
     def send(self, function: str, arguments: Sequence[Any]) -> None:
         self._tail = b""
         self._sent_at, self._answered, self._due = time.monotonic(), 0, len(arguments)
-        pipe = cast(IO[bytes], self.process.stdin)
+        pipe = self._process.stdin
         batch = pickle.dumps((function, str(Path.cwd()), sys.path, arguments))
         # If it has died, `receive` says so.
         with contextlib.suppress(OSError, ValueError):
@@ -115,7 +100,7 @@ class Worker:
                 # A kernel's child may hold the pipe open. One more wait brings in the last answers.
                 if ended:
                     return "died", None
-                waited, ended = waited + _WAIT_SECONDS, self.process.poll() is not None
+                waited, ended = waited + _WAIT_SECONDS, self.has_ended()
                 if not ended and waited > timeout + PULSE_SECONDS + _WAIT_SECONDS:
                     return "timeout", None
                 continue
@@ -124,26 +109,31 @@ class Worker:
             waited = 0.0
         return "abandoned", None
 
-    def last_words(self) -> str:
-        """How it ended, to follow "the worker"."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(2)
+    def has_ended(self, wait_seconds: float = 0) -> bool:
+        return self._process.exit_status(wait_seconds) is not None
+
+    def death(self) -> Crash:
+        """Says how a worker that no longer answers has ended, and what it printed last."""
+        self.has_ended(2)
         self.kill()
+        status = self._process.exit_status(_END_SECONDS)
         self._drain.join(1)
-        code = self.process.returncode
-        how = f"exited with status {code}"
-        if code < 0:
-            how = f"died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        if status is None:
+            kind, how = "no answer", "stopped answering"
+        elif status < 0:
+            kind = _SIGNAL_NAMES.get(-status, f"signal {-status}")
+            how = f"died of {kind} ({signal.strsignal(-status)})"
+        else:
+            kind, how = f"exit {status}", f"exited with status {status}"
         printed = self._tail.decode(errors="replace").strip()
-        return how + (f", after printing: {printed}" if printed else "")
+        return Crash(
+            f"the worker {how}" + (f", after printing: {printed}" if printed else ""), kind
+        )
 
     def kill(self) -> None:
-        """With whatever a kernel has started, even if the worker itself has died."""
-        with contextlib.suppress(OSError):
-            if not self._killed and hasattr(os, "killpg"):
-                self._killed = True
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.kill()
-        self.process.wait()
-        with contextlib.suppress(OSError):
-            cast(IO[bytes], self.process.stdin).close()
+        """Kills the worker and whatever its kernel has started, and does not wait for them."""
+        if not self._killed:
+            self._killed = True
+            self._process.kill()
+            with contextlib.suppress(OSError):
+                self._process.stdin.close()

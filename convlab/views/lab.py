@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 from convlab.errors import ConvlabError
 from convlab.row import Row
 from convlab.runner.job import Crash
-from convlab.runner.plan import Kernels, checked_rows, crashed, stamps_of
-from convlab.runner.pool import Pool, cores, default_workers, shared_pool
+from convlab.runner.plan import Kernels, checked_rows, crashed
+from convlab.runner.pool import Pool, Session, cores, default_workers, shared_pool
 from convlab.runner.request import Request, seconds, task_for
 from convlab.sweeps.sources import from_text
 from convlab.sweeps.sweep import Sweep
@@ -87,13 +87,19 @@ class Shop:
         """Single cases have workers of their own, so that no sweep can keep them waiting."""
         return Pool(max(cores() // 8, 1), self.sweeps.threads)
 
+    @cached_property
+    def built_in(self) -> Session:
+        """Cheap cases on built-in backends keep their processes, since that code is not edited."""
+        return self.quick.session()
+
     def pool_for(self, estimate: float) -> Pool:
         """A cheap sweep does not wait behind another visitor's long rows."""
         held_up = estimate <= CHEAP_SECONDS and self.sweeps.backlog > _PATIENCE_SECONDS
         return self.quick if held_up else self.sweeps
 
     def stamps(self) -> dict[str, str]:
-        return stamps_of(self.kernels)
+        """Returns a mark of each kernel's code, so that a cached answer does not outlive an edit."""
+        return {name: source.stamp() for name, source in self.kernels.items()}
 
 
 def _answer_bytes(answer: Any) -> int:
@@ -130,8 +136,9 @@ class Lab:
         key, estimate = (function, request, *stamps.values()), seconds(row) * runs
         if key not in shop.answers:
             self.afford(estimate)
-        pool = shop.quick if estimate <= CHEAP_SECONDS else shop.sweeps
-        answer = shop.answers.get(key, lambda: pool.call(function, task_for(row, request), stamps))
+        quick = shop.quick if request.source else shop.built_in
+        pool = quick if estimate <= CHEAP_SECONDS else shop.sweeps
+        answer = shop.answers.get(key, lambda: pool.call(function, task_for(row, request)))
         return crashed(answer) if isinstance(answer, Crash) else answer
 
     def board(self, sweep: Sweep) -> Board:

@@ -58,6 +58,8 @@ class Kernel:
     cpu_only: bool = False
     guarded: bool = False
     """Whether it is under development, and so gets the guards and the extra probes."""
+    workspace: Callable[[Case], int] = lambda _: 0
+    """About how many elements it allocates for a case, besides its inputs and its result."""
 
 
 def only(call: Call, backend: str, *operators: str) -> None:

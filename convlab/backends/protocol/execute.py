@@ -1,9 +1,12 @@
 """Calls a backend in any direction, on any device, and times it."""
 
 import time
+import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,6 +16,14 @@ from convlab.settings import Settings
 
 _LONG_SECONDS = 0.2
 _CPU = torch.device("cpu")
+
+
+class AutogradError(RuntimeError):
+    """A gradient was asked for, and autograd cannot follow the kernel. The verdict is `crashed`."""
+
+    def __init__(self, reason: object) -> None:
+        advice = "autograd cannot follow this kernel: let it take dy and compute the gradient"
+        super().__init__(f"{advice}. {reason}")
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,9 @@ def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool =
         torch.cuda.set_device(device.index)
         torch.backends.cudnn.allow_tf32 = call.settings.dtype == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = call.settings.dtype == "tf32"
-    with kernel.context():
+    needs_autograd = kernel.guarded and call.settings.direction != "forward"
+    # Leaving inference mode also turns grad mode on, whatever the kernel's import has set.
+    with kernel.context(), torch.inference_mode(False) if needs_autograd else nullcontext():
         step = _step(kernel, call)
         answer, seconds = _timed(step, device)
         # The first answer is the one judged. A kernel may write the next into the same buffer.
@@ -76,16 +89,48 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], Answer]:
         return lambda: kernel.run(call)
     name = "x" if direction == "backward_data" else "weight"
     leaf = getattr(call, name).detach().requires_grad_()
-    call = Call(**vars(call) | {name: leaf})
-    if direct := kernel.backward(call):
+    tracked = Call(**vars(call) | {name: leaf})
+    if direct := kernel.backward(tracked):
         return direct
-    y = values_of(kernel.run(call))
+    try:
+        y = values_of(kernel.run(tracked))
+    except (RuntimeError, TypeError, BufferError) as error:
+        if kernel.guarded and not isinstance(error, NotImplementedError) and _runs(kernel, call):
+            raise AutogradError(error).with_traceback(error.__traceback__) from None
+        raise
     if y.shape != call.dy.shape:
         raise ViolationError(f"the output has shape {tuple(y.shape)}, not {call.case.output_shape}")
     if not y.requires_grad:
-        raise NotImplementedError("autograd cannot follow this kernel: let it take dy")
-    grad = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
-    return lambda: grad(y, leaf, call.dy)[0]
+        raise AutogradError(f"Its output is detached from {name}")
+
+    def backward() -> Tensor:
+        try:
+            return torch.autograd.grad(y, leaf, call.dy, retain_graph=True, materialize_grads=True)[
+                0
+            ]
+        except RuntimeError as error:
+            # An operator without a derivative is not the kernel's own choice to decline.
+            if kernel.guarded and _raised_in_torch(error):
+                raise AutogradError(error) from None
+            raise
+
+    return backward
+
+
+def _runs(kernel: Kernel, call: Call) -> bool:
+    """Whether a kernel that has just raised works on tensors that need no gradient."""
+    try:
+        kernel.run(call)
+    except Exception:
+        return False
+    return True
+
+
+def _raised_in_torch(error: Exception) -> bool:
+    """Whether no code of the kernel's was running when a backward pass raised."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+    home = Path(torch.__file__).parent
+    return all(Path(frame.f_code.co_filename).is_relative_to(home) for frame in frames)
 
 
 def _timed(step: Callable[[], Answer], device: torch.device) -> tuple[Answer, float]:

@@ -17,18 +17,17 @@ import torch
 from convlab.backends.faults import FAULTS
 from convlab.backends.protocol.call import Answer, Call, Kernel, ViolationError
 from convlab.backends.protocol.fence import Fenced
+from convlab.backends.protocol.isolation import KernelState
 from convlab.backends.protocol.source import Source
 from convlab.errors import ConvlabError, hint
 
 ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
 
-_folders: set[Path] = set()
-
 
 @cache
 def load(backend: str | Source) -> Kernel:
     if isinstance(backend, Source):
-        return _user_kernel(_function(backend), backend.function)
+        return _user_kernel(*_imported(backend), backend.function)
     if backend in FAULTS:
         kernels = importlib.import_module("convlab.backends.faults.kernels")
         return Kernel(getattr(kernels, backend.removeprefix("fault_")), guarded=True)
@@ -37,7 +36,7 @@ def load(backend: str | Source) -> Kernel:
 
 
 def wanted_arguments(source: Source) -> tuple[str, ...]:
-    return _wanted(_function(source), source.function)
+    return _wanted(_imported(source)[0], source.function)
 
 
 def own_traceback(error: BaseException) -> str:
@@ -51,6 +50,15 @@ def own_traceback(error: BaseException) -> str:
 
 
 @cache
+def _imported(source: Source) -> tuple[Callable[..., Any], KernelState]:
+    """Returns a user's function, and the global state that importing it has set up."""
+    # The kernel's files may be newer than this process's listings of their folders.
+    importlib.invalidate_caches()
+    state = KernelState()
+    with state.importing():
+        return _function(source), state
+
+
 def _function(source: Source) -> Any:
     try:
         if source.pickled:
@@ -71,24 +79,12 @@ def _function(source: Source) -> Any:
     return function
 
 
-def _enter(folder: Path) -> None:
-    """Two kernels' folders may each have a helper of the same name."""
-    others = _folders - {folder}
-    for name, module in list(sys.modules.items()):
-        file = Path(getattr(module, "__dict__", {}).get("__file__") or "/")
-        depth = name.count(".") + (file.name == "__init__.py")
-        if not name.startswith("convlab") and others & set(file.parents[depth : depth + 1]):
-            del sys.modules[name]
-    _folders.add(folder)
-    sys.path.insert(0, str(folder))
-
-
 def _run_file(path: Path) -> ModuleType:
-    """Compiles afresh: cached bytecode misses an edit made within the same second."""
+    """Runs a file as a module that can import its neighbours."""
     module = ModuleType(f"convlab_kernel_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    _enter(path.parent)
+    sys.path.insert(0, str(path.parent))
     exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     return module
 
@@ -118,9 +114,10 @@ def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
     )
 
 
-def _user_kernel(function: Callable[..., Any], name: str) -> Kernel:
+def _user_kernel(function: Callable[..., Any], state: KernelState, name: str) -> Kernel:
     wanted = _wanted(function, name)
-    return Kernel(partial(_call, function, name, wanted), "dy" in wanted, guarded=True)
+    run = partial(_call, function, name, wanted)
+    return Kernel(run, "dy" in wanted, context=state.running, guarded=True)
 
 
 def _call(function: Callable[..., Any], name: str, wanted: tuple[str, ...], call: Call) -> Answer:
@@ -138,12 +135,6 @@ def _call(function: Callable[..., Any], name: str, wanted: tuple[str, ...], call
     except ConvlabError as error:
         # From a kernel it is that row's failure, not bad input to the run.
         raise RuntimeError(f"ConvlabError: {error}").with_traceback(error.__traceback__) from None
-    except RuntimeError as error:
-        if "numpy() on Tensor that requires grad" in str(error):
-            raise NotImplementedError(
-                "autograd cannot follow this kernel: let it take dy"
-            ) from None
-        raise
     if out is not None:
         out.check_written()
         answer = (out.tensor, answer[1]) if isinstance(answer, tuple | list) else out.tensor
