@@ -1,7 +1,7 @@
 """Faults missed and false alarms: convlab beside `assert_close` and `allclose(1e-2)`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +9,13 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import convlab
-from convlab.backends.faults import FAULTS
+from convlab.backends.faults import STRUCTURAL_FAULTS
 from convlab.backends.protocol.load import load
 from convlab.judge.decide import decide
-from convlab.judge.inputs import Recipe
 from convlab.judge.trial import Trial
 from convlab.row import Row
 
 DTYPES = ("float32", "float16", "bfloat16")
-LOSE_BITS = ("fault_half_sum", "fault_tf32_inputs")
-STRUCTURAL = tuple(name for name in FAULTS if name not in LOSE_BITS)
 RIGHT = ("torch", "torch_native", "im2col", "winograd", "fft")
 SWEEP = """
 op = conv; batch = 2; channels, out_channels, groups = [(3, 5, 1), (8, 8, 2), (256, 4, 1)]
@@ -38,6 +35,27 @@ op = [max_pool, avg_pool]; channels = 4; size = (9, 9); kernel = 2; direction = 
 ---
 op = winograd_output; batch = 2; channels = 6; size = (9, 12); kernel = 3; tile = [2, 4]; bias = true
 """
+_CONV = "op = conv; batch = 2; channels = [6, 40]; out_channels = 5; size = (7, 9); kernel = [1, 3]"
+_EVERY_WAY = "direction = [forward, backward_data, backward_weight]"
+_BOTH_WAYS = "direction = [forward, backward_data]"
+_WINDOWS = "channels = 3; size = (8, 10); kernel = [2, 3]; stride = [1, 2]"
+_EVERY_OP = f"{_CONV}\n---\nop = [conv_transpose, max_pool, avg_pool]; {_WINDOWS}"
+VALUE_SWEEPS = {
+    "fault_clamped_result": f"{_CONV}; {_EVERY_WAY}\n---\nop = [max_pool, avg_pool]; {_WINDOWS}; {_BOTH_WAYS}",
+    "fault_clamped_input": _EVERY_OP,
+    "fault_wrapped_result": _EVERY_OP,
+    "fault_flushed_input": _EVERY_OP,
+    "fault_flushed_weight": f"{_CONV}; {_EVERY_WAY}",
+    "fault_fixed_point": _EVERY_OP,
+    "fault_activation_per_block": f"{_CONV}; activation = [relu, relu6]; {_EVERY_WAY}",
+    "fault_relu_for_relu6": f"{_CONV}; activation = relu6; {_EVERY_WAY}",
+    "fault_relu6_for_relu": f"{_CONV}; activation = relu; {_EVERY_WAY}",
+    "fault_finite_minimum": f"op = max_pool; {_WINDOWS}; {_BOTH_WAYS}",
+    "fault_zeros_not_counted": f"op = avg_pool; {_WINDOWS}; {_BOTH_WAYS}",
+    "fault_negative_input_skipped": _EVERY_OP,
+    "fault_no_bias_on_zeros": f"{_CONV}; bias = true; activation = [none, relu]",
+}
+"""For each fault that depends on values, rows on which some inputs bring it out."""
 
 
 def changes_answer(row: Row) -> bool:
@@ -45,8 +63,7 @@ def changes_answer(row: Row) -> bool:
     settings = replace(row.settings, dtype="float64", device="cpu")
     faulty, right = (Trial(row.case, settings, load(name)) for name in (settings.backend, "torch"))
     for fill in ("uniform", "negative", "rising", "falling", "ones"):
-        recipes = dict.fromkeys(row.case.tensor_shapes(settings.direction), Recipe("uniform"))
-        inputs = right.draw(recipes | {"x": Recipe(fill)})
+        inputs = right.draw(right.input_set("uniform").with_fills(fill, x=fill))
         a, b = faulty.run(inputs), right.run(inputs)
         if not torch.allclose(a.values, b.values, rtol=1e-9, atol=1e-9):
             return True
@@ -88,11 +105,28 @@ def measure(quick: bool) -> Iterator[str]:
 
 def _table() -> Iterator[str]:
     yield "| Runs | dtype | Count | convlab | `assert_close` | `allclose`, 1e-2 |\n|---|---|--:|--:|--:|--:|"
-    for title, faulty in (("Faulty, missed", True), ("Right, called wrong", False)):
+    for title, rows_for in (
+        ("Structural faults, missed", _structural),
+        ("Faults that depend on values, missed", _by_value),
+        ("Right, called wrong", _right),
+    ):
         for dtype in DTYPES:
-            errors, count = Counter[str](), 0
-            for row in convlab.cases(SWEEP, backend=STRUCTURAL if faulty else RIGHT, dtype=dtype):
-                if (not faulty or changes_answer(row)) and (found := alarms(row)):
-                    count += 1
-                    errors.update({name: int(alarm != faulty) for name, alarm in found.items()})
+            errors, count, faulty = Counter[str](), 0, rows_for is not _right
+            for found in filter(None, map(alarms, rows_for(dtype))):
+                count += 1
+                errors.update({name: int(alarm != faulty) for name, alarm in found.items()})
             yield f"| {title} | {dtype} | {count} | {' | '.join(map(str, errors.values()))} |"
+
+
+def _structural(dtype: str) -> Iterable[Row]:
+    rows = convlab.cases(SWEEP, backend=list(STRUCTURAL_FAULTS), dtype=dtype)
+    return filter(changes_answer, rows)
+
+
+def _by_value(dtype: str) -> Iterable[Row]:
+    for fault, sweep in VALUE_SWEEPS.items():
+        yield from convlab.cases(sweep, backend=fault, dtype=dtype)
+
+
+def _right(dtype: str) -> Iterable[Row]:
+    return convlab.cases(SWEEP, backend=RIGHT, dtype=dtype)

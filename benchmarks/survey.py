@@ -6,7 +6,6 @@ from itertools import islice
 
 import convlab
 from convlab.judge.verdict import VERDICTS
-from convlab.runner.explain import kind_of
 from convlab.runner.result_file import as_row
 from convlab.sweeps.hunt import random_rows
 from convlab.sweeps.sweep import Sweep
@@ -30,19 +29,14 @@ SWEEPS = {
 
 def measure(quick: bool) -> Iterator[str]:
     yield f"| Backend | {' | '.join(VERDICTS)} |\n|---|{'--:|' * len(VERDICTS)}"
-    kinds, examples = Counter[tuple[str, ...]](), {}
+    kinds, examples = Counter[tuple[str, str, str, str]](), {}
     for backend, text in SWEEPS.items():
         sweep = Sweep(f"backend = {backend}{_COMMON}{text}")
         results = convlab.run(list(islice(random_rows(sweep, seed=0), 200 if quick else 1400)))
         yield f"| `{backend}` | {' | '.join(str(results.counts.get(v, 0)) for v in VERDICTS)} |"
         for row in results:
             if row["verdict"] in ("wrong", "crashed"):
-                kind = (
-                    backend,
-                    row["op"],
-                    row["direction"],
-                    *kind_of(row["verdict"], row["message"]),
-                )
+                kind = (backend, row["op"], row["direction"], row["finding"])
                 kinds[kind] += 1
-                examples[kind] = f"`{as_row(row).text}`: {row['message'][:200]}"
+                examples[kind] = f"`{as_row(row).text}`: {' '.join(row['message'].split())[:300]}"
     yield from (f"- {count} like {examples[kind]}" for kind, count in kinds.items())

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from convlab.formats.trace import trace
     from convlab.judge.compare import compare, expected
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Case",
     "ConvlabError",

@@ -9,7 +9,8 @@ from convlab.case import Case
 from convlab.errors import ConvlabError
 from convlab.formats.imports import Rows
 from convlab.row import Row
-from convlab.runner.explain import Explanation, explain_plan
+from convlab.runner.explain import explain_plan
+from convlab.runner.explanation import Explanation
 from convlab.runner.plan import Kernels, Options, Plan, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
 from convlab.runner.run import pool_of, results_of, runner_for

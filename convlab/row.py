@@ -16,7 +16,7 @@ NAMES = (*FIELDS, *SETTINGS, "label", "count")
 """Every name that a sweep or a file can set. Any other is a helper variable."""
 RESULT_COLUMNS = (
     *("row", "output_shape", "verdict", "budget_used", "max_abs_error"),
-    *("algorithm", "time_ms", "message", "versions"),
+    *("algorithm", "time_ms", "finding", "message", "versions"),
 )
 PLAIN_WORDS = WORDS.union(DEVICES, *SETTING_CHOICES.values())
 _FIELDS = frozenset(FIELDS)

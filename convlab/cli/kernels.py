@@ -11,7 +11,8 @@ from convlab.cli.options import Json, Strict, Timeout, Workers, takes_partial_sw
 from convlab.cli.script_file import check_script, write_script
 from convlab.cli.sweeps import note_left_out, progress, reporting_interrupt
 from convlab.errors import ConvlabError
-from convlab.runner.explain import Examiner, Explanation, explain_plan
+from convlab.runner.explain import Examiner, explain_plan
+from convlab.runner.explanation import Explanation
 from convlab.runner.hunt import hunt as run_hunt
 from convlab.runner.plan import Kernels, Options, Plan
 from convlab.runner.results import Summary

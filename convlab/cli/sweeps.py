@@ -12,6 +12,7 @@ import typer
 
 from convlab.cli.options import Out, Strict, Timeout, Workers, lists_sweep, takes_sweep
 from convlab.errors import ConvlabError, plural, shown
+from convlab.findings.text import budget_text
 from convlab.formats.explicit import UnsayableError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
@@ -104,7 +105,7 @@ def report(summary: Summary, seconds: float, link: bool = True) -> None:
     )
     if link and (record := next(failures, summary.worst)):
         used = record["budget_used"]
-        share = "" if used is None else f" uses {used:.3g} of its budget"
+        share = "" if used is None else f", where {budget_text(used)}"
         print(
             f"Row {record['row']}{share}: {Link('explore', {'sweep': as_row(record).text}).url()}"
         )

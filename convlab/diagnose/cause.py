@@ -42,7 +42,9 @@ def _fit(sample: Sample, compute: Answer) -> _Fit | None:
     return _Fit(bool(gives_wrong_ones), bool(agrees.all()))
 
 
-def matching_mistake(samples: Sequence[Sample], mistakes: Mistakes, measured: bool = False) -> Finding | None:
+def matching_mistake(
+    samples: Sequence[Sample], mistakes: Mistakes, measured: bool = False
+) -> Finding | None:
     """Returns the mistake that fits the first sample and most others. One case fits many by chance.
 
     `measured` means that the mistakes' numbers were read off further runs of the kernel.

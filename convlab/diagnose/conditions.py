@@ -85,7 +85,9 @@ def _settings_and_fields(row: Row) -> Iterator[tuple[Fact, Any]]:
         "kernel": case.kernel,
         "tile": case.tile or (),
     }
-    yield from ((Fact(name, 1), max(values)) for name, values in each.items() if name in own and values)
+    yield from (
+        (Fact(name, 1), max(values)) for name, values in each.items() if name in own and values
+    )
     if "padding" in own:
         yield Fact("padding", 1, least=0), max(map(max, case.padding))
     if "output_padding" in own:
@@ -119,7 +121,9 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
     last = "the last window"
     reaches = _statement(last, "reaches past the input", "does not reach past the input", 1.5)
     yield reaches, any(axis.overrun > 0 for axis in axes)
-    hangs = _statement(last, "hangs out past the padding", "does not hang out past the padding", 1.5)
+    hangs = _statement(
+        last, "hangs out past the padding", "does not hang out past the padding", 1.5
+    )
     yield hangs, any(axis.overrun > axis.after for axis in axes)
     unread = _statement("the end of the input", "is never read", "is read", 1.5)
     yield unread, any(axis.overrun < 0 for axis in axes)
@@ -134,7 +138,10 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
     yield _is("the input size", "a multiple of the output size", 1.4), divides
     yield Fact("the size of an output plane", 1.6), prod(case.output_size)
     yield Fact("the size of an input plane", 1.65), prod(case.size)
-    yield Fact("the batch times the size of an output plane", 1.7), case.batch * prod(case.output_size)
+    yield (
+        Fact("the batch times the size of an output plane", 1.7),
+        case.batch * prod(case.output_size),
+    )
 
 
 def conditions_on(fact: Fact, values: list[Any]) -> Iterator[Condition]:

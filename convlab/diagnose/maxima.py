@@ -40,7 +40,11 @@ def chosen(sample: Sample) -> Finding | None:
         return None
     if outside:
         at, place, windows = outside[0]
-        numbers = {"at": at, "source": place, "window": ", ".join(f"{w[0]} to {w[-1]}" for w in windows)}
+        numbers = {
+            "at": at,
+            "source": place,
+            "window": ", ".join(f"{w[0]} to {w[-1]}" for w in windows),
+        }
         other = "another batch element" if place[0] != at[0] else "another channel"
         where = "outside the window" if tuple(place[:2]) == at[:2] else other
         return Finding(Cause.MAXIMUM_ELSEWHERE, numbers | {"place": where})
@@ -57,8 +61,10 @@ def _passed_over(
     x, case, maxima = sample.tensors["x"], sample.case, []
     for at, _, windows in picks:
         places = np.argwhere(x[at[:2]] == sample.want[at])
-        maxima += [(p, windows) for p in places if all(map(range.__contains__, windows, p.tolist()))][:1]
-    taps = {_tap(place, windows) for place, windows in maxima}
+        maxima += [
+            (p, windows) for p in places if all(map(range.__contains__, windows, p.tolist()))
+        ][:1]
+    taps = {_tap(place.tolist(), windows) for place, windows in maxima}
     if len(taps) == 1 and case.kernel:
         return f"the single tap {list(map(int, np.unravel_index(min(taps), case.kernel)))}"
     for dim, name in enumerate(axis_names(case.rank)):

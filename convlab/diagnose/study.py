@@ -122,7 +122,9 @@ def _call(trial: Trial, arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 def _smaller(case: Case) -> Iterator[Case]:
     for batch, side in ((3, 12), (3, 7), (1, 5)):
-        size = [min(n, max(side, a.span + a.stride)) for n, a in zip(case.size, case.axes, strict=True)]
+        size = [
+            min(n, max(side, a.span + a.stride)) for n, a in zip(case.size, case.axes, strict=True)
+        ]
         with suppress(ConvlabError):
             yield case.replace(batch=min(case.batch, batch), size=size)
 
@@ -150,7 +152,9 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     is_random = all(r.fill == "uniform" for r in inputs.drawn_from.recipes.values())  # type: ignore[union-attr]
     if structural:
         # Terms that are stored over each other look like taps that are left out.
-        stored = is_random and first.got[first.bad].any() and _lost_terms(trial, inputs, first, vary)
+        stored = (
+            is_random and first.got[first.bad].any() and _lost_terms(trial, inputs, first, vary)
+        )
         return stored if stored and stored.kind is Cause.OVERWRITES else structural
     if found := wrong_on_zeros(first, run):
         return replace(found, numbers={**found.numbers, "on_some_inputs": False})
@@ -179,13 +183,18 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
         inputs, first = (plain, first) if first and first.count else (inputs, None)
     first = first or sampled(trial, inputs)
     names_cause = isinstance(kind, BrokenRule | Imprecision)
-    fallback = judged if names_cause or kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN) else None
+    fallback = (
+        judged if names_cause or kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN) else None
+    )
     if first is None or not first.count:
         return None, fallback
-    near, far = [first], []
+    near = [first]
+    far: list[Sample] = []
     if others is not None and not isinstance(kind, Imprecision):
         near += _failing(trial, inputs, _variations(trial.case))
-        far += _failing(trial, inputs, [*others, *_with_larger_stride_groups_or_padding(trial.case)])
+        far += _failing(
+            trial, inputs, [*others, *_with_larger_stride_groups_or_padding(trial.case)]
+        )
     found = None
     with reference.quiet():
         # A variation may have met a second fault, which would hide the first one's pattern.

@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from convlab import reference
 from convlab.diagnose.neighbours import answer
 from convlab.diagnose.sample import Run, Sample
 from convlab.findings.finding import RESULT_NAMES, Finding
 from convlab.findings.patterns import Cause
+from convlab.reference.adjoint import factor_gradient
 
 _MOST_TERMS = 6
 
@@ -81,12 +81,16 @@ def traced_element(sample: Sample, run: Run, role: str) -> Finding | None:
     floor = 1e-5 * max(max(abs(term.got), abs(term.want)) for term in terms)
     for term, name in zip(terms, names, strict=True):
         if not term.want and abs(term.got) > floor:
-            return Finding(Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, term)})
+            return Finding(
+                Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, term)}
+            )
     if all(abs(term.got) <= floor for term in terms):
         # The terms that are missing may have been replaced by others further on.
         if not is_complete and (other := _replacement(trace)):
             name = f"{role}{list(other.source)}"
-            return Finding(Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, other)})
+            return Finding(
+                Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, other)}
+            )
         return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
     term, name = next((t, n) for t, n in zip(terms, names, strict=True) if abs(t.got) > floor)
     return _wrong_factor(trace, terms, term, numbers | {"source": name})
@@ -106,14 +110,13 @@ def _is_linear(trace: _Trace, term: _Term) -> bool:
 def _due(trace: _Trace) -> np.ndarray:
     """Marks the input elements that are terms of the traced element."""
     sample, one = trace.sample, np.zeros_like(trace.sample.want)
-    one[trace.at] = 1
-    swapped = {"forward": ("backward_data", "dy"), "backward_data": ("forward", "x")}
-    direction, role = swapped.get(sample.direction, ("forward", "weight"))
-    tensors = {name: abs(t) + 1 for name, t in sample.tensors.items()} | {role: one}
-    plain = sample.case.replace(bias=False, activation="none") if sample.case.bias else sample.case
-    if sample.case.is_max or sample.case.activation != "none":
+    if sample.case.is_max:
         return np.ones_like(sample.tensors[trace.role], bool)
-    return np.asarray(reference.assembled(plain, direction, tensors) != 0)
+    one[trace.at] = 1
+    positive = {name: abs(tensor) + 1 for name, tensor in sample.tensors.items()}
+    return np.asarray(
+        factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
+    )
 
 
 def _replacement(trace: _Trace) -> _Term | None:
@@ -140,8 +143,12 @@ def _wrong_factor(
     sample = trace.sample
     if sample.case.is_average and sample.direction == "forward":
         ratios = [one.got / one.want for one in terms]
-        if np.allclose(ratios, ratios[0], 1e-2) and len(terms) >= min(_due(trace).sum(), _MOST_TERMS):
-            return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
+        if np.allclose(ratios, ratios[0], 1e-2) and len(terms) >= min(
+            _due(trace).sum(), _MOST_TERMS
+        ):
+            return Finding(
+                Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want}
+            )
     if sample.case.is_conv and not sample.settings.format.is_half:
         role = "x" if sample.direction == "backward_weight" else "weight"
         matches = [

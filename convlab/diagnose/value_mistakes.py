@@ -1,6 +1,6 @@
 """Mistakes that depend on values, with their numbers: a scale, an offset, a clamp, an activation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import isfinite, log2, sqrt
@@ -66,7 +66,9 @@ def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | Non
         return None
     matrix = np.transpose([np.broadcast_to(column, used.shape)[used] for column in columns])
     # Each element counts by its own precision, so that large ones do not drown an offset.
-    weights = 1 / (sample.budget[used] + abs(sample.got[used]) * sample.settings.format.roundoff + 1e-300)
+    weights = 1 / (
+        sample.budget[used] + abs(sample.got[used]) * sample.settings.format.roundoff + 1e-300
+    )
     weights /= weights.max()
     matrix, errors = matrix * weights[:, None], (sample.got - sample.want)[used] * weights
     factors = np.linalg.lstsq(matrix, errors)[0]
@@ -96,18 +98,23 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
     is_plain = sample.direction != "forward" or sample.case.activation == "none"
     if found := _fit(sample, [sample.want]):
         divisor = ", as with a wrong divisor" if sample.case.is_average else ""
-        yield f"Its result is the true one {_times(*found)}{divisor}", partial(affine, *found, 0)
+        yield f"Its result is the true one {_times(*found)}{divisor}", partial(affine, found[0], 0)
     if found := _fit(sample, [1.0]):
-        yield f"Its result is the true one {_plus(*found)}", partial(affine, 0, *found)
+        yield f"Its result is the true one {_plus(*found)}", partial(affine, 0, found[0])
         if not is_plain:
             words = f"Before the activation, its sum is the true one {_plus(*found)}"
-            yield words, partial(inside, 0, *found)
-    if (sample.case.bias or not is_plain) and (found := _fit(sample, [sample.want - _bias(sample)])):
+            yield words, partial(inside, 0, found[0])
+    if (sample.case.bias or not is_plain) and (
+        found := _fit(sample, [sample.want - _bias(sample)])
+    ):
         step = "bias" if sample.case.bias else "activation"
-        yield f"Before the {step}, its sum is the true one {_times(*found)}", partial(inside, *found, 0)
+        yield (
+            f"Before the {step}, its sum is the true one {_times(*found)}",
+            partial(inside, found[0], 0),
+        )
     if found := _fit(sample, [sample.want, 1.0]):
         words = f"Its result is the true one {_times(found[0])}, {_plus(found[1])}"
-        yield words, partial(affine, *found)
+        yield words, partial(affine, found[0], found[1])
     leaked = sample.bad & (sample.got < 0) & (sample.want == 0)
     if not is_plain and leaked.sum() > 3:
         slopes = sample.got[leaked] / _before_activation(sample)[leaked]
@@ -151,27 +158,31 @@ def _misplaced_steps(sample: Sample) -> Mistakes:
     if sample.direction != "forward":
         return
     name = "relu" if case.activation == "none" else case.activation
-    steps = {f"applies {name}": reference.ACTIVATION_RANGES[name]}
-    yield (
-        f"It applies {name} to its input",
-        lambda s: answer(s, x=s.tensors["x"].clip(*reference.ACTIVATION_RANGES[name])),
-    )
+    bounds = reference.ACTIVATION_RANGES[name]
+    steps = {f"applies {name}": bounds}
+
+    def on_input(s: Sample, **changes: str) -> np.ndarray:
+        return answer(s, s.case.replace(**changes), x=s.tensors["x"].clip(*bounds))
+
+    yield f"It applies {name} to its input", on_input
     if case.activation != "none":
+        words = f"It applies {name} to its input, and not to its result"
+        yield words, partial(on_input, activation="none")
+    if case.bias:
+        again = "" if case.activation == "none" else ", and again after it"
         yield (
-            f"It applies {name} to its input, and not to its result",
-            lambda s: answer(
-                s, s.case.replace(activation="none"), x=s.tensors["x"].clip(*reference.ACTIVATION_RANGES[name])
-            ),
+            f"It applies {name} before the bias{again}",
+            partial(_by_pieces, None, bounds, True, False),
         )
-    if case.activation != "none" and case.bias:
-        yield f"It applies {name} before the bias, and again after it", partial(_by_pieces, None, steps[f"applies {name}"], True, False)
     if not case.is_conv:
         return
     if (limit := abs(sample.got - _bias(sample)).max()) and case.activation == "none":
         limit = roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
         steps[f"clamps its sum to ±{limit:.6g}"] = (-limit, limit)
     pieces: dict[str, Callable[[Sample], np.ndarray]] = {
-        "input channel" if block == 1 else f"block of {block} input channels": partial(_channel_blocks, block)
+        "input channel" if block == 1 else f"block of {block} input channels": partial(
+            _channel_blocks, block
+        )
         for block in _BLOCKS
     }
     pieces["tap"] = partial(_taps, case.rank)

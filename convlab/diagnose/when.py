@@ -74,7 +74,8 @@ def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Findin
         return None
     exceptions = sum(rule.holds(facts_of(row)) for row in passing)
     exceptions += sum(
-        rule.holds(facts) and not failed for _, facts, failed in outcomes.rows[len(outcomes.rows) - outcomes.further :]
+        rule.holds(facts) and not failed
+        for _, facts, failed in outcomes.rows[len(outcomes.rows) - outcomes.further :]
     )
     words, gaps = _rule_words(outcomes, rule)
     numbers = {"rule": words, "gaps": gaps, "further": outcomes.further, "exceptions": exceptions}
@@ -114,7 +115,9 @@ def _is_unlikely_by_chance(rule: Rule, failing: Sequence[Facts], passing: Sequen
         return False
     covered = len(failing) + sum(map(rule.holds, passing))
     ways = comb(len(failing) + len(passing), len(failing))
-    return bool(ways > comb(covered, len(failing)) * _ODDS_FOR_EACH_CONDITION ** len(rule.conditions))
+    return bool(
+        ways > comb(covered, len(failing)) * _ODDS_FOR_EACH_CONDITION ** len(rule.conditions)
+    )
 
 
 def _bisect(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
@@ -164,7 +167,9 @@ def _rule_of_the_sweep(
     rule: Rule | None, failing: Sequence[Row], passing: Sequence[Row]
 ) -> Finding | None:
     """Shapes near the sweep may meet a second fault. Then only a rule without a threshold is given."""
-    if rule is None or any(one.is_threshold and one.value != one.fact.least for one in rule.conditions):
+    if rule is None or any(
+        one.is_threshold and one.value != one.fact.least for one in rule.conditions
+    ):
         return None
     bad, good = ([facts_of(row) for row in rows] for rows in (failing, passing))
     is_exact = all(map(rule.holds, bad)) and not any(map(rule.holds, good))

@@ -41,7 +41,12 @@ def where(samples: Sequence[Sample]) -> Finding | None:
         return Finding(Where.SINGLE_ELEMENT, at)
     linear = first.case.activation == "none" and not first.case.is_max
     has_terms = all(s.tensors[role].any() for s in samples for role in s.tensors)
-    if linear and has_terms and all(s.idle[s.bad].all() for s in samples) and sum(s.count for s in samples) > 8:
+    if (
+        linear
+        and has_terms
+        and all(s.idle[s.bad].all() for s in samples)
+        and sum(s.count for s in samples) > 8
+    ):
         return Finding(Where.WITHOUT_TERMS, off)
     if by_value := _by_value(samples):
         return by_value
@@ -63,7 +68,9 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     if not found:
         return _widespread(first, off)
     regions = [region.words for _, region in found]
-    return Finding(Where.REGION, off | {"regions": regions, "inside": int(_joint(first, found).sum())})
+    return Finding(
+        Where.REGION, off | {"regions": regions, "inside": int(_joint(first, found).sum())}
+    )
 
 
 Regions = Sequence[tuple[tuple[int, ...], Region]]
@@ -73,7 +80,9 @@ def _joint(sample: Sample, regions: Regions) -> np.ndarray:
     """Marks the elements that lie in all of some regions, each over its own axes."""
     inside = np.ones(sample.bad.shape, bool)
     for dims, region in regions:
-        inside &= np.expand_dims(region.mask(sample), [d for d in range(inside.ndim) if d not in dims])
+        inside &= np.expand_dims(
+            region.mask(sample), [d for d in range(inside.ndim) if d not in dims]
+        )
     return inside
 
 
@@ -96,7 +105,12 @@ def _by_value(samples: Sequence[Sample]) -> Finding | None:
         limit = (sign * sizes[bad]).min()
         inside = (sign * sizes >= limit).sum()
         is_tight = bad.sum() >= 0.4 * inside and inside <= _MOST_COVERED * len(bad)
-        if is_tight and np.isfinite(limit) and limit and bad.sum() * log(len(bad) / inside) > 3 * _SURPRISE:
+        if (
+            is_tight
+            and np.isfinite(limit)
+            and limit
+            and bad.sum() * log(len(bad) / inside) > 3 * _SURPRISE
+        ):
             # The limit is rounded towards the elements that are right, so that it stays true.
             digits = 10.0 ** (np.floor(np.log10(abs(limit))) - 2)
             return Finding(kind, numbers | {"limit": abs(np.floor(limit / digits) * digits)})

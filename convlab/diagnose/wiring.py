@@ -32,7 +32,10 @@ def wrong_on_zeros(sample: Sample, run: Run) -> Finding | None:
     if not off.any():
         return None
     at = tuple(np.argwhere(off)[0].tolist())
-    numbers = {"element": Element(RESULT_NAMES[sample.direction], at, got[at], want[at]), "role": role}
+    numbers = {
+        "element": Element(RESULT_NAMES[sample.direction], at, got[at], want[at]),
+        "role": role,
+    }
     if case.bias and sample.direction == "forward":
         bias, shown = sample.tensors["bias"], off & (got != 0) & (want != 0)
         if got[at] and np.isin(got[off & (got != 0)], bias).all():
@@ -41,7 +44,9 @@ def wrong_on_zeros(sample: Sample, run: Run) -> Finding | None:
         # With a single bias, any offset is some multiple of it.
         if len(np.unique(want[shown])) > 1 and np.allclose(ratios, ratios[0], 1e-2):
             return Finding(Cause.BIAS_TIMES, numbers | {"times": ratios[0]})
-        if len(np.unique(want[shown])) > 1 and np.allclose(ratios, ratios.round().clip(min=2), atol=0.05):
+        if len(np.unique(want[shown])) > 1 and np.allclose(
+            ratios, ratios.round().clip(min=2), atol=0.05
+        ):
             return Finding(Cause.BIAS_REPEATED, numbers)
     is_padded = case.op in ("conv", "avg_pool") and min(map(min, case.padding)) >= 0
     if linear_role(sample) == "x" and is_padded:

@@ -125,3 +125,4 @@ class Failure(Enum):
     RAISED_LATER = (
         "The result is outside its budget, and on further inputs the kernel raised {error}."
     )
+    CRASHED = "{error}"

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-_OFF = "errors are past the budget in {off:,} of {total:element}"
+_OFF = "{off:,} of {total:element} {off:are} outside the budget"
 _ROWS = "that is true of the sweep's {failing:,} failing and {passing:,} passing rows"
 
 
@@ -19,11 +19,14 @@ class Where(Enum):
 
 class When(Enum):
     ALWAYS = ("It fails on every row", "there are {failing:,}")
-    EXACTLY = ("On the shapes tried, it fails exactly when {rule}", _ROWS + "{further:further}{gaps:gaps}")
+    EXACTLY = (
+        "On the shapes tried, it fails exactly when {rule}",
+        _ROWS + "{further:further}{gaps:gaps}",
+    )
     ONLY = (
         "On the shapes tried, it fails only when {rule}",
-        "that holds for all {failing:,} failing rows of the sweep, but for {exceptions:row} "
-        "that passed too{gaps:gaps}",
+        "that is so in the sweep's {failing:,} failing rows, and also in {exceptions:row} "
+        "that passed{gaps:gaps}",
     )
     IN_THIS_SWEEP = (
         "In this sweep it fails exactly when {rule}",
@@ -33,7 +36,10 @@ class When(Enum):
 
 class Cause(Enum):
     MISTAKE = ("{mistake}", "that gives all {total:element} of its result")
-    MISTAKE_IN_PART = ("Where it fails, {mistake:lower}", "that gives {given:,} of its {off:,} wrong elements")
+    MISTAKE_IN_PART = (
+        "Where it fails, {mistake:lower}",
+        "that gives {given:,} of the {off:,} elements that are wrong",
+    )
     OTHER_OUTPUTS = (
         "Where it fails, it gives the values of other elements of the result",
         "in the example, {tensor}{at:index} holds what {tensor}{source:index} should",
@@ -51,7 +57,10 @@ class Cause(Enum):
         "It adds the bias several times, more often to some outputs than to others",
         "with x all zero, {element:comparison}",
     )
-    PADDING_VALUE = ("It pads with {value:.3g}, not with 0", "with x all zero, {element:comparison}")
+    PADDING_VALUE = (
+        "It pads with {value:.3g}, not with 0",
+        "with x all zero, {element:comparison}",
+    )
     ADDS_SOMETHING = (
         "It adds something that does not come from {role}",
         "with {role} all zero, {element:comparison}",
@@ -68,10 +77,7 @@ class Cause(Enum):
         "It reads {place}",
         "in the example, {result} takes in {source}, which is none of its terms",
     )
-    LEAVES_OUT = (
-        "It leaves out terms",
-        "in the example, {result} lacks {sources:terms}",
-    )
+    LEAVES_OUT = ("It leaves out terms", "in the example, {result} lacks {sources:terms}")
     WRONG_DIVISOR = (
         "It uses the wrong divisor",
         "in the example, it divides {source} in {result} by {got:.4g}, not by {want:.4g}",

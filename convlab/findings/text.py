@@ -63,6 +63,8 @@ class _Sentences(Formatter):
         match format_spec:
             case "element" | "row":
                 return plural(value, format_spec)
+            case "are":
+                return "is" if value == 1 else "are"
             case "index":
                 return str([int(place) for place in value])
             case "names":
@@ -80,7 +82,9 @@ class _Sentences(Formatter):
             case "further":
                 return f", and of {plural(value, 'further shape')} near them" if value else ""
             case "gaps":
-                gaps = (f"{name} was not tried between {low} and {high}" for name, low, high in value)
+                gaps = (
+                    f"{name} was not tried between {low} and {high}" for name, low, high in value
+                )
                 return "".join(f"; {gap}" for gap in gaps)
             case "terms":
                 names, is_complete = value
@@ -140,7 +144,7 @@ def headline(finding: Finding) -> str:
     count, total = finding.extent
     noun = "output" if finding.element and finding.element.tensor == "output" else "element"
     state = "outside the budget" if isinstance(finding.kind, Imprecision) else "wrong"
-    verb = "is" if count == 1 else "are"
+    verb = sentence("{count:are}", {"count": count})
     return f"{claim(finding)} {count:,} of {plural(total, noun)} {verb} {state}."
 
 

@@ -43,7 +43,6 @@ _MOST_SHRUNK_PROBES = 4
 _PROVABLE = (
     Fault.WRONG_ON_OTHER_SIZES,
     Fault.SYSTEMATIC_ERROR,
-    Fault.SCALED,
     *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_SOME_VALUES),
 )
 
@@ -336,7 +335,7 @@ def _with_best_evidence(inquiry: Inquiry, error: FaultFoundError) -> tuple[Findi
         return finding, own
     if finding.kind in _PROVABLE and inquiry.failed_probes and inquiry.case.terms <= COSTLY_TERMS:
         shrinker = inquiry.shrinker(inquiry.failed_probes[0])
-        finding = replace(finding, proof=shrinker and shrinker.proof())
+        finding = replace(finding, proof=shrinker.proof() if shrinker else None)
     return finding, seen
 
 

@@ -141,7 +141,7 @@ class Inquiry:
         if inputs == self.own.inputs:
             return self.seen(self.own)
         run = self.evidence.run(inputs)
-        return run and self.observe(run)
+        return self.observe(run) if run else None
 
     def _refuse_plain_faults(self, run: Run) -> None:
         judged_apart = run is self.own and self.has_specials

@@ -9,10 +9,9 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.evidence import Run
 from convlab.judge.recipes import factor_roles
+from convlab.reference.adjoint import factor_gradient
 from convlab.reference.workspace import HOST, Array
 
-# The tensor that has the shape of each direction's result.
-_SHAPED_LIKE = {"forward": "dy", "backward_data": "x", "backward_weight": "weight"}
 _LEAST_ELEMENTS = 64
 _LEAST_EXPLAINED = 0.4
 
@@ -20,8 +19,8 @@ _LEAST_EXPLAINED = 0.4
 def miscounted_part(run: Run) -> Finding | None:
     """Returns the slice of a factor whose terms explain much of the error, if there is one.
 
-    A convolution is linear in each of its three tensors. With the error in the result's place, the
-    gradient of a factor says how well the error matches the terms of each element of that factor.
+    With the error in the result's place, the gradient of a factor says how well the error matches
+    the products of each of that factor's elements.
     """
     case, direction = run.grader.case, run.grader.settings.direction
     if not case.is_conv or run.size < _LEAST_ELEMENTS:
@@ -38,9 +37,7 @@ def miscounted_part(run: Run) -> Finding | None:
             linear &= (want > low) & (want < high)
         error = _centred(np.where(linear, HOST.read(run.values) - want, 0))
         for role in factors:
-            gradient = next(d for d, like in _SHAPED_LIKE.items() if like == role)
-            swapped = tensors | {_SHAPED_LIKE[direction]: error}
-            matches = reference.assembled(plain, gradient, swapped) * tensors[role]
+            matches = factor_gradient(case, direction, role, tensors, error) * tensors[role]
             for part in _best_slices(matches):
                 only = np.zeros_like(tensors[role])
                 only[part] = tensors[role][part]

@@ -13,9 +13,10 @@ from convlab.findings.kinds import Fault
 from convlab.judge.probe import Probe
 from convlab.judge.tally import Tally
 from convlab.judge.trial import Inputs, Trial
-from convlab.reference import windows
+from convlab.reference.adjoint import factor_gradient
 from convlab.reference.pooling import divisors
 from convlab.reference.winograd import coefficients
+from convlab.reference.workspace import HOST
 
 Tensors = dict[str, Tensor]
 
@@ -58,6 +59,7 @@ class Shrinker:
         runs, pieces = 0, 2
         while not self._halves_to_one_term and runs < _MOST_RUNS_FOR_PROOF:
             count = self._count()
+            self._keep_terms_of_worst()
             for role in self._roles:
                 for rest in _without_pieces(self._tensors[role], pieces):
                     runs += 1
@@ -68,6 +70,20 @@ class Shrinker:
                     break
                 pieces *= 2
         return self._as_proof() if self._count() <= _MOST_VALUES_IN_PROOF else None
+
+    def _keep_terms_of_worst(self) -> None:
+        """Clears every value that the worst element does not depend on, if it then still fails."""
+        trial, worst = self._trial, self._tally.worst
+        if trial.case.is_max or worst is None:
+            return
+        one = np.zeros(trial.case.result_shape(trial.direction))
+        one[worst.at] = 1
+        sizes = {role: abs(HOST.read(tensor)) for role, tensor in self._tensors.items()}
+        kept = {}
+        for role in self._probe.factors:
+            used = factor_gradient(trial.case, trial.direction, role, sizes, one) != 0
+            kept[role] = self._tensors[role] * torch.as_tensor(used, device=trial.device)
+        self._keep_if_failing(kept)
 
     def _count(self) -> int:
         return sum(int(self._tensors[role].count_nonzero()) for role in self._roles)
@@ -83,10 +99,9 @@ class Shrinker:
     @cached_property
     def _halves_to_one_term(self) -> bool:
         """Halves the fullest operand while a half fails, and says whether one term is left."""
-        trial, first = self._trial, self._roles[0]
-        if trial.case.is_average and self._tally.worst:
-            window = _only_window(trial, self._tensors[first], self._tally.worst.at)
-            self._keep_if_failing({first: window})
+        trial = self._trial
+        if trial.case.is_average:
+            self._keep_terms_of_worst()
         while role := self._fullest():
             best: tuple[Tally, Tensor] | None = None
             for half in _halves(self._tensors[role], signs=trial.case.activation != "none"):
@@ -172,15 +187,3 @@ def _without_pieces(tensor: Tensor, pieces: int) -> Iterator[Tensor]:
     for piece in reversed(flat.nonzero()[:, 0].tensor_split(pieces)):
         if len(piece):
             yield flat.index_fill(0, piece, 0).view(tensor.shape)
-
-
-def _only_window(trial: Trial, tensor: Tensor, at: tuple[int, ...]) -> Tensor:
-    """Keeps only the values that one element of an average's result rightly depends on."""
-    spots = [range(place, place + 1) for place in at]
-    if trial.direction == "forward":
-        box = [part.ins for part in map(windows.reading, trial.case.axes, spots[2:])]
-    else:
-        box = [part.outs for part in map(windows.read_by, trial.case.axes, spots[2:])]
-    kept, where = torch.zeros_like(tensor), windows.index(*spots[:2], *box)
-    kept[where] = tensor[where]
-    return kept

@@ -60,4 +60,4 @@ def _reachable_planes(run: Run) -> set[tuple[int, int]]:
         planes = np.broadcast_to(held.any(0).repeat(shape[0] // groups)[:, None], shape[:2])
     else:
         planes = held.repeat(shape[1] // groups, 1)
-    return set(map(tuple, np.argwhere(planes).tolist()))
+    return {(row, column) for row, column in np.argwhere(planes).tolist()}

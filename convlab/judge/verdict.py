@@ -21,6 +21,13 @@ class Judgement:
     time_ms: float | None = None
     findings: tuple[Finding, ...] = ()
     """The finding that the verdict rests on, if it needs one, and then any remarks."""
+    crash_kind: str = ""
+    """For a crash, the exception's class, the signal or `timeout`."""
+
+    @property
+    def finding_name(self) -> str:
+        """The kind of the first finding or of the crash, as a result file holds it."""
+        return self.findings[0].kind.name.lower() if self.findings else self.crash_kind
 
     @property
     def message(self) -> str:

@@ -6,7 +6,8 @@ from itertools import islice
 
 from convlab.errors import ConvlabError
 from convlab.row import Row
-from convlab.runner.explain import Examiner, Explanation
+from convlab.runner.explain import Examiner, Outcome
+from convlab.runner.explanation import Explanation
 from convlab.runner.plan import Options, Plan
 from convlab.runner.results import Summary
 from convlab.runner.run import results_of
@@ -26,16 +27,14 @@ def hunt(
         raise ConvlabError("a hunt needs a time and a count above 0")
     deadline = time.monotonic() + (seconds or (float("inf") if count else 10))
     size = 4
-    outcomes: list[tuple[Row, str, str]] = []
+    outcomes: list[Outcome] = []
     while batch := list(islice(rows, min(size, count - summary.counts.total()) if count else size)):
         results = results_of(
             Plan(resolve(batch), examiner.kernels), examiner.pool, Options(examiner.timeout)
         )
         for record in results:
             summary.add(record)
-        outcomes = outcomes[-2000:] + [
-            (row, r["verdict"], r["message"]) for row, r in zip(batch, results, strict=True)
-        ]
+        outcomes = outcomes[-2000:] + list(map(Outcome.of, batch, results))
         found = (
             summary.counts["wrong"]
             or summary.counts["crashed"]

@@ -206,7 +206,7 @@ def crashed(crash: Crash) -> Judgement:
     message = crash.message
     if isinstance(crash.second_answer, tuple):
         message += f", where the verdict was {crash.second_answer[0].verdict}"
-    return Judgement("crashed", message)
+    return Judgement("crashed", message, crash_kind=crash.kind)
 
 
 def result_record(task: Task, answer: Any) -> Record:
@@ -223,6 +223,7 @@ def result_record(task: Task, answer: Any) -> Record:
         "max_abs_error": judgement.max_abs_error,
         "algorithm": judgement.algorithm,
         "time_ms": None if time_ms is None else round(time_ms, 4),
+        "finding": judgement.finding_name,
         "message": judgement.message,
         "versions": versions,
     }

@@ -11,7 +11,7 @@ from convlab.row import RESULT_COLUMNS, Row
 from convlab.runner.plan import Record
 from convlab.sweeps.sources import decoded
 
-_TEXT_COLUMNS = ("verdict", "algorithm", "message")
+_TEXT_COLUMNS = ("verdict", "algorithm", "finding", "message")
 
 
 def as_row(record: Record) -> Row:

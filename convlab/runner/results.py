@@ -7,6 +7,7 @@ from html import escape
 from typing import Any, overload
 
 from convlab.errors import plural
+from convlab.findings.kinds import Remark
 from convlab.formats.imports import Unread
 from convlab.formats.rows import flat
 from convlab.judge.verdict import PASSING, VERDICTS
@@ -15,6 +16,7 @@ from convlab.runner.result_file import as_row
 from convlab.values import frozen
 
 _EXAMPLES = 3
+_OVERFLOW = Remark.OVERFLOW.name.lower()
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Summary:
     worst: Record | None = None
     unexpected: int = 0
     """Rows that ran another algorithm than the expected one."""
+    overflowed: int = 0
+    """Rows that passed although finite inputs overflowed to infinity."""
     unread: Unread = field(default_factory=Unread)
 
     def add(self, record: Record) -> None:
@@ -34,6 +38,9 @@ class Summary:
         if not self.options.expects(record):
             self.unexpected += 1
             kind = "unexpected" if kind in PASSING else kind
+        if kind in PASSING and record["finding"] == _OVERFLOW:
+            self.overflowed += 1
+            kind = _OVERFLOW
         if kind not in PASSING:
             rows = [*self.examples.get(kind, []), record]
             self.examples[kind] = sorted(rows, key=lambda row: row["row"])[:_EXAMPLES]
@@ -54,18 +61,22 @@ class Summary:
         line = f"{plural(self.counts.total(), 'row')}: {self.verdicts() or 'none has finished'}"
         if self.unexpected:
             line += f"; {self.unexpected:,} did not run {self.options.expect_algorithm}"
+        if self.overflowed:
+            line += f"; {self.overflowed:,} overflowed to infinity"
         if set(self.counts) == {"unsupported"}:
             line += "; nothing could be checked"
         return f"{line}; {self.unread}" if self.unread else line
 
     def details(self) -> Iterator[str]:
         """Each example, with the sweep text that runs it again."""
-        for kind in ("wrong", "crashed", "unexpected", "imprecise", "unsupported"):
+        for kind in ("wrong", "crashed", "unexpected", "imprecise", _OVERFLOW, "unsupported"):
             for record in self.examples.get(kind, []):
-                message = record["message"].replace("\n", "\n  ")
+                message = record["message"]
                 if kind == "unexpected":
                     message += f": it ran {record['algorithm']}"
-                yield f"row {record['row']}, {record['verdict']}: {message}\n  {as_row(record).text}"
+                lines = f"row {record['row']}, {record['verdict']}: {message}".split("\n")
+                indented = (f"  {line.removeprefix('  ')}" for line in lines[1:])
+                yield "\n".join([lines[0], *indented, f"  Case:    {as_row(record).text}"])
 
 
 class ResultRow(dict[str, Any]):

@@ -67,7 +67,8 @@ class Board:
             name: np.full(count, np.nan) for name in ("budget_used", "max_abs_error", "time_ms")
         }
         self.texts = {
-            name: np.full(count, "", object) for name in ("algorithm", "message", "versions")
+            name: np.full(count, "", object)
+            for name in ("algorithm", "finding", "message", "versions")
         }
         self.summary = Summary()
         self.job: Job | None = None

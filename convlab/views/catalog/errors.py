@@ -1,5 +1,6 @@
 """A case's verdict, its error heatmaps, and those of several runs on a common scale."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,13 +9,14 @@ import numpy as np
 from convlab.backends import check_backend
 from convlab.errors import ConvlabError
 from convlab.findings.finding import RESULT_NAMES
+from convlab.findings.text import budget_text, evidence, headline
 from convlab.judge.verdict import Judgement
 from convlab.row import Row
 from convlab.settings import DEVICES, SETTING_CHOICES
 from convlab.tiles.coverage import tile_of
 from convlab.values import listed, typed, whole
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, Markup, badge, packed, page, tag
+from convlab.views.markup import Html, Markup, badge, joined, packed, page, tag
 from convlab.views.registry import view
 from convlab.views.sheets import Planes, Sheet
 
@@ -55,20 +57,33 @@ def judgement_of(found: Planes | Judgement) -> Judgement:
     return found if isinstance(found, Judgement) else found.judgement
 
 
+def judgement_details(judgement: Judgement) -> Markup:
+    """Shows each finding as its headline over a table of the evidence, and then any reason."""
+    parts = [
+        (tag("p", headline(finding)), _facts(evidence(finding))) for finding in judgement.findings
+    ]
+    reason = judgement.reason
+    return joined([parts, tag("pre" if "\n" in reason else "p", reason) if reason else None])
+
+
+def _facts(facts: Iterable[tuple[str, str]]) -> Markup | None:
+    rows = [tag("tr", tag("th", label), tag("td", fact)) for label, fact in facts]
+    return tag("table.facts", rows) if rows else None
+
+
 def verdict_line(judgement: Judgement) -> Markup:
     used, time = judgement.budget_used, judgement.time_ms
     facts = [
-        None if used is None else f"{used:.3g} of the budget",
+        None if used is None else budget_text(used),
         None if judgement.max_abs_error is None else f"largest error {judgement.max_abs_error:.3g}",
         judgement.algorithm,
         None if time is None else f"{time:.3g} ms",
     ]
-    message = tag("pre" if "\n" in judgement.message else "p", judgement.message)
     return tag(
         "div",
         badge(judgement.verdict),
         " · ".join(filter(None, facts)),
-        message if judgement.message else None,
+        judgement_details(judgement),
     )
 
 
@@ -130,7 +145,7 @@ def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Htm
     notes = [
         f"{where}{'' if params.at else ', the slice with the worst element'}. The worst is ringed.",
         "Magenta is an error that no budget covers." * bool(np.isinf(found.slices.layers).any()),
-        "The row's own inputs show no fault, so these are the ones that do." * found.on_probe,
+        "These are the inputs that show the fault, not the row's own." if found.on_probe else "",
     ]
     panels = [
         _panel("reference", tag("small", "float64"), kind="div.values"),
@@ -178,7 +193,7 @@ def compare(params: CompareParams, lab: Lab) -> Html:
         at = at or (answer.at if isinstance(answer, Planes) else None)
     drawn = {words: answer for words, answer in found.items() if isinstance(answer, Planes)}
     declined = [
-        tag("p", tag("b", w), " ", badge(a.verdict), a.message)
+        tag("div", tag("b", w), " ", badge(a.verdict), judgement_details(a))
         for w, a in found.items()
         if isinstance(a, Judgement)
     ]

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
+from convlab.findings.finding import Finding
+from convlab.findings.text import diagnosis_parts
 from convlab.judge.verdict import VERDICTS
-from convlab.row import Row
-from convlab.runner.explain import Examiner, Explanation
+from convlab.runner.explain import Examiner, Outcome
+from convlab.runner.explanation import NO_PATTERN, QUESTIONS, Explanation
 from convlab.runner.request import seconds
 from convlab.sweeps.links import Link
 from convlab.views.catalog.errors import judgement_of, planes_of
 from convlab.views.lab import CaseParams, Lab, SweepParams
-from convlab.views.markup import Html, badge, page, tag
+from convlab.views.markup import Html, Markup, badge, joined, page, tag
 from convlab.views.registry import view
 
-Outcomes = Callable[[], Iterable[tuple[Row, str, str]]]
+Outcomes = Callable[[], Iterable[Outcome]]
 
 
 def _explained(
@@ -28,41 +30,43 @@ def _explained(
     return found
 
 
+def _case(text: str, message: str | None) -> Markup:
+    link = Link("explore", {"sweep": text, "view": "errors"})
+    return joined(
+        [tag("a", tag("code", text), href=f"explore?{link.query()}"), tag("pre.note", message)]
+    )
+
+
+def _answer(finding: Finding | None) -> Markup:
+    if finding is None:
+        return tag("b", NO_PATTERN)
+    claim, evidence = diagnosis_parts(finding)
+    return joined([tag("b", claim), tag("span.note", f": {evidence}." if evidence else ".")])
+
+
 def draw_explanation(found: Explanation, skip: str = "") -> Html:
     if not found.example:
         return page(tag("p", badge(found.verdict), "There is no failure to explain."))
-    rows = []
-    for name, text in found.parts():
-        if name in ("Example", "Smallest"):
-            case, _, message = text.partition("\n")
-            link = Link("explore", {"sweep": case, "view": "errors"})
-            body = [
-                tag("a", tag("code", case), href=f"explore?{link.query()}"),
-                tag("pre.note", message),
-            ]
-        else:
-            claim, colon, evidence = text.rpartition(": ")
-            body = (
-                [tag("b", claim), tag("span.note", colon, evidence)] if colon else [tag("b", text)]
-            )
-        if name != skip:
-            rows.append(tag("tr", tag("th", name), tag("td", body)))
+    rows = {"Example": _case(found.example, found.message)}
+    rows |= {name.title(): _answer(found.findings.get(name)) for name in QUESTIONS if name != skip}
+    rows["Smallest"] = _case(found.smallest_text or "", found.smallest_message)
+    table = [tag("tr", tag("th", name), tag("td", body)) for name, body in rows.items()]
     script = found.script and tag(
         "p",
         tag("button", "Download it as a test"),
         tag("small", " It needs only NumPy, torch and the kernel."),
     )
     data = {"name": "test_smallest.py", "text": found.script}
-    return page(tag("table.prose", rows), script, script="download" if script else None, data=data)
+    return page(tag("table.prose", table), script, script="download" if script else None, data=data)
 
 
 @view("explain", "Explain", "explore")
 def explain(params: CaseParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     found = judgement_of(planes_of(lab, row))
-    outcomes = [(row, found.verdict, found.message)]
+    outcomes = [Outcome(row, found.verdict, found.finding_name, found.message)]
     return draw_explanation(
-        _explained(lab, row.text, lambda: outcomes, "", 20 * seconds(row)), skip="When"
+        _explained(lab, row.text, lambda: outcomes, "", 20 * seconds(row)), skip="when"
     )
 
 
@@ -72,8 +76,11 @@ def diagnosis(params: SweepParams, lab: Lab) -> Html:
     if board.running or not board.done:
         return page(tag("p.note", "The explanation follows when the sweep has run."))
 
-    def outcomes() -> Iterable[tuple[Row, str, str]]:
-        done = zip(board.plan.rows(), board.verdicts, board.texts["message"], strict=True)
-        return ((row, VERDICTS[verdict], message) for row, verdict, message in done if verdict >= 0)
+    def outcomes() -> Iterable[Outcome]:
+        texts = board.texts["finding"], board.texts["message"]
+        done = zip(board.plan.rows(), board.verdicts, *texts, strict=True)
+        return (
+            Outcome(row, VERDICTS[verdict], *rest) for row, verdict, *rest in done if verdict >= 0
+        )
 
     return draw_explanation(_explained(lab, params, outcomes, board.summary.headline(), 0))

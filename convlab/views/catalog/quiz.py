@@ -4,7 +4,13 @@ import random
 from dataclasses import dataclass, replace
 
 from convlab.backends.faults import FAULTS
-from convlab.views.catalog.errors import ErrorParams, draw_errors, judgement_of, planes_of
+from convlab.views.catalog.errors import (
+    ErrorParams,
+    draw_errors,
+    judgement_details,
+    judgement_of,
+    planes_of,
+)
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, joined, tag
 from convlab.views.registry import bounded, view
@@ -31,15 +37,15 @@ def quiz(params: QuizParams, lab: Lab) -> Html:
     chance = random.Random(params.puzzle)
     choices = [fault, *chance.sample([name for name in _PUZZLES if name != fault], 3)]
     chance.shuffle(choices)
-    right = f"Yes. The verdict is {judgement_of(found).verdict}: {judgement_of(found).message}"
+    judgement = judgement_of(found)
+    right = [tag("p", f"Yes. The verdict is {judgement.verdict}."), judgement_details(judgement)]
     answers = [
         tag(
             "details",
             tag("summary", FAULTS[name]),
-            tag(
-                "p",
-                right if name == fault else "No. Where would that put the errors, and how large?",
-            ),
+            right
+            if name == fault
+            else tag("p", "No. Where would that put the errors, and how large?"),
         )
         for name in choices
     ]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from convlab.errors import ConvlabError, plural
+from convlab.findings.finding import RESULT_NAMES
 from convlab.geometry import Axis
-from convlab.judge.tally import RESULT_NAMES
 from convlab.tiles.coverage import count_tiles, described, drawable, tile_of
 from convlab.units import shape_text
 from convlab.views.lab import CaseParams, Lab
