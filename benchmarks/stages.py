@@ -35,7 +35,7 @@ def stages(row: Row) -> list[float]:
                 pass
 
     kernel = min(trial.run(inputs).time_ms or 0 for _ in range(3)) / 1e3
-    works = (values, partial(trial.tally, inputs, outcome), partial(check, request))
+    works = (values, trial.as_run(inputs, outcome).tally_by, partial(check, request))
     wanted, tallied, whole = (best(work, 0.02) for work in works)
     return [kernel, wanted, tallied - wanted, whole - tallied - kernel]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convlab.diagnose.neighbours import Answer, answer, neighbours, on, zeros
+from convlab.diagnose.neighbours import Answer, answer, on, zeros
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
@@ -42,51 +42,75 @@ def _fit(sample: Sample, compute: Answer) -> _Fit | None:
     return _Fit(bool(gives_wrong_ones), bool(agrees.all()))
 
 
+class _Support(NamedTuple):
+    """How well a mistake is borne out. Of two, the greater is given."""
+
+    share: float
+    """Of the failing samples, in which it gives the wrong elements."""
+    on_all_inputs: bool
+    whole: bool
+    """Whether it gives the right elements too."""
+
+
 def matching_mistake(
-    samples: Sequence[Sample], mistakes: Mistakes, measured: bool = False
+    samples: Sequence[Sample], other_inputs: Sequence[Sample], mistakes: Mistakes
 ) -> Finding | None:
     """Returns the mistake that fits the first sample and most others. One case fits many by chance.
 
-    `measured` means that the mistakes' numbers were read off further runs of the kernel.
+    `other_inputs` are runs of the first sample's case, which may pass or fail.
     """
     first, best = samples[0], None
     for words, compute in mistakes:
-        own = _fit(first, compute)
-        if not own or not own.wrong_ones:
-            continue
-        # Many a mistake gives zeros somewhere, so zeros are put down to one only if all of it fits.
-        gives_zeros = compute is not zeros and not first.got[first.bad].any()
-        if gives_zeros and not (own.all_others and (measured or _varies(samples))):
-            continue
-        fits = [(sample, fit) for sample in samples if (fit := _fit(sample, compute))]
-        share = sum(fit.wrong_ones for _, fit in fits) / len(fits)
-        whole = all(fit.all_others for _, fit in fits if fit.wrong_ones)
-        is_supported = sum(sample.count for sample, fit in fits if fit.wrong_ones) >= 3
-        if is_supported and (best is None or (share, whole) > best[:2]):
-            best = share, whole, words, int(first.agrees(compute(first))[first.bad].sum())
-        if best and best[:2] == (1, True):
-            break
-    if best is None or best[0] < _LEAST_SHARE:
+        support = _support(samples, other_inputs, compute)
+        if support and support.share >= _LEAST_SHARE and (best is None or support > best[0]):
+            best = support, words, compute
+            if support == (1, True, True):
+                break
+    if best is None:
         return None
-    _, whole, words, given = best
-    numbers = {"mistake": words, "total": first.got.size, "off": first.count, "given": given}
-    return Finding(Cause.MISTAKE if whole else Cause.MISTAKE_IN_PART, numbers)
+    support, words, compute = best
+    numbers = {
+        "mistake": words,
+        "total": first.got.size,
+        "off": first.count,
+        "given": int(first.agrees(compute(first))[first.bad].sum()),
+        "on_some_inputs": not support.on_all_inputs,
+    }
+    return Finding(Cause.MISTAKE if support.whole else Cause.MISTAKE_IN_PART, numbers)
 
 
-def _varies(samples: Sequence[Sample]) -> bool:
-    """Says whether any result holds more than zeros, which every mistake that loses all terms gives."""
-    return any(sample.got.any() for sample in samples)
+def _support(
+    samples: Sequence[Sample], other_inputs: Sequence[Sample], compute: Answer
+) -> _Support | None:
+    first = samples[0]
+    own = _fit(first, compute)
+    if not own or not own.wrong_ones:
+        return None
+    fits = [(sample, fit) for sample in samples if (fit := _fit(sample, compute))]
+    if sum(sample.count for sample, fit in fits if fit.wrong_ones) < 3:
+        return None
+    whole = all(fit.all_others for _, fit in fits if fit.wrong_ones)
+    on_all_inputs = True
+    for other in other_inputs:
+        fit = _fit(other, compute)
+        # A mistake that is made only in places is refuted by inputs on which nothing fails.
+        on_all_inputs &= bool(fit and (fit.all_others or (fit.wrong_ones and not whole)))
+    # Many a mistake gives zeros somewhere, so zeros are put down to one only if all of it fits.
+    if compute is not zeros and not first.got[first.bad].any():
+        varies = any(sample.got.any() for sample in (*samples, *other_inputs))
+        if not (own.all_others and on_all_inputs and varies):
+            return None
+    return _Support(sum(fit.wrong_ones for _, fit in fits) / len(fits), on_all_inputs, whole)
 
 
-def structural_mistakes(sample: Sample) -> Mistakes:
-    case = sample.case
-    yield from neighbours(case)
-    if case.is_conv and case.activation == "none" and sample.direction != "backward_weight":
-        yield from _weighted_parts(sample)
-
-
-def _weighted_parts(first: Sample) -> Mistakes:
+def miscounted_parts(first: Sample) -> Mistakes:
     """Fits how many times each tap, or each summed channel, was counted."""
+    if (
+        not first.case.is_conv
+        or first.case.activation != "none"
+        or first.direction == "backward_weight"
+    ):
+        return
     if (first.case.op == "conv") == (first.direction == "forward"):
         for block, last in product((4, 8, 16, 32, 64), (False, True)):
             order = "tap · channel" if last else "channel · tap"
@@ -137,7 +161,8 @@ def _counts(sample: Sample, dims: tuple[int, ...]) -> tuple[np.ndarray, int] | N
     ]
     extra = np.asarray(np.linalg.lstsq(np.transpose(parts), rest)[0]).round()
     places = np.flatnonzero(extra)
-    return (places, int(extra[places[0]]) + 1) if len(set(extra[places])) == 1 else None
+    is_one_part = len(set(extra[places])) == 1 and len(places) < count
+    return (places, int(extra[places[0]]) + 1) if is_one_part else None
 
 
 def _verb(times: int, what: str) -> str:

@@ -8,7 +8,7 @@ from convlab.case import FLAGS, OPERATORS
 from convlab.geometry import axis_names
 from convlab.row import Row
 
-_MOST_VALUES = 24
+_MOST_VALUES = 100
 _MOST_THRESHOLDS = 500
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "=": lambda value, other: value == other,

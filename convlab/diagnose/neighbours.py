@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -79,7 +80,7 @@ def _forward(compute: Answer) -> Answer:
     return apply
 
 
-def _prepadded(how: Callable[[np.ndarray, Case], np.ndarray]) -> Answer:
+def prepadded(how: Callable[[np.ndarray, Case], np.ndarray]) -> Answer:
     def apply(sample: Sample) -> np.ndarray:
         x = how(sample.tensors["x"], sample.case)
         return answer(sample, sample.case.replace(size=x.shape[2:], padding=0), x=x)
@@ -87,7 +88,7 @@ def _prepadded(how: Callable[[np.ndarray, Case], np.ndarray]) -> Answer:
     return _forward(apply)
 
 
-def _padded(x: np.ndarray, case: Case, **how: Any) -> np.ndarray:
+def padded_with(x: np.ndarray, case: Case, **how: Any) -> np.ndarray:
     padded: np.ndarray = np.pad(x, [(0, 0), (0, 0), *case.padding], **how)
     return padded
 
@@ -101,13 +102,15 @@ def _wrapped_rows(x: np.ndarray, case: Case) -> np.ndarray:
     return np.pad(rows, [(0, 0), (0, 0), *case.padding[:-1], (0, 0)])
 
 
-def _unchecked_bounds(dims: tuple[int, ...], x: np.ndarray, case: Case) -> np.ndarray:
-    """Pads some axes with what lies at that flat offset in memory, and with NaN outside the tensor."""
+def _unchecked_bounds(
+    dims: tuple[int, ...], outside: float, x: np.ndarray, case: Case
+) -> np.ndarray:
+    """Pads some axes with what lies at that flat offset in memory, or with `outside`. NaN means unknown."""
     ranges = [np.arange(n) for n in x.shape[:2]]
     ranges += [np.arange(-a.before, a.size + a.after) for a in case.axes]
     grids = np.ix_(*ranges)
     flat = sum(grid * prod(x.shape[dim + 1 :]) for dim, grid in enumerate(grids))
-    padded = np.where((flat >= 0) & (flat < x.size), x.take(flat, mode="clip"), np.nan)
+    padded = np.where((flat >= 0) & (flat < x.size), x.take(flat, mode="clip"), outside)
     for dim, axis in enumerate(case.axes):
         if dim not in dims:
             padded = np.where((grids[dim + 2] < 0) | (grids[dim + 2] >= axis.size), 0, padded)
@@ -248,19 +251,17 @@ def _window_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
         for dim, along in _along(case)[1:]:
             yield (
                 f"It repeats the border{along}, where padding belongs",
-                _prepadded(partial(_repeated_along, dim)),
+                prepadded(partial(_repeated_along, dim)),
             )
         if case.rank > 1:
-            yield "Its padding wraps into the neighbouring row", _prepadded(_wrapped_rows)
-        outer = axis_names(case.rank)[0]
-        yield (
-            f"It does not check the bounds of the {outer}, so its padding reads the neighbouring channel",
-            _prepadded(partial(_unchecked_bounds, (0,))),
-        )
-        yield (
-            "It checks no bounds, so its padding reads the neighbouring row or channel",
-            _prepadded(partial(_unchecked_bounds, tuple(range(case.rank)))),
-        )
+            yield "Its padding wraps into the neighbouring row", prepadded(_wrapped_rows)
+        unchecked = {
+            f"the {axis_names(case.rank)[0]}, so its padding reads the neighbouring channel": (0,),
+            "any axis, so its padding reads the neighbouring row or channel": range(case.rank),
+        }
+        for (words, dims), outside in product(unchecked.items(), (0, np.nan)):
+            padded = prepadded(partial(_unchecked_bounds, tuple(dims), outside))
+            yield f"It does not check the bounds of {words}", padded
 
 
 def _convolution_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
@@ -298,7 +299,7 @@ def _convolution_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
             yield f"It pads as with pad_mode = {mode}", _with(pad_mode=mode)
         yield (
             "Its reflection repeats the border element",
-            _prepadded(partial(_padded, mode="symmetric")),
+            prepadded(partial(padded_with, mode="symmetric")),
         )
 
 
@@ -318,9 +319,12 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
             "It divides by the strides, not by the window",
             lambda s: _sums(s) / prod(s.case.stride),
         )
-        yield "It repeats the border where zeros belong", _prepadded(partial(_padded, mode="edge"))
+        yield (
+            "It repeats the border where zeros belong",
+            prepadded(partial(padded_with, mode="edge")),
+        )
     if case.is_max:
-        yield "It pads with zero, not with -inf", _prepadded(_padded)
+        yield "It pads with zero, not with -inf", prepadded(padded_with)
         yield (
             "Its maximum starts from zero, not from -inf",
             _forward(lambda s: np.maximum(s.want, 0)),
@@ -362,8 +366,9 @@ def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
         yield "It adds the bias after the activation", _forward(_bias_last)
     if "activation" in OPERATORS[case.op]:
         for name in FIELD_CHOICES["activation"]:
+            instead = "" if case.activation == "none" else f", not {case.activation}"
             yield (
-                "It ignores the activation" if name == "none" else f"It applies {name}",
+                "It ignores the activation" if name == "none" else f"It applies {name}{instead}",
                 _with(activation=name),
             )
     if case.activation != "none":

@@ -12,8 +12,9 @@ import torch
 
 from convlab import reference
 from convlab.case import Case
-from convlab.diagnose.cause import matching_mistake, structural_mistakes
+from convlab.diagnose.cause import matching_mistake, miscounted_parts
 from convlab.diagnose.maxima import chosen, miscounted_indices
+from convlab.diagnose.neighbours import neighbours
 from convlab.diagnose.sample import Sample
 from convlab.diagnose.terms import traced_element
 from convlab.diagnose.value_mistakes import value_mistakes
@@ -26,6 +27,7 @@ from convlab.findings.patterns import Cause
 from convlab.findings.violation import ViolationError
 from convlab.judge.decide import examine
 from convlab.judge.further_inputs import FurtherInputs
+from convlab.judge.recipes import InputSet
 from convlab.judge.tally import Graded
 from convlab.judge.trial import Inputs, Trial
 from convlab.reference.workspace import HOST
@@ -138,24 +140,33 @@ def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Find
     return None
 
 
+def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
+    """Yields runs of the same case on random inputs, and on larger and smaller ones."""
+    further = FurtherInputs(trial.case, trial.settings)
+    signed = source.with_fills("signed", **dict.fromkeys(source.recipes, "uniform"))
+    roles = (further.factors[0], "bias") if trial.direction == "forward" else further.factors[:1]
+    scaled = [signed.scaled(f"{factor}", dict.fromkeys(roles, factor)) for factor in (1 / 2, 2)]
+    for inputs in (further.base, signed, *scaled):
+        sample = None if inputs.recipes == source.recipes else sampled(trial, trial.draw(inputs))
+        if sample and np.isfinite(sample.got[np.isfinite(sample.want)]).all():
+            yield sample
+
+
 def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> Finding | None:
     """Tries the known mistakes, and then measures what the kernel does with single inputs."""
     first, run = samples[0], partial(_call, trial)
+    source = inputs.drawn_from or trial.input_set(trial.settings.fill)
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
-    structural = matching_mistake(samples, structural_mistakes(first))
-    if structural and structural.kind is Cause.MISTAKE:
-        return structural
-    by_value = matching_mistake(samples, value_mistakes(first, run), measured=True)
-    if by_value and (by_value.kind is Cause.MISTAKE or not structural):
-        return replace(by_value, numbers={**by_value.numbers, "on_some_inputs": False})
-    is_random = all(r.fill == "uniform" for r in inputs.drawn_from.recipes.values())  # type: ignore[union-attr]
-    if structural:
+    mistakes = chain(neighbours(first.case), value_mistakes(first, run), miscounted_parts(first))
+    known = matching_mistake(samples, list(_on_other_inputs(trial, source)), mistakes)
+    is_random = all(recipe.fill == "uniform" for recipe in source.recipes.values())
+    if known and known.kind is Cause.MISTAKE_IN_PART and is_random and first.got[first.bad].any():
         # Terms that are stored over each other look like taps that are left out.
-        stored = (
-            is_random and first.got[first.bad].any() and _lost_terms(trial, inputs, first, vary)
-        )
-        return stored if stored and stored.kind is Cause.OVERWRITES else structural
+        stored = _lost_terms(trial, inputs, first, vary)
+        return stored if stored and stored.kind is Cause.OVERWRITES else known
+    if known:
+        return known
     if found := wrong_on_zeros(first, run):
         return replace(found, numbers={**found.numbers, "on_some_inputs": False})
     if not is_random:

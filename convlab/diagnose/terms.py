@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from convlab import reference
 from convlab.diagnose.neighbours import answer
 from convlab.diagnose.sample import Run, Sample
 from convlab.findings.finding import RESULT_NAMES, Finding
@@ -79,18 +80,20 @@ def traced_element(sample: Sample, run: Run, role: str) -> Finding | None:
     if is_complete and abs(error - explained) > abs(error) / 8 + 4 * sample.budget[at]:
         return None
     floor = 1e-5 * max(max(abs(term.got), abs(term.want)) for term in terms)
-    for term, name in zip(terms, names, strict=True):
-        if not term.want and abs(term.got) > floor:
-            return Finding(
-                Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, term)}
-            )
-    if all(abs(term.got) <= floor for term in terms):
+    lacks_all = all(abs(term.got) <= floor for term in terms)
+    extra = next((term for term in terms if not term.want and abs(term.got) > floor), None)
+    if lacks_all and not is_complete:
         # The terms that are missing may have been replaced by others further on.
-        if not is_complete and (other := _replacement(trace)):
-            name = f"{role}{list(other.source)}"
+        extra = _replacement(trace)
+    if extra:
+        numbers["source"] = f"{role}{list(extra.source)}"
+        if (sample.case.is_max or sample.case.activation != "none") and _due(trace)[extra.source]:
+            is_max = sample.case.is_max
             return Finding(
-                Cause.READS_ELSEWHERE, numbers | {"source": name, "place": _place(trace, other)}
+                Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED, numbers
             )
+        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _place(trace, extra)})
+    if lacks_all:
         return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
     term, name = next((t, n) for t, n in zip(terms, names, strict=True) if abs(t.got) > floor)
     return _wrong_factor(trace, terms, term, numbers | {"source": name})
@@ -110,9 +113,10 @@ def _is_linear(trace: _Trace, term: _Term) -> bool:
 def _due(trace: _Trace) -> np.ndarray:
     """Marks the input elements that are terms of the traced element."""
     sample, one = trace.sample, np.zeros_like(trace.sample.want)
-    if sample.case.is_max:
-        return np.ones_like(sample.tensors[trace.role], bool)
     one[trace.at] = 1
+    if sample.case.is_max:
+        # Any window that holds the element may send it a gradient.
+        return np.asarray(reference.assembled(sample.case, "forward", {"x": one}) == 1)
     positive = {name: abs(tensor) + 1 for name, tensor in sample.tensors.items()}
     return np.asarray(
         factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
@@ -141,14 +145,11 @@ def _wrong_factor(
     trace: _Trace, terms: list[_Term], term: _Term, numbers: dict[str, str]
 ) -> Finding:
     sample = trace.sample
-    if sample.case.is_average and sample.direction == "forward":
-        ratios = [one.got / one.want for one in terms]
-        if np.allclose(ratios, ratios[0], 1e-2) and len(terms) >= min(
-            _due(trace).sum(), _MOST_TERMS
-        ):
-            return Finding(
-                Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want}
-            )
+    ratios = [one.got / one.want for one in terms if one.want]
+    is_mean = sample.case.is_average and sample.direction == "forward"
+    has_all = is_mean and len(terms) >= min(_due(trace).sum(), _MOST_TERMS)
+    if has_all and np.allclose(ratios, ratios[0], 1e-2):
+        return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
     if sample.case.is_conv and not sample.settings.format.is_half:
         role = "x" if sample.direction == "backward_weight" else "weight"
         matches = [
@@ -158,4 +159,6 @@ def _wrong_factor(
         if all(len(found) == 1 for found in matches):
             used, due = (f"{role}{found[0].tolist()}" for found in matches)
             return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": used, "due": due})
+    if (times := round(ratios[0])) > 1 and np.allclose(ratios, times, 1e-2):
+        return Finding(Cause.COUNTED_AGAIN, numbers | {"times": times})
     return Finding(Cause.WRONG_FACTOR, numbers | {"got": term.got, "want": term.want})

@@ -1,6 +1,7 @@
 """Mistakes that depend on values, with their numbers: a scale, an offset, a clamp, an activation."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import isfinite, log2, sqrt
@@ -9,7 +10,7 @@ import numpy as np
 
 from convlab import reference
 from convlab.diagnose.cause import Mistakes
-from convlab.diagnose.neighbours import Answer, Edit, answer
+from convlab.diagnose.neighbours import Answer, Edit, answer, padded_with, prepadded
 from convlab.diagnose.sample import Run, Sample
 from convlab.findings.text import distinct_numbers
 from convlab.judge.recipes import factor_roles
@@ -112,7 +113,7 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
             f"Before the {step}, its sum is the true one {_times(*found)}",
             partial(inside, found[0], 0),
         )
-    if found := _fit(sample, [sample.want, 1.0]):
+    if (found := _fit(sample, [sample.want, 1.0])) and found[0] != -1:
         words = f"Its result is the true one {_times(found[0])}, {_plus(found[1])}"
         yield words, partial(affine, found[0], found[1])
     leaked = sample.bad & (sample.got < 0) & (sample.want == 0)
@@ -138,12 +139,28 @@ def _range_words(low: float, high: float) -> str:
     return f"to at most {high:.6g}" if isfinite(high) else f"to at least {low:.6g}"
 
 
+def _padded_and_overhanging(value: float, sample: Sample) -> np.ndarray:
+    """Pads a maximum's input with a value, as far as the last window reaches."""
+    covered = [(axis.before, max(axis.after, axis.overrun)) for axis in sample.case.axes]
+    case = sample.case.replace(padding=covered, ceil=False)
+    return prepadded(partial(padded_with, constant_values=value))(replace(sample, case=case))
+
+
+def _constant(value: float, sample: Sample) -> np.ndarray:
+    return np.full_like(sample.want, value)
+
+
 def _clamped_results(sample: Sample) -> Mistakes:
     low, high = _limits(sample)
+    if sample.case.op == "max_pool" and isfinite(low) and low:
+        words = f"It pads with {low:.6g}, not with -inf"
+        yield words, partial(_padded_and_overhanging, low)
     if low == high:
         if low:
-            yield f"It gives the constant {low:.6g}", lambda s: np.full_like(s.want, low)
-    elif isfinite(low) or isfinite(high):
+            yield f"It gives the constant {low:.6g}", partial(_constant, low)
+        # All of the result is at one limit.
+        low, high = (low, np.inf) if (sample.want <= low).all() else (-np.inf, high)
+    if isfinite(low) or isfinite(high):
         yield f"It clamps its result {_range_words(low, high)}", lambda s: s.want.clip(low, high)
         if sample.case.activation == "relu6" and high > 6:
             yield (

@@ -1,6 +1,6 @@
 """Says which rows fail, by a rule that further rows have put to the test."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from math import comb
@@ -17,6 +17,7 @@ _FIRST_TRIALS = 48
 _TRIALS_EACH_WAY = 10
 _MOST_ROUNDS = 6
 _LEAST_ROWS = 3
+_BISECTED_ROWS = 3
 # A rule counts if scattered failures would fit one of its length less than once in this many times.
 _ODDS_FOR_EACH_CONDITION = 200
 
@@ -30,15 +31,19 @@ class _Outcomes:
 
     fails: Fails
     rows: list[tuple[Row, Facts, bool]] = field(default_factory=list)
-    tried: set[str] = field(default_factory=set)
+    tried: dict[str, bool | None] = field(default_factory=dict)
     further: int = 0
 
-    def run(self, row: Row) -> bool | None:
-        self.tried.add(row.text)
-        if (failed := self.fails(row)) is not None:
+    def add(self, row: Row, failed: bool | None) -> None:
+        self.tried[row.text] = failed
+        if failed is not None:
             self.rows.append((row, facts_of(row), failed))
-            self.further += 1
-        return failed
+
+    def run(self, row: Row) -> bool | None:
+        if row.text not in self.tried:
+            self.add(row, failed := self.fails(row))
+            self.further += failed is not None
+        return self.tried[row.text]
 
     def facts(self, failing: bool) -> list[Facts]:
         return [facts for _, facts, failed in self.rows if failed == failing]
@@ -46,16 +51,14 @@ class _Outcomes:
     def rule(self) -> Rule | None:
         return simplest_rule(self.facts(True), self.facts(False))
 
-    def bounds(self, rule: Rule, condition: Condition) -> tuple[int, int, list[Row]] | None:
-        """Returns the failing and the passing value on either side of a threshold, and their rows."""
-        sign, sides = 1 if condition.test == ">" else -1, []
-        deciding = [seen for seen in self.rows if rule.decided_by(condition, seen[1])]
-        for failing, nearest in ((True, min), (False, max)):
-            side = [s for s in deciding if s[2] == condition.holds(s[1]) == failing]
-            if not side:
-                return None
-            sides.append(nearest(side, key=lambda seen: sign * seen[1][condition.fact]))
-        return sides[0][1][condition.fact], sides[1][1][condition.fact], [s[0] for s in sides]
+    def nearest(self, rule: Rule, condition: Condition, failing: bool) -> list[tuple[int, Row]]:
+        """Returns the rows that a threshold decides rightly on one side, the nearest to it first."""
+        side = [
+            (facts[condition.fact], row)
+            for row, facts, failed in self.rows
+            if rule.decided_by(condition, facts) and failed == condition.holds(facts) == failing
+        ]
+        return sorted(side, key=lambda pair: pair[0], reverse=failing != (condition.test == ">"))
 
 
 def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Finding | None:
@@ -65,7 +68,8 @@ def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Findin
     searched = [rows[:: len(rows) // _MOST_SEARCHED_ROWS + 1] for rows in (failing, passing)]
     outcomes = _Outcomes(fails)
     for rows, failed in zip(searched, (True, False), strict=True):
-        outcomes.rows += [(row, facts_of(row), failed) for row in rows]
+        for row in rows:
+            outcomes.add(row, failed)
     own_rule = outcomes.rule()
     rule = _tested_rule(outcomes, list(nearby(*searched)))
     if rule is None:
@@ -77,6 +81,10 @@ def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Findin
         rule.holds(facts) and not failed
         for _, facts, failed in outcomes.rows[len(outcomes.rows) - outcomes.further :]
     )
+    # Where chance decides whether a row fails, a rule says little, and a threshold nothing.
+    tolerated = 0.25 if _has_limit(rule) else 2
+    if exceptions > tolerated * (len(failing) + len(outcomes.facts(True)) - len(searched[0])):
+        return None
     words, gaps = _rule_words(outcomes, rule)
     numbers = {"rule": words, "gaps": gaps, "further": outcomes.further, "exceptions": exceptions}
     return Finding(When.ONLY if exceptions else When.EXACTLY, counts | numbers)
@@ -93,7 +101,7 @@ def _tested_rule(outcomes: _Outcomes, candidates: list[Row]) -> Rule | None:
             return None
         for condition in rule.conditions:
             if condition.is_threshold:
-                _bisect(outcomes, rule, condition)
+                _find_limit(outcomes, rule, condition)
             for holds in (True, False):
                 rows = (
                     row
@@ -120,44 +128,65 @@ def _is_unlikely_by_chance(rule: Rule, failing: Sequence[Facts], passing: Sequen
     )
 
 
-def _bisect(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
-    """Runs rows between the nearest failing and passing values of a threshold, until they meet."""
-    if not (bounds := outcomes.bounds(rule, condition)):
-        return
-    *values, rows = bounds
-    while (row := next(_between(outcomes, rule, condition, values, rows), None)) is not None:
-        if (failed := outcomes.run(row)) is None:
+def _has_limit(rule: Rule) -> bool:
+    """Says whether a rule names a threshold, other than "more than the least there can be"."""
+    return any(
+        one.is_threshold and (one.test, one.value) != (">", one.fact.least)
+        for one in rule.conditions
+    )
+
+
+def _find_limit(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
+    """Changes one number of a few failing rows until each passes, and bisects back from there."""
+    for value, row in outcomes.nearest(rule, condition, True)[:_BISECTED_ROWS]:
+        if not (passing := outcomes.nearest(rule, condition, False)):
             return
-        side = 0 if failed else 1
-        values[side], rows[side] = facts_of(row)[condition.fact], row
+        # Another row passes at this value, but it may do so for another reason.
+        limit, is_confirmed = passing[0][0], False
+        while abs(value - limit) > (1 if is_confirmed else 0):
+            other = _row_between(rule, condition, row, limit, is_confirmed)
+            if other is None or (failed := outcomes.run(other)) is None:
+                break
+            reached = facts_of(other)[condition.fact]
+            if not failed:
+                limit, is_confirmed = reached, True
+            elif not is_confirmed and reached == limit:
+                value, row, limit = reached, other, max(limit + 2 * (limit - value), 0)
+            else:
+                value, row = reached, other
 
 
-def _between(
-    outcomes: _Outcomes, rule: Rule, condition: Condition, values: list[int], rows: list[Row]
-) -> Iterator[Row]:
-    """Yields untried rows whose value lies between two others, those in the middle half first."""
-    low, high = sorted(values)
-    middle, others = (low + high) / 2, []
-    for start in rows if high - low > 1 else ():
-        for row in rows_approaching(start, condition.fact, middle):
-            facts = facts_of(row)
-            is_between = low < facts[condition.fact] < high and rule.decided_by(condition, facts)
-            if is_between and row.text not in outcomes.tried:
-                if abs(facts[condition.fact] - middle) <= (high - low) / 4:
-                    yield row
-                others.append(row)
-    yield from others
+def _row_between(
+    rule: Rule, condition: Condition, start: Row, limit: int, halfway: bool
+) -> Row | None:
+    """Returns a row like `start` whose value is moved to a limit or halfway there, or nearly so."""
+    value = facts_of(start)[condition.fact]
+    target = (value + limit) / 2 if halfway else limit
+    best, distance = None, float("inf")
+    for row in rows_approaching(start, condition.fact, target):
+        facts = facts_of(row)
+        reached = facts[condition.fact]
+        is_between = min(value, limit) < reached < max(value, limit) or reached == target
+        if is_between and rule.decided_by(condition, facts) and abs(reached - target) < distance:
+            best, distance = row, abs(reached - target)
+            if distance <= (abs(value - limit) / 4 if halfway else 0):
+                break
+    return best
 
 
 def _rule_words(outcomes: _Outcomes, rule: Rule) -> tuple[str, list[tuple[str, int, int]]]:
     """Words a rule. A threshold that bisection left open is given by the last value that failed."""
     words, gaps = [], []
     for condition in rule.conditions:
-        bounds = outcomes.bounds(rule, condition) if condition.is_threshold else None
-        if bounds and abs(bounds[0] - bounds[1]) > 1:
-            side = "at least" if condition.test == ">" else "at most"
-            words.append(f"{condition.fact.name} is {side} {bounds[0]}")
-            gaps.append((condition.fact.name, min(bounds[:2]), max(bounds[:2])))
+        sides = (True, False) if condition.is_threshold else ()
+        ends = [v for side in sides for v, _ in outcomes.nearest(rule, condition, side)[:1]]
+        others = [one for one in rule.conditions if one.fact == condition.fact and one != condition]
+        between = range(min(ends) + 1, max(ends)) if len(ends) == 2 else ()
+        if any(all(one.on_values(value) for one in others) for value in between):
+            words.append(
+                f"{condition.fact.name} is at {'least' if condition.test == '>' else 'most'} {ends[0]}"
+            )
+            gaps.append((condition.fact.name, min(ends), max(ends)))
         else:
             words.append(condition.words)
     return (" and " if rule.needs_all else " or ").join(words), gaps
@@ -167,9 +196,7 @@ def _rule_of_the_sweep(
     rule: Rule | None, failing: Sequence[Row], passing: Sequence[Row]
 ) -> Finding | None:
     """Shapes near the sweep may meet a second fault. Then only a rule without a threshold is given."""
-    if rule is None or any(
-        one.is_threshold and one.value != one.fact.least for one in rule.conditions
-    ):
+    if rule is None or _has_limit(rule):
         return None
     bad, good = ([facts_of(row) for row in rows] for rows in (failing, passing))
     is_exact = all(map(rule.holds, bad)) and not any(map(rule.holds, good))

@@ -16,9 +16,9 @@ from convlab.geometry import axis_names
 
 _BLOCKS = (4, 8, 16, 32, 64, 2, 3, 5, 6, 7, 10, 12, 14, 128)
 _SIDES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}
-# A region counts only if scattered errors would all fall inside it less than once in e⁷ times,
+# A region counts only if scattered errors would all fall inside it less than once in e⁹ times,
 # and if they fill a fair part of it.
-_SURPRISE = 7
+_SURPRISE = 9
 _LEAST_FILLED = 0.3
 _MOST_COVERED = 0.8
 
@@ -109,7 +109,7 @@ def _by_value(samples: Sequence[Sample]) -> Finding | None:
             is_tight
             and np.isfinite(limit)
             and limit
-            and bad.sum() * log(len(bad) / inside) > 3 * _SURPRISE
+            and bad.sum() * log(len(bad) / inside) > 2 * _SURPRISE
         ):
             # The limit is rounded towards the elements that are right, so that it stays true.
             digits = 10.0 ** (np.floor(np.log10(abs(limit))) - 2)
@@ -148,6 +148,8 @@ def _best(
             filled = region.sparse or sum(bad.sum() for bad in seen) >= _LEAST_FILLED * size
             narrow = region.sparse or size <= _MOST_COVERED * sum(live.sum() for live in lives)
             # Of two that are nearly as tight, the earlier is the plainer account.
+            # A region that is all of the example needs many errors in the variations.
+            narrow &= not region.mask(samples[0]).all() or surprise > 4 * _SURPRISE
             if filled and narrow and surprise > _SURPRISE and size < 0.97 * least:
                 best, least = region, size
     return best

@@ -3,7 +3,7 @@
 from enum import Enum
 
 _OFF = "{off:,} of {total:element} {off:are} outside the budget"
-_ROWS = "that is true of the sweep's {failing:,} failing and {passing:,} passing rows"
+_ROWS = "that is true of the sweep's rows ({failing:,} failing, {passing:,} passing)"
 
 
 class Where(Enum):
@@ -18,15 +18,14 @@ class Where(Enum):
 
 
 class When(Enum):
-    ALWAYS = ("It fails on every row", "there are {failing:,}")
+    ALWAYS = ("It fails on every row", "all {failing:,} of them")
     EXACTLY = (
         "On the shapes tried, it fails exactly when {rule}",
         _ROWS + "{further:further}{gaps:gaps}",
     )
     ONLY = (
         "On the shapes tried, it fails only when {rule}",
-        "that is so in the sweep's {failing:,} failing rows, and also in {exceptions:row} "
-        "that passed{gaps:gaps}",
+        "that is so in every failing row, and also in {exceptions:row} that passed{gaps:gaps}",
     )
     IN_THIS_SWEEP = (
         "In this sweep it fails exactly when {rule}",
@@ -77,6 +76,14 @@ class Cause(Enum):
         "It reads {place}",
         "in the example, {result} takes in {source}, which is none of its terms",
     )
+    GRADIENT_NOT_STOPPED = (
+        "It lets the gradient pass where the activation should stop it",
+        "in the example, {result} takes in {source}",
+    )
+    GRADIENT_MISROUTED = (
+        "It sends the gradient to an element that is not the maximum of its window",
+        "in the example, {result} takes in {source}",
+    )
     LEAVES_OUT = ("It leaves out terms", "in the example, {result} lacks {sources:terms}")
     WRONG_DIVISOR = (
         "It uses the wrong divisor",
@@ -88,7 +95,11 @@ class Cause(Enum):
     )
     WRONG_FACTOR = (
         "It gives terms the wrong factor",
-        "in the example, {source} counts {got:.4g} times in {result}, not {want:.4g} times",
+        "in the example, the factor of {source} in {result} is {got:.4g}, not {want:.4g}",
+    )
+    COUNTED_AGAIN = (
+        "It counts some terms more than once",
+        "in the example, {result} has the term of {source} {times} times",
     )
     MAXIMUM_ELSEWHERE = (
         "It gives elements from {place}",

@@ -13,7 +13,7 @@ _FILLS = {
     "normal": "normal with a deviation of {scale}",
     "positive": "positive, up to {scale}",
     "negative": "negative, down to -{scale}",
-    "far_negative": "between -{scale} and half of that",
+    "far_negative": "negative, from -{scale} to -{half}",
     "ones": "all {scale}",
     "zeros": "all 0",
     "integers": "small integers",
@@ -83,7 +83,8 @@ class _Sentences(Formatter):
                 return f", and of {plural(value, 'further shape')} near them" if value else ""
             case "gaps":
                 gaps = (
-                    f"{name} was not tried between {low} and {high}" for name, low, high in value
+                    f"the limit on {name} lies between {low} and {high}"
+                    for name, low, high in value
                 )
                 return "".join(f"; {gap}" for gap in gaps)
             case "terms":
@@ -112,7 +113,9 @@ def element_text(element: Element) -> str:
 def inputs_text(inputs: Mapping[str, Fill]) -> str:
     tensors: dict[str, list[str]] = {}
     for name, fill in inputs.items():
-        words = _FILLS[fill.pattern].format(scale=_number(fill.scale, 3))
+        words = _FILLS[fill.pattern].format(
+            scale=_number(fill.scale, 3), half=_number(fill.scale / 2, 3)
+        )
         tensors.setdefault(words, []).append(name)
     return "; ".join(f"{names_text(names)} {words}" for words, names in tensors.items())
 

@@ -98,7 +98,9 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
         choices.append(("x", "dy"))
     worst = Level.of(sample.relative).worst
     for name, kind in _FORMATS.items():
-        narrower, own = kind.bits < settings.format.bits, name == settings.dtype
+        # The budget of a sum in float32 is too wide to tell truncation to float32 from rounding.
+        own = name == settings.dtype and kind.is_half and sample.count >= 8
+        narrower = kind.bits < settings.format.bits
         if not (narrower or own) or not kind.roundoff / 1024 < worst < 8 * kind.roundoff:
             continue
         holds_result = name != "TF32" and sample.fits(kind)

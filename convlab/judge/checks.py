@@ -120,6 +120,9 @@ def check_zeros(inquiry: Inquiry) -> None:
         0, 4 * DTYPES["bfloat16"].roundoff, DTYPES["float16"].tiniest * inquiry.case.bias
     )
     if seen.errors and (tally := run.tally_by(coarse)).used > 1:
+        if inquiry.case.bias:
+            # Where the whole sum is skipped, a missing product says more than a missing bias.
+            check_single_terms(inquiry)
         kind = Fault.NO_BIAS_ON_ZEROS if is_zero and inquiry.case.bias else Fault.WRONG_ON_ZEROS
         finding = Finding(kind, {"tensor": inquiry.further.factors[0]})
         raise FaultFoundError(finding, replace(seen, tally=tally))

@@ -46,14 +46,11 @@ class Scaled(NamedTuple):
     """The base inputs, with each factor of a term multiplied by a power of two."""
 
     name: str
+    is_large: bool
     powers: tuple[int, ...]
     fill: str = "uniform"
     more_for_x: int = 0
     """How much further a maximum's input is scaled than its gradient, which is summed."""
-
-    @property
-    def is_large(self) -> bool:
-        return max(self.powers) > 0
 
     def milder(self) -> Iterator["Scaled"]:
         """Yields scalings in the same direction that stay nearer to 1, the nearest first."""
@@ -96,7 +93,8 @@ class FurtherInputs:
         uniform = self.filled("uniform")
         if self.case.activation != "relu6":
             return uniform
-        return uniform.scaled("branches", {self._scaled_role: 2.0**self._branch_power})
+        factors = dict.fromkeys((self._scaled_role, "bias"), 2.0**self._branch_power)
+        return uniform.scaled("branches", factors)
 
     def rescaled(self) -> Iterator[InputSet]:
         """Yields the base inputs times factors near 1. A fault's error stays, and rounding's does not."""
@@ -150,26 +148,29 @@ class FurtherInputs:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
+        if self.case.activation == "relu6":
+            yield Scaled("below-6", False, (0, self._branch_power - 3)[-count:])
         if span is WIDE:
-            yield Scaled(small, (2 * span.least // count,) * count)
+            yield Scaled(small, False, (2 * span.least // count,) * count)
         for role in self.factors if span is FLOAT16 else ():
             powers = tuple(span.least if one == role else 0 for one in self.factors)
-            yield Scaled(f"{small}-{role}", powers)
+            yield Scaled(f"{small}-{role}", False, powers)
         if span is FLOAT16 and self.case.is_average and self.terms > 16:
             # The mean of many signed values that small would underflow.
             power = min(span.least + self.terms.bit_length() - 3, -6)
-            yield Scaled(f"{small}-positive", (power,), "positive")
-        if count == 1:
-            yield Scaled(large, (top,))
-        elif span is not FLOAT16 and top > span.most:
-            yield Scaled(large, (top - top // 2, top // 2))
-        else:
-            rest = max(top - span.most, span.least)
-            yield Scaled(f"{large}-{self.factors[0]}", (top - rest, rest))
-            yield Scaled(f"{large}-{self.factors[1]}", (rest, top - rest))
+            yield Scaled(f"{small}-positive", False, (power,), "positive")
         if self.case.is_max:
             # A finite number that stands in for -inf wins only over a whole window below it.
-            yield Scaled(f"{large}-negative", (top,), "far_negative", span.most_for_result - top)
+            more = span.most_for_result - top
+            yield Scaled(f"{large}-negative", True, (top,), "far_negative", more)
+        if count == 1:
+            yield Scaled(large, True, (top,))
+        elif span is not FLOAT16 and top > span.most:
+            yield Scaled(large, True, (top - top // 2, top // 2))
+        else:
+            rest = max(top - span.most, span.least)
+            yield Scaled(f"{large}-{self.factors[0]}", True, (top - rest, rest))
+            yield Scaled(f"{large}-{self.factors[1]}", True, (rest, top - rest))
 
     def scaled(self, scaling: Scaled) -> InputSet:
         powers = dict(zip(self.factors, scaling.powers, strict=True))

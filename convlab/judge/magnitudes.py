@@ -127,25 +127,32 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
     kinds = (Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_LARGE_VALUES)
     if len({recipe.scale > 1 for recipe in inputs.recipes.values() if recipe.scale != 1}) > 1:
         kinds = (Fault.WRONG_ON_OTHER_SIZES, Fault.WRONG_ON_OTHER_SIZES)
+    if scaling.fill != "uniform":
+        kinds = (Fault.WRONG_ON_SOME_VALUES, Fault.WRONG_ON_SOME_VALUES)
     ratio = _SCALED_RATIO if homogeneous and scaling.fill == "uniform" else OTHER_DATA_RATIO
     if not further.has_sums:
         if seen.errors and not (inquiry.emulation and inquiry.emulation.explains(run)):
             raise FaultFoundError(Finding(kinds[is_large]), seen)
     elif exceeds_base(inquiry, seen, ratio, in_float16):
         raise FaultFoundError(Finding(kinds[is_large]), seen)
-    # Through relu6, large sums nearly all give 0 or 6, and so show no error.
-    elif (homogeneous or not is_large) and _is_far_better_than_base(inquiry, run, in_float16):
+    elif _is_far_better_than_base(inquiry, run, scaling, in_float16):
         raise FaultFoundError(Finding(kinds[not is_large]), inquiry.seen(base))
 
 
-def _is_far_better_than_base(inquiry: Inquiry, run: Run, in_float16: bool) -> bool:
+def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_float16: bool) -> bool:
     """Says whether the base run's error all but vanishes at another magnitude."""
-    if inquiry.case.is_max or inquiry.base.tally.passes:
+    case, base = inquiry.case, inquiry.base
+    if case.is_max or base.tally.passes or base.inputs != inquiry.further.base:
+        return False
+    # Through relu6, large sums nearly all give 0 or 6, and so show no error.
+    if scaling.fill != "uniform" or (scaling.is_large and case.activation == "relu6"):
         return False
     errors = inquiry.seen(run).errors or ErrorSample.of(run)
-    level = Level.of(errors.relative).worst
+    # Among the subnormal numbers of float16, the budget would hide honest errors too.
+    is_subnormal = inquiry.settings.dtype == "float16" and sum(scaling.powers) < -8
+    level = Level.of(errors.relative if is_subnormal else errors.excess()).worst
     # A transform in float16 may underflow less on larger values, but it stays in float16.
     if errors.count < 16 or (not inquiry.direct and level > _FINER_THAN_FLOAT16):
         return False
-    base = _level(inquiry.base_errors, in_float16).worst
-    return base > _spare(inquiry) + OTHER_DATA_RATIO * level
+    worst = _level(inquiry.base_errors, in_float16).worst
+    return worst > _spare(inquiry) + OTHER_DATA_RATIO * level

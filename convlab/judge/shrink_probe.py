@@ -35,7 +35,8 @@ class Shrinker:
     def single_term_fault(self) -> Finding | None:
         """Returns what is wrong with one term by itself, if the failure shrinks that far."""
         worst = self._tally.worst if self._halves_to_one_term else None
-        if worst is None or not self._is_more_than_rounding(worst):
+        has_term = all(self._tensors[role].any() for role in self._probe.factors)
+        if worst is None or not has_term or not self._is_more_than_rounding(worst):
             return None
         numbers = {"term": "product" if self._trial.case.is_conv else "term"}
         return Finding(self._kind(worst), numbers, proof=self._as_proof())

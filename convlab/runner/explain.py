@@ -194,8 +194,8 @@ class _Examination:
         return None, None
 
 
-def _example_sort_key(row: Row) -> tuple[bool, bool, int, float]:
-    """Rows that show the most come first: precise, on plain data, roomy, and still cheap."""
+def _example_sort_key(row: Row) -> tuple[bool, bool, bool, int, float]:
+    """Rows that show the most come first: precise, on plain data, forward, roomy, and still cheap."""
     case = row.case
     room = (
         min(prod(case.output_shape), 200)
@@ -208,6 +208,7 @@ def _example_sort_key(row: Row) -> tuple[bool, bool, int, float]:
     return (
         row.settings.format.is_half,
         not plain,
+        row.settings.direction != "forward",
         -room if seconds(row) < _STUDY_SECONDS else 0,
         seconds(row),
     )
