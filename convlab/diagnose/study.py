@@ -158,8 +158,9 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     source = inputs.drawn_from or trial.input_set(trial.settings.fill)
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
-    mistakes = chain(neighbours(first.case), value_mistakes(first, run), miscounted_parts(first))
-    known = matching_mistake(samples, list(_on_other_inputs(trial, source)), mistakes)
+    others = list(_on_other_inputs(trial, source))
+    mistakes = chain(neighbours(first.case), value_mistakes(first, others, run), miscounted_parts(first))
+    known = matching_mistake(samples, others, mistakes)
     is_random = all(recipe.fill == "uniform" for recipe in source.recipes.values())
     if known and known.kind is Cause.MISTAKE_IN_PART and is_random and first.got[first.bad].any():
         # Terms that are stored over each other look like taps that are left out.

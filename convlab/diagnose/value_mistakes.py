@@ -1,6 +1,6 @@
 """Mistakes that depend on values, with their numbers: a scale, an offset, a clamp, an activation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -19,12 +19,14 @@ _BLOCKS = (16, 8, 4, 32, 64, 2, 1)
 _MOST_PIECES = 64
 
 
-def value_mistakes(sample: Sample, run: Run) -> Mistakes:
+def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: Run) -> Mistakes:
     """Yields each mistake with its sentence. Its numbers are fitted, and the caller checks the fit."""
     if not np.isfinite(sample.got[sample.bad]).all():
         return
     yield from _scales_and_offsets(sample)
-    yield from _clamped_results(sample)
+    for failing in (sample, *(other for other in other_inputs if other.count)):
+        # Inputs of one sign show only one end of a clamp.
+        yield from _clamped_results(failing)
     yield from _misplaced_steps(sample)
     if sample.case.activation != "relu6":
         yield from _limited_inputs(sample, run)
