@@ -43,7 +43,7 @@ def stages(row: Row) -> list[float]:
 def measure(quick: bool) -> Iterator[str]:
     yield "| Suite | Direction | Kernel | Reference | of which matmul | Budget | Rest |"
     yield "|---|---|--:|--:|--:|--:|--:|"
-    worker = Pool(1, threads=1)
+    worker = Pool(1, threads=1).session()
     rate = worker.call("benchmarks.stages:matmul_flops", Task(1000, 60))
     for name, direction, cells in suites(quick):
         rows = convlab.cases(name, direction=direction, device="cpu")

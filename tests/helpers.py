@@ -1,5 +1,8 @@
 import subprocess
 import sys
+import time
+
+import psutil
 
 import convlab
 from convlab.backends.protocol.call import Kernel
@@ -28,3 +31,18 @@ def judge_text(text, kernel=None, **settings):
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "convlab", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def eventually(condition):
+    """Waits for what another process is about to do. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + 100
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

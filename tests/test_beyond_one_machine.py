@@ -1,17 +1,21 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
+import pytest
 from distributed import Client, LocalCluster
-from helpers import cli
+from helpers import cli, eventually, is_running
 
 import convlab
 from convlab.sweeps.sweep import Sweep
 from convlab.views.lab import Lab, SweepParams
 
 SWEEP = "op = max_pool; size = range(4, 64); kernel = 2; device = cpu"
+DASK_WORKER = [sys.executable, "-m", "distributed.cli.dask_worker"]
+DASK_WORKER += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
 SLOW = """
 import time
 def kernel(case, x):
@@ -34,16 +38,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_rows(tmp_path):
         Client(cluster) as client,
     ):
         address = cluster.scheduler_address
-        command = [
-            sys.executable,
-            "-m",
-            "distributed.cli.dask_worker",
-            address,
-            "--nthreads=1",
-            "--no-nanny",
-            "--no-dashboard",
-        ]
-        workers = [psutil.Popen(command, stderr=subprocess.DEVNULL) for _ in "12"]
+        workers = [psutil.Popen([*DASK_WORKER, address], stderr=subprocess.DEVNULL) for _ in "12"]
         try:
             client.wait_for_workers(2, timeout=60)
             process = subprocess.Popen(
@@ -59,6 +54,41 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_rows(tmp_path):
                 worker.kill()
                 worker.wait()
     assert timeless(remote) == timeless(local)
+
+
+def test_a_cluster_isolates_runs_and_says_when_every_worker_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr("convlab.runner.cluster._RETURN_SECONDS", 0.5)
+    (tmp_path / "k.py").write_text(
+        "import os, time\n"
+        "def pid(x): raise NotImplementedError(os.getpid())\n"
+        "def other(x): pid(x)\n"
+        "def stuck(case, x):\n"
+        "    if case.size[0] > 200: time.sleep(600)\n"
+        "    return x.unfold(2, 2, 1).amax(3)\n"
+    )
+    pid, other, stuck = (f"{tmp_path / 'k.py'}:{name}" for name in ("pid", "other", "stuck"))
+    out = tmp_path / "out.jsonl"
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        address = cluster.scheduler_address
+        worker = psutil.Popen([*DASK_WORKER, address], stderr=subprocess.DEVNULL)
+        try:
+            runs = [convlab.run(SWEEP, backend=[pid, other], cluster=address) for _ in "12"]
+            pids = {int(row["message"]) for rows in runs for row in rows}
+            assert len(pids) >= 4
+            for rows in runs:
+                assert len({(row["backend"], row["message"]) for row in rows}) == len(
+                    {row["message"] for row in rows}
+                )
+            eventually(lambda: not any(map(is_running, pids)))
+
+            threading.Thread(target=lambda: (eventually(out.exists), worker.kill())).start()
+            with pytest.raises(convlab.ConvlabError, match="every Dask worker was lost"):
+                sweep = "op = max_pool; size = range(4, 1000); kernel = 2"
+                convlab.run(sweep, backend=stuck, cluster=address, out=out)
+        finally:
+            worker.kill()
+            worker.wait()
+    assert {row["verdict"] for row in timeless(out)} == {"exact"}
 
 
 def test_shards_cover_the_sweep_once(tmp_path):

@@ -84,7 +84,7 @@ def test_gradients_come_from_autograd_unless_the_kernel_takes_dy():
         and judge_text(CASE, shuffles_its_sum, **back).passed
     )
     assert judge_text(CASE, in_numpy).passed
-    assert judge_text(CASE, in_numpy, **back).verdict == "unsupported"
+    assert convlab.run(CASE, backend=in_numpy, **back).counts == {"crashed": 1}
 
 
 def test_assert_correct():

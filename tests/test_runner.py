@@ -109,7 +109,7 @@ def test_time_spent_suspended_is_no_timeout(kernels):
     process = subprocess.Popen([sys.executable, "-m", "convlab", *arguments, "--out", out])
     while not out.exists() and process.poll() is None:
         time.sleep(0.02)
-    everyone = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+    everyone = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
     for one in everyone:
         one.suspend()
     time.sleep(1.5)
@@ -171,7 +171,7 @@ def test_a_stopped_run_keeps_its_rows_leaves_no_worker_and_resumes(stop, suffix,
     while not out.exists() or out.read_text().count("exact") < 3:
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    workers = psutil.Process(process.pid).children()
+    workers = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(stop)
     process.wait(30)
     assert workers

@@ -17,9 +17,12 @@ _RETURN_SECONDS = 10
 """How long a run waits for a Dask worker to come back when none is left."""
 _POLL_SECONDS = 0.5
 _END_SECONDS = 2
+_IDLE_SECONDS = 60
 _one_at_a_time = threading.Lock()
 _sessions: dict[str, Session] = {}
 """On a Dask worker, the session of each run that it has taken part in, until the run ends."""
+_timers: dict[str, threading.Timer] = {}
+"""On a Dask worker, what ends a run whose client has gone without a word."""
 
 
 def _run_batch(run: str, function: str, tasks: list[Task]) -> list[Any]:
@@ -30,12 +33,21 @@ def _run_batch(run: str, function: str, tasks: list[Task]) -> list[Any]:
     job = Job(function, [tasks], len(tasks), lambda _, answer: answers.append(answer))
     with _one_at_a_time:
         pool = shared_pool(1, get_worker().state.nthreads)
-        _sessions.setdefault(run, Session(pool, keeps_every_kernel=False)).submit(job).wait()
+        if timer := _timers.pop(run, None):
+            timer.cancel()
+        try:
+            _sessions.setdefault(run, Session(pool, keeps_every_kernel=False)).submit(job).wait()
+        finally:
+            timer = _timers[run] = threading.Timer(_IDLE_SECONDS, _end_run, [run])
+            timer.daemon = True
+            timer.start()
     return answers
 
 
 def _end_run(run: str) -> None:
     """On a Dask worker. Ends a run's worker process."""
+    if timer := _timers.pop(run, None):
+        timer.cancel()
     if session := _sessions.pop(run, None):
         session.close()
 
@@ -63,7 +75,7 @@ class Cluster:
         return job
 
     def _end(self, run: str) -> None:
-        # A Dask worker that cannot be told ends the process when it needs the place.
+        # A Dask worker that cannot be told ends the process once it has been idle for a while.
         with suppress(Exception):
             self.client.run(_end_run, run, on_error="ignore", callback_timeout=_END_SECONDS)
 

@@ -16,7 +16,7 @@ import psutil
 from convlab.errors import ConvlabError
 from convlab.runner.job import Crash, Job, Task
 from convlab.runner.launch import Launcher
-from convlab.runner.slot import Owner, Slot
+from convlab.runner.slot import Slot
 
 MOST_WORKERS = 256
 _SMALL_BYTES = 1 << 24
@@ -90,7 +90,7 @@ class Pool:
         if task := job.peek():
             self._preload(job, [task])
         with self._changed:
-            if self._closed or session.closed:
+            if self._closed:
                 job.cancel(ConvlabError("the workers were shut down"))
             self._jobs.appendleft((job, session))
             self.start(max(sum(waiting.total for waiting, _ in self._jobs), 1))
@@ -171,7 +171,7 @@ class Pool:
             if need > _SMALL_BYTES:
                 for other in list(self._slots):
                     other.wait_for_ended_workers()
-            _run(slot, (session, batch[0].kernel), job, deque(batch))
+            _run(slot, session, job, deque(batch))
 
 
 class Session:
@@ -199,6 +199,7 @@ class Session:
         return answers[0]
 
     def close(self) -> None:
+        """Ends the session's processes, and with them any of its jobs that is still running."""
         self.closed = True
         self._pool.end_workers(self)
 
@@ -209,10 +210,12 @@ class Session:
         self.close()
 
 
-def _run(slot: Slot, owner: Owner, job: Job, tasks: deque[Task]) -> None:
+def _run(slot: Slot, session: Session, job: Job, tasks: deque[Task]) -> None:
     """Delivers an answer or a `Crash` for each task, and replaces the worker as often as needed."""
-    death = None
+    owner, death = (session, tasks[0].kernel), None
     while tasks and not job.cancelled:
+        if session.closed:
+            raise ConvlabError("the workers were shut down")
         worker = slot.worker_for(owner)
         worker.wait_until_ready()
         worker.send(job.function, [task.argument for task in tasks])

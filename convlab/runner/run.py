@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from convlab.errors import ConvlabError
 from convlab.runner.cluster import Cluster
+from convlab.runner.job import Runner
 from convlab.runner.plan import Options, Plan, Record
 from convlab.runner.pool import Pool, default_workers, shared_pool
 from convlab.runner.result_file import ResultFile
@@ -55,7 +56,7 @@ def recording(
 
 def run_plan(
     plan: Plan,
-    pool: Pool | Cluster,
+    pool: Runner,
     summary: Summary,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
@@ -73,7 +74,7 @@ def run_plan(
 
 def results_of(
     plan: Plan,
-    pool: Pool | Cluster,
+    pool: Runner,
     options: Options,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,

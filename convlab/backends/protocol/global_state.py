@@ -66,6 +66,7 @@ class FloatEnvironment:
     def read(cls) -> "FloatEnvironment":
         _LIBC.fegetenv(saved := (ctypes.c_uint64 * 16)())
         traps = _LIBC.fegetexcept() if hasattr(_LIBC, "fegetexcept") else 0
+        # With traps on, the division that shows flushing could raise SIGFPE.
         return cls(_LIBC.fegetround(), bool(traps) or _SMALLEST_NORMAL / 2 == 0, traps, saved)
 
     def write(self) -> None:
@@ -89,7 +90,6 @@ def switches() -> tuple[Switch, ...]:
         Switch(_warning_filters, _set_warning_filters),
         Switch(np.geterr, lambda actions: np.seterr(**actions)),
         Switch(np.get_printoptions, lambda options: np.set_printoptions(**options)),
-        Switch(_working_directory, os.chdir),
         *(Switch(blas.get_num_threads, blas.set_num_threads) for blas in blas_libraries()),
         Switch(torch.get_num_threads, torch.set_num_threads),
         Switch(torch.is_grad_enabled, _C._set_grad_enabled),
@@ -127,6 +127,8 @@ def switches() -> tuple[Switch, ...]:
             )
             for place in _PRECISIONS
         ),
+        # This one is last because it can fail, if the kernel has removed the folder.
+        Switch(_working_directory, os.chdir),
     )
 
 
@@ -135,8 +137,8 @@ def _warning_filters() -> list[Any]:
 
 
 def _set_warning_filters(filters: list[Any]) -> None:
-    warnings.resetwarnings()
-    warnings.filters.extend(filters)  # type: ignore[attr-defined]
+    # `resetwarnings` would forget what has been shown, and every call would warn again.
+    warnings.filters[:] = filters  # type: ignore[index]
 
 
 def _working_directory() -> str | None:

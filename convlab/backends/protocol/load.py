@@ -46,6 +46,8 @@ def own_traceback(error: BaseException) -> str:
     last = max((n for n, f in enumerate(frames) if f.filename.startswith(package)), default=-1)
     own = [f for f in frames[last + 1 :] if not f.filename.startswith("<frozen")] or frames[-1:]
     summary = "".join(traceback.format_exception_only(error)).strip()[:2000]
+    if type(error).__module__.startswith("convlab."):
+        summary = summary.removeprefix(f"{type(error).__module__}.")
     return f"{summary}\n{''.join(traceback.format_list(own[-12:]))}".rstrip()
 
 
