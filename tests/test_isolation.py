@@ -245,17 +245,17 @@ def test_a_rounding_mode_does_not_stay_in_the_threads_of_openmp(write, two_threa
     assert check(two_threads, kernel).verdict == "rounding"
 
 
-def test_functions_that_a_kernel_replaces_are_replaced_for_it_alone(write):
+@pytest.mark.parametrize(("scale", "verdict"), [(0, "wrong"), (1, "rounding")])
+def test_functions_that_a_kernel_replaces_are_replaced_for_it_alone(scale, verdict, write):
     kernel = write(
         "np.ascontiguousarray = lambda a, *_: np.zeros(a.shape)\n"
         "np.zeros_like = None\n"
         "def f(x, weight):\n"
         "    assert np.zeros_like is None\n"
         "    torch.Tensor.numpy = lambda self, **_: np.zeros(self.shape)\n"
-        "    return SCALE * F.conv2d(x, weight)\n"
-        "SCALE = 0"
+        f"    return {scale} * F.conv2d(x, weight)"
     )
-    assert verdicts(THREE, kernel) == ["wrong"] * 3
+    assert verdicts(THREE, kernel) == [verdict] * 3
 
 
 def test_a_kernels_own_cache_lasts_over_its_rows(write):
