@@ -125,7 +125,9 @@ def _answer(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> di
         for block in reference.blocks(case, trial.direction, tensors):
             want[block.index] = block.value
             if block.norm is not None:
-                budget[block.index] = np.nan_to_num(allowed.of(block, block.value), posinf=0)
+                budget[block.index] = np.nan_to_num(
+                    allowed.left_after_activation(block, block.value), posinf=0
+                )
         facts: dict[str, Any] = {}
         if case.is_max and trial.direction != "forward":
             facts["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)

@@ -159,7 +159,9 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
     others = list(_on_other_inputs(trial, source))
-    mistakes = chain(neighbours(first.case), value_mistakes(first, others, run), miscounted_parts(first))
+    mistakes = chain(
+        neighbours(first.case), value_mistakes(first, others, run), miscounted_parts(first)
+    )
     known = matching_mistake(samples, others, mistakes)
     is_random = all(recipe.fill == "uniform" for recipe in source.recipes.values())
     if known and known.kind is Cause.MISTAKE_IN_PART and is_random and first.got[first.bad].any():
@@ -210,7 +212,9 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     found = None
     with reference.quiet():
         # A variation may have met a second fault, which would hide the first one's pattern.
-        place = where(near + far) or where(near)
+        # Under `fill = special` the errors lie wherever chance has put a NaN.
+        by_chance = trial.settings.fill == "special" and trial.is_own(inputs)
+        place = None if by_chance else where(near + far) or where(near)
         # A kernel may decline or mishandle inputs that no check has asked of it.
         with suppress(ViolationError, NotImplementedError):
             found = None if names_cause else _cause(trial, inputs, near + far, others is not None)

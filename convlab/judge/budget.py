@@ -38,6 +38,11 @@ class Budget:
         size += self.floor if self.slack is None else self.slack[block.index] + self.floor
         return size
 
+    def left_after_activation(self, block: Block, value: Array) -> Array:
+        """Returns how far a result may be off. A sum that is clearly clamped leaves no room."""
+        size = self.of(block, value)
+        return size if block.overshoot is None else (size - block.overshoot()).clip(min=0)
+
     def times(self, factor: float) -> "Budget":
         return replace(self, per_norm=self.per_norm * factor, per_value=self.per_value * factor)
 

@@ -15,7 +15,7 @@ from convlab.findings.kinds import BrokenRule, Failure, Fault, Imprecision, Rema
 from convlab.findings.violation import ViolationError
 from convlab.judge.arithmetic import name_by_size
 from convlab.judge.budget import Budget
-from convlab.judge.error_sample import ErrorSample
+from convlab.judge.error_sample import ErrorSample, rms
 from convlab.judge.evidence import Evidence, Run
 from convlab.judge.further_inputs import LEAST_STALLING_TERMS, PROBE_DRAWS
 from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
@@ -54,7 +54,7 @@ def check_own_run(inquiry: Inquiry) -> None:
     if not inquiry.has_specials or inquiry.base is own:
         inquiry.observe(own)
     # On equal values, a maximum is right whichever of them it picks.
-    hides_faults = inquiry.case.is_max and own.inputs is not None and own.inputs.is_whole
+    hides_faults = not inquiry.further.has_sums and own.inputs is not None and own.inputs.is_whole
     if inquiry.thorough or hides_faults:
         _check_maximum(inquiry, inquiry.base, own)
 
@@ -145,6 +145,8 @@ def run_patterns(inquiry: Inquiry) -> None:
         if not (mirrored and positive and is_multiple(run, positive, 1 if case.is_conv else -1)):
             inquiry.observe(run)
             _check_maximum(inquiry, run)
+    for inputs in () if inquiry.over_budget else further.near_kinks():
+        inquiry.observe_on(inputs)
 
 
 def check_single_terms(inquiry: Inquiry) -> None:
@@ -192,6 +194,7 @@ def check_marks_of_rounding(inquiry: Inquiry) -> None:
     bias = ws.to_host(ws.read(base.tensors["bias"])) if has_bias else None
     found = tests.follows_answer_in_a_channel(errors, bias)
     found = found or tests.is_systematic(errors, inquiry.rescaled_errors())
+    found = found or tests.is_a_one_off(errors, inquiry.rescaled_errors())
     if not found:
         single = next(inquiry.rescaled_errors(), None) is None
         found = miscounted_part(base) if single else None
@@ -211,13 +214,13 @@ def check_lost_answer(inquiry: Inquiry) -> None:
         raise FaultFoundError(Finding(Fault.ANSWER_LOST), seen)
 
 
-def _is_lost(seen: Observation, same_sign: bool = False) -> bool:
-    if seen.errors is None:
+def _is_lost(seen: Observation) -> bool:
+    errors = seen.errors
+    if errors is None:
         return False
-    want, norm = abs(seen.errors.want), seen.errors.norm
-    # A norm also covers windows that hold only padding.
-    sizes = np.maximum(want, norm / 4) if same_sign else want + norm
-    return bool((abs(seen.errors.error) - seen.errors.budget).max() > LOST * sizes.max())
+    return bool(
+        (abs(errors.error) - errors.budget).max() > LOST * (abs(errors.want) + errors.norm).max()
+    )
 
 
 def check_stalled_sum(inquiry: Inquiry) -> None:
@@ -233,19 +236,30 @@ def check_stalled_sum(inquiry: Inquiry) -> None:
     elif outgrows_dtype and not inquiry.thorough:
         inquiry.observe_on(further.positive)
     for seen in inquiry.over_budget:
-        # A transform rounds equal values all the same way, so on ones its errors say little.
         if (
             seen.errors
             and seen.inputs
-            and seen.inputs.is_same_sign
-            and (inquiry.direct or not seen.inputs.is_whole)
+            and _is_lost_on_one_sign(seen.errors, seen.inputs, inquiry.direct)
         ):
-            stopped = seen.inputs == further.ones and _stops_counting(seen.errors)
-            if stopped or _is_lost(seen, same_sign=True):
-                can_stall = outgrows_dtype or not inquiry.base.tally.passes
-                can_stall &= seen.inputs != further.negative
-                kind = Fault.STALLED_SUM if can_stall else Fault.WRONG_ON_SOME_VALUES
-                raise FaultFoundError(Finding(kind), seen)
+            can_stall = outgrows_dtype or not inquiry.base.tally.passes
+            is_stall = can_stall and seen.inputs != further.negative
+            raise FaultFoundError(
+                Finding(Fault.STALLED_SUM if is_stall else Fault.WRONG_ON_SOME_VALUES), seen
+            )
+
+
+def _is_lost_on_one_sign(errors: ErrorSample, inputs: InputSet, direct: bool) -> bool:
+    if not inputs.is_same_sign:
+        return False
+    # A norm also covers windows that hold only padding.
+    sizes = np.maximum(abs(errors.want), errors.norm / 4)
+    beyond = (abs(errors.error) - errors.budget).clip(min=0)
+    if direct:
+        return bool(beyond.max() > LOST * sizes.max()) or (
+            inputs.is_whole and _stops_counting(errors)
+        )
+    # A transform has a few errors far above its others, and rounds equal values all the same way.
+    return not inputs.is_whole and rms(beyond.clip(max=1e100)) > LOST * rms(sizes)
 
 
 def _stops_counting(errors: ErrorSample) -> bool:

@@ -55,7 +55,10 @@ class ErrorSample:
             local = tuple(map(ws.constant, places[:, inside] - bounds[:, :1]))
             arrays = [graded.got, graded.want]
             if block.norm is not None:
-                arrays += [run.grader.budget.of(block, graded.want), block.norm()]
+                arrays += [
+                    run.grader.budget.left_after_activation(block, graded.want),
+                    block.norm(),
+                ]
             for column, array in zip(columns, arrays, strict=False):
                 column[inside] = ws.to_host(array[local])
 

@@ -1,7 +1,7 @@
 """The inputs that a kernel gets beside a row's own: other signs, patterns and magnitudes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import floor, log2, sqrt
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from convlab import reference
 from convlab.case import Case
 from convlab.judge.probe import Probe
-from convlab.judge.recipes import InputSet, factor_roles
+from convlab.judge.recipes import NARROW_KINK_MARGIN, InputSet, factor_roles
 from convlab.reference.winograd import coefficients
 from convlab.settings import Settings
 
@@ -93,7 +93,9 @@ class FurtherInputs:
         uniform = self.filled("uniform")
         if self.case.activation != "relu6":
             return uniform
-        factors = dict.fromkeys((self._scaled_role, "bias"), 2.0**self._branch_power)
+        # A larger bias would push whole channels out of the range between the kinks.
+        power = self._branch_power
+        factors = {self._scaled_role: 2.0**power, "bias": 2.0 ** min(power, 1)}
         return uniform.scaled("branches", factors)
 
     def rescaled(self) -> Iterator[InputSet]:
@@ -113,21 +115,29 @@ class FurtherInputs:
 
     @property
     def positive(self) -> InputSet:
-        return self._below_ceiling(self.filled("positive"))
+        return self._kept_below_6(self.filled("positive"))
 
     @property
     def negative(self) -> InputSet:
         """For a convolution, the products are those of `positive`."""
-        negative = self._below_ceiling(self.filled("negative"))
+        negative = self._kept_below_6(self.filled("negative"))
         return negative.with_fills("negative", bias="positive")
 
     @property
     def ones(self) -> InputSet:
-        return self._below_ceiling(self.filled("ones").with_fills("ones", bias="zeros"))
+        return self._kept_below_6(self.filled("ones").with_fills("ones", bias="zeros"))
+
+    def near_kinks(self) -> Iterator[InputSet]:
+        """Yields the base inputs with a gradient nearer to relu6's ceiling, for a precise kernel."""
+        if self.case.activation == "relu6" and self.direction != "forward":
+            yield replace(self.base, name="near-kinks", kink_margin=NARROW_KINK_MARGIN)
 
     def patterns(self) -> Iterator[InputSet]:
         """Yields inputs with exact zeros and equal values and, for a maximum, slopes and near ties."""
-        yield self._below_ceiling(self.filled("sparse"))
+        yield self._kept_below_6(self.filled("sparse"))
+        if self.case.bias and self.direction == "forward" and self.settings.dtype == "bfloat16":
+            # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
+            yield self.base.with_fills("no-bias", bias="zeros")
         if self.case.is_max:
             # A window that is one too long or short seldom changes a random maximum, but it does
             # on a slope. The probes of a gradient have these slopes already.
@@ -144,12 +154,15 @@ class FurtherInputs:
         transform = () if self.case.is_max or self.case.is_average else (FLOAT16_TRANSFORM,)
         return (*(() if self.settings.dtype == "float16" else (WIDE,)), FLOAT16, *transform)
 
+    def below_ceiling(self) -> Iterator[Scaled]:
+        """For relu6, yields a scaling under which no sum reaches 6."""
+        if self.case.activation == "relu6":
+            yield Scaled("below-6", False, (0, self._branch_power - 3)[-len(self.factors) :])
+
     def scalings(self, span: Range) -> Iterator[Scaled]:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
-        if self.case.activation == "relu6":
-            yield Scaled("below-6", False, (0, self._branch_power - 3)[-count:])
         if span is WIDE:
             yield Scaled(small, False, (2 * span.least // count,) * count)
         for role in self.factors if span is FLOAT16 else ():
@@ -191,6 +204,7 @@ class FurtherInputs:
     def every_set(self) -> Iterator[InputSet]:
         """Yields the sets that a dump holds: all that the checks plan in advance."""
         yield from (self.base, self.zeros, self.positive, self.negative, *self.patterns())
+        yield from (*self.near_kinks(), *map(self.scaled, self.below_ceiling()))
         for span in self.ranges:
             yield from map(self.scaled, self.scalings(span))
         if self.has_sums:
@@ -229,7 +243,7 @@ class FurtherInputs:
             spread = sqrt(float((coefficients(self.case) ** 2).sum(1).mean()) / 3)
         return round(log2(6 / spread))
 
-    def _below_ceiling(self, inputs: InputSet) -> InputSet:
+    def _kept_below_6(self, inputs: InputSet) -> InputSet:
         """Scales inputs so that relu6 does not hide a sum of same-sign terms."""
         if self.case.activation != "relu6":
             return inputs

@@ -53,7 +53,9 @@ def _differ(run: Run, a: Tensor, b: Tensor) -> bool:
     """Says whether two results of one run lie further apart than two honest ones can."""
     ws = run.grader.ws
     blocks = (
-        replace(block, value=ws.read(a, block.index, like=block.value), nearest=None)
+        replace(
+            block, value=ws.read(a, block.index, like=block.value), nearest=None, overshoot=None
+        )
         for block in run.reference()
     )
     other = replace(run, values=b, indices=None)

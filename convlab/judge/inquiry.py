@@ -113,7 +113,7 @@ class Inquiry:
         if self.settings.dtype == "bfloat16":
             # A result that is only rounded twice is as precise as bfloat16, and owes its range too.
             return any(errors.excess(2).any() for errors in samples)
-        return any(rms(errors.relative) > _HALF_PRECISION_ERROR for errors in samples)
+        return any(rms(errors.relative[errors.distinct]) > _HALF_PRECISION_ERROR for errors in samples)
 
     def shrinker(self, probe: InputSet) -> ProbeShrinker | None:
         if probe.name not in self._shrinkers:

@@ -1,5 +1,6 @@
 """Checks that errors do not depend on the values: not on their size, their sign or their pattern."""
 
+from dataclasses import replace
 from math import prod, sqrt
 
 from convlab.findings.finding import Finding
@@ -8,8 +9,8 @@ from convlab.judge.error_sample import ErrorSample, Level
 from convlab.judge.evidence import Run
 from convlab.judge.further_inputs import FLOAT16, FLOAT16_TRANSFORM, Scaled
 from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
-from convlab.judge.recipes import InputSet
-from convlab.judge.rounding import chance_margin
+from convlab.judge.recipes import WIDE_KINK_MARGIN, InputSet
+from convlab.judge.rounding import chance_margin, rounding_spare
 from convlab.settings import DTYPES
 
 # How many times the base run's error another run may have. Scaling by a power of two leaves an
@@ -46,12 +47,6 @@ def within_range(
     return run
 
 
-def _spare(inquiry: Inquiry) -> float:
-    """Returns a relative error that proves nothing: a few roundings in half precision, or a sum's."""
-    kind = inquiry.settings.format
-    return kind.roundoff * (2 if kind.is_half else 64)
-
-
 def _level(errors: ErrorSample, in_float16: bool) -> Level:
     """Returns the error that is well beyond the budget, and beyond any underflow in float16."""
     underflow = DTYPES["float16"].tiniest * 8 * sqrt(errors.terms) if in_float16 else 0
@@ -62,7 +57,7 @@ def exceeds_base(inquiry: Inquiry, seen: Observation, ratio: float, in_float16: 
     """Says whether a run's errors are larger than the base run's arithmetic explains."""
     if seen.errors is None:
         return False
-    level, spare = _level(seen.errors, in_float16), _spare(inquiry)
+    level, spare = _level(seen.errors, in_float16), rounding_spare(inquiry.settings.format)
     if seen.inputs and seen.inputs.is_same_sign:
         # Errors of one sign add up: over a window, or over a plane in a running sum.
         growth = sqrt(max(seen.errors.terms, prod(inquiry.case.size)))
@@ -92,6 +87,8 @@ def check_magnitudes(inquiry: Inquiry) -> None:
     """Scaling the inputs by a power of two scales an honest result by it, short of overflow."""
     if not inquiry.thorough:
         return
+    for scaling in inquiry.further.below_ceiling():
+        _check_scaling(inquiry, scaling, inquiry.may_hold_float16())
     in_float16 = inquiry.may_hold_float16()
     span = inquiry.further.ranges[0]
     if in_float16:
@@ -117,6 +114,8 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
         sum_overflows = case.is_average and further.terms * factor > settings.format.largest
         may_overflow |= sum_overflows or base.size < 16
     inputs = further.scaled(scaling)
+    if in_float16 and not inquiry.direct:
+        inputs = replace(inputs, kink_margin=WIDE_KINK_MARGIN)
     if not (run := within_range(inquiry, inputs, is_large and may_overflow and further.has_sums)):
         return
     homogeneous = case.activation != "relu6" and base.inputs == further.base
@@ -142,7 +141,12 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
 def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_float16: bool) -> bool:
     """Says whether the base run's error all but vanishes at another magnitude."""
     case, base = inquiry.case, inquiry.base
-    if case.is_max or base.tally.passes or base.inputs != inquiry.further.base:
+    # A few errors can vanish by chance, and another check looks at those.
+    if (
+        case.is_max
+        or base.tally.over <= max(base.size / 100, 3)
+        or base.inputs != inquiry.further.base
+    ):
         return False
     # Through relu6, large sums nearly all give 0 or 6, and so show no error.
     if scaling.fill != "uniform" or (scaling.is_large and case.activation == "relu6"):
@@ -155,4 +159,4 @@ def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_flo
     if errors.count < 16 or (not inquiry.direct and level > _FINER_THAN_FLOAT16):
         return False
     worst = _level(inquiry.base_errors, in_float16).worst
-    return worst > _spare(inquiry) + OTHER_DATA_RATIO * level
+    return worst > rounding_spare(inquiry.settings.format) + OTHER_DATA_RATIO * level

@@ -1,7 +1,7 @@
 """How the inputs of one run are filled. A recipe is data, so that it needs no torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from convlab.case import Case
@@ -10,6 +10,11 @@ from convlab.findings.finding import Fill
 WHOLE_FILLS = frozenset(("probe", "integers", "sparse", "ones", "zeros"))
 """The fills whose values are small integers, before they are scaled."""
 _SAME_SIGN_FILLS = frozenset(("positive", "negative", "ones", "zeros"))
+# Near an activation's kink, rounding decides whether a gradient passes, so dy is set to zero there.
+# These are how near, as a share of a typical sum: for any kernel, a precise one, and a transform.
+KINK_MARGIN = 2.0**-4
+NARROW_KINK_MARGIN = 2.0**-6
+WIDE_KINK_MARGIN = 2.0**-1
 
 
 class Recipe(NamedTuple):
@@ -30,6 +35,7 @@ class InputSet:
 
     name: str
     recipes: Mapping[str, Recipe] = field(hash=False)
+    kink_margin: float = field(default=KINK_MARGIN, compare=False)
 
     @classmethod
     def filled(cls, case: Case, direction: str, fill: str) -> "InputSet":
@@ -43,14 +49,14 @@ class InputSet:
     def with_fills(self, name: str, **fills: str) -> "InputSet":
         """Returns a copy with other fills for those of the named tensors that it has."""
         recipes = {r: one._replace(fill=fills.get(r, one.fill)) for r, one in self.recipes.items()}
-        return InputSet(name, recipes)
+        return replace(self, name=name, recipes=recipes)
 
     def scaled(self, name: str, factors: Mapping[str, float]) -> "InputSet":
         recipes = {
             role: recipe._replace(scale=recipe.scale * factors.get(role, 1))
             for role, recipe in self.recipes.items()
         }
-        return InputSet(name, recipes)
+        return replace(self, name=name, recipes=recipes)
 
     @property
     def fills(self) -> dict[str, Fill]:

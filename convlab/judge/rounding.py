@@ -6,15 +6,20 @@ elements alike, and have a size that the format and the number of terms set.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import sqrt
+from functools import reduce
+from math import prod, sqrt
 
 import numpy as np
 
 from convlab.case import Case
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
+from convlab.judge.affine_fit import AffineFit
+from convlab.judge.budget import narrowed
 from convlab.judge.error_sample import ErrorSample, Level, rms
-from convlab.settings import DTYPES, Settings
+from convlab.reference.pooling import divisors
+from convlab.reference.workspace import HOST
+from convlab.settings import DTYPES, Format, Settings
 
 # Truncation and rounded constants give errors that lean one way, by up to about three times their
 # scatter.
@@ -23,10 +28,30 @@ _MOST_BIAS = 4
 _MOST_SPREAD = {True: 64, False: 512}
 _ENOUGH_VALUES = 200
 
+Sizes = float | np.ndarray
 
-def chance_margin(values: float | np.ndarray, digits: int = 5) -> float | np.ndarray:
+
+def chance_margin(values: Sizes, digits: int = 5) -> Sizes:
     """Returns how far below its true size an estimate from few values falls once in 10**digits."""
     return 10 ** (digits / np.maximum(values, 0.1))
+
+
+def rounding_spare(kind: Format) -> float:
+    """Returns a relative error that proves nothing: a few roundings in half precision, or a sum's."""
+    return kind.roundoff * (2 if kind.is_half else 64)
+
+
+def _reciprocal_error(case: Case, kind: Format) -> float:
+    """Returns how far off the reciprocal of an average's divisor can be, whole or axis by axis."""
+    if not case.is_average:
+        return 0
+
+    def worst(counts: np.ndarray) -> float:
+        held = (narrowed(HOST, 1 / counts, kind, truncated) for truncated in (False, True))
+        return max(float(abs(reciprocals * counts - 1).max()) for reciprocals in held)
+
+    each = [np.unique(divisors(axis, case.count_pad)) for axis in case.axes]
+    return max(worst(reduce(np.multiply.outer, each).ravel()), sum(map(worst, each)))
 
 
 @dataclass(frozen=True)
@@ -36,97 +61,63 @@ class RoundingTests:
     direct: bool
     """Whether the kernel is known to sum its terms directly, and not through a transform."""
 
-    def _least_fault(self, budget: float | np.ndarray) -> float | np.ndarray:
-        """Returns the largest systematic error that rounded constants and truncation explain."""
+    def _constants_error(self, budget: Sizes, value: Sizes, terms: int) -> Sizes:
+        """Returns the systematic error that rounded constants and a truncating float32 sum give."""
+        # A sum on tensor cores truncates at each step.
+        drift = terms * DTYPES["float32"].roundoff / 4 if self.direct else 0
         if self.settings.format.is_half:
-            # An average may multiply by a truncated reciprocal, and truncate the product.
-            return budget * (3.5 if self.case.is_average else 1.5)
+            return drift + value * _reciprocal_error(self.case, self.settings.format)
         in_float32 = 2.0**-20 if self.settings.dtype == "float64" else 0
-        return budget * (2 if self.direct else 8) + in_float32
-
-    def _truncation_drift(self, terms: int) -> float:
-        """Returns how far a float32 sum drifts if each step truncates, as on tensor cores."""
-        return terms * DTYPES["float32"].roundoff / 4 if self.direct else 0
+        return drift + budget * (2 if self.direct else 8) + in_float32
 
     def follows_answer(self, sample: ErrorSample) -> Finding | None:
         """Fits `got = α · want + β`. For rounding, that removes little of the error."""
-        return self._fitted(sample, 0 * sample.places[0], None)
+        fit, kind = AffineFit(sample, 0 * sample.places[0]), self.settings.format
+        # The errors of a few rounded weights need not average out.
+        few_constants = (
+            self.case.op == "winograd_output" or prod(self.case.weight_shape or (16,)) < 16
+        )
+        if few_constants or not kind.is_half:
+            return self._beyond_rounding(fit, _MOST_BIAS, 1.5, None)
+        # One rounding scatters a value by 0.42 of a roundoff, and one truncation lowers it by 0.72.
+        one_rounding = 0.42 * kind.roundoff * fit.size_of(sample.want)
+        scatters = 2.4 * (fit.scatter / (one_rounding + 1e-150)).clip(1, 10 / 3)
+        return self._beyond_rounding(fit, scatters, 0, None)
 
     def follows_answer_in_a_channel(
         self, sample: ErrorSample, bias: np.ndarray | None
     ) -> Finding | None:
         """Makes the same fit in each channel of the result, or in each filter of a weight."""
         axis = 0 if self.settings.direction == "backward_weight" else 1
-        return self._fitted(sample, sample.places[axis], bias)
+        return self._beyond_rounding(AffineFit(sample, sample.places[axis]), _MOST_BIAS, 1.5, bias)
 
-    def _fitted(
-        self, sample: ErrorSample, groups: np.ndarray, bias: np.ndarray | None
+    def _beyond_rounding(
+        self, fit: AffineFit, scatters: Sizes, budgets: float, bias: np.ndarray | None
     ) -> Finding | None:
-        kept = sample.distinct & ((sample.want != 0) | (sample.got != 0))
-        if not kept.any():
-            return None
-        by_channel, groups, scale = groups.any(), groups[kept], sample.scale[kept]
-        unit = scale.mean()
-        error, want, one = sample.relative[kept], sample.want[kept] / scale, unit / scale
-        counts = np.bincount(groups)
-
-        def mean(values: np.ndarray) -> np.ndarray:
-            return np.asarray(np.bincount(groups, values) / np.maximum(counts, 1))
-
-        def left(slope: np.ndarray, offset: np.ndarray) -> np.ndarray:
-            return np.sqrt(mean((error - slope[groups] * want - offset[groups] * one) ** 2))
-
-        ww, wo, oo, we, oe = map(mean, (want**2, want * one, one**2, want * error, one * error))
-        with np.errstate(all="ignore"):
-            determinant = ww * oo - wo**2
-            slope, offset, only_slope, only_offset = np.nan_to_num(
-                [
-                    (we * oo - oe * wo) / determinant,
-                    (oe * ww - we * wo) / determinant,
-                    we / ww,
-                    oe / oo,
-                ],
-                posinf=0,
-                neginf=0,
-            )
-        scatter = left(slope, offset)
-        fitted = np.sqrt((mean(error**2) - scatter**2).clip(min=0))
+        """Returns the fit of a group in which it explains more than some scatters and budgets."""
+        sample = fit.sample
+        value, budget = fit.size_of(sample.want), fit.size_of(sample.budget)
         # Where the terms have one sign, their truncation errors add up, and follow the answer.
-        same_sign = np.sqrt(ww / mean((sample.norm[kept] / scale) ** 2).clip(min=1e-300)).clip(
-            max=1
+        same_sign = (value / (fit.size_of(sample.norm) + 1e-150)).clip(max=1)
+        scatters = np.maximum(scatters, 3 * sqrt(sample.terms) * same_sign - 1)
+        allowed = scatters * fit.scatter * chance_margin(fit.counts - 2, 7) + budgets * budget
+        allowed = np.maximum(allowed, 1.2 * budget) + self._constants_error(
+            budget, value, sample.terms
         )
-        bias_ratio = np.maximum(_MOST_BIAS, 3 * sqrt(sample.terms) * same_sign)
-        allowed = bias_ratio * scatter * chance_margin(counts - 2, 7)
-        allowed += self._least_fault(np.sqrt(mean((sample.budget[kept] / scale) ** 2)))
-        allowed += self._truncation_drift(sample.terms)
-        ratios = np.where(counts > 3, fitted / allowed.clip(min=1e-300), 0)
-        group = int(ratios.argmax())
-        if ratios[group] <= 1:
-            return None
-        numbers = {"channel": group if by_channel else None}
-        enough = 2 * scatter[group] + fitted[group] / 100
-        if left(only_slope, 0 * slope)[group] <= enough:
-            factor = round(1 + only_slope[group], 12)
-            return Finding(Fault.SCALED if factor else Fault.ZERO, numbers | {"scale": factor})
-        if left(0 * slope, only_offset)[group] > enough:
-            both = {"scale": round(1 + slope[group], 12), "offset": offset[group] * unit}
-            return Finding(Fault.SCALED_AND_SHIFTED, numbers | both)
-        shift = only_offset[group] * unit
-        if bias is not None and abs(shift + bias[group]) < abs(shift) / 10:
-            return Finding(Fault.MISSING_BIAS, numbers)
-        return Finding(Fault.SHIFTED, numbers | {"offset": shift})
+        ratios = np.where(fit.counts > 3, fit.explained / (allowed + 1e-150), 0)
+        return fit.finding(int(ratios.argmax()), bias) if ratios.max() > 1 else None
 
     def is_systematic(self, sample: ErrorSample, rescaled: Iterable[ErrorSample]) -> Finding | None:
         """Tests whether the errors past their budget come again on slightly rescaled inputs."""
         off = sample.distinct & (abs(sample.error) > sample.budget)
         errors, budget = [sample.relative[off]], (sample.budget / sample.scale)[off]
-        found = None
+        found, value = None, rms((sample.want / sample.scale)[off])
         for other in rescaled if off.any() else ():
             errors.append(other.relative[off])
             values = int(off.sum()) * (len(errors) - 1)
             mean = np.mean(errors, 0)
             changes = (errors - mean) * sqrt(len(errors) / (len(errors) - 1))
-            allowed = self._least_fault(rms(budget)) + self._truncation_drift(sample.terms)
+            allowed = rms(budget) + self._constants_error(rms(budget), value, sample.terms)
             if self.direct:
                 # A half-precision sum that truncates at each step drifts in the same way.
                 allowed += 3 * sqrt(sample.terms) * rms((abs(changes) - budget).clip(min=0))
@@ -137,6 +128,16 @@ class RoundingTests:
             if found and values >= _ENOUGH_VALUES:
                 break
         return found
+
+    def is_a_one_off(self, sample: ErrorSample, rescaled: Iterable[ErrorSample]) -> Finding | None:
+        """Tests whether a few large errors vanish on slightly rescaled inputs. Rounding would recur."""
+        excess = sample.excess(4)
+        off = excess > rounding_spare(self.settings.format)
+        if not off.any() or (abs(sample.error) > sample.budget).sum() > sample.count / 100:
+            return None
+        again = [other.excess()[off].max() for other in rescaled]
+        has_vanished = len(again) >= 3 and max(again) < excess.max() / 16
+        return Finding(Fault.ISOLATED_ERRORS) if has_vanished else None
 
     def _coarsest_direct_error(self, terms: int) -> float:
         """Returns the worst relative error of a direct sum that is all in bfloat16."""

@@ -111,7 +111,11 @@ class Grader:
             if block.norm is None:
                 used = xp.where(error > 0, inf, error)
             else:
-                used = error / self.budget.of(block, want)
+                # A result that is off where the sum is clamped stands for a sum that is further off.
+                in_sum = (
+                    error if block.overshoot is None else error + block.overshoot() * (error > 0)
+                )
+                used = in_sum / self.budget.of(block, want)
                 if unfit is not None:
                     used = xp.where(error > 0, used, 0.0)
             most = self.ws.largest(used)

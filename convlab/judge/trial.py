@@ -19,7 +19,7 @@ from convlab.judge.budget import Budget, budget_for
 from convlab.judge.evidence import Run, wrong_dtype, wrong_form
 from convlab.judge.inputs import drawn
 from convlab.judge.kinks import near_kinks
-from convlab.judge.recipes import InputSet
+from convlab.judge.recipes import KINK_MARGIN, InputSet
 from convlab.judge.tally import Grader, Tally
 from convlab.reference.block import Block
 from convlab.reference.workspace import FOR_SMALL_INTEGERS, HOST, workspace_for
@@ -88,7 +88,8 @@ class Trial:
         tensors = dict(tensors)
         if "dy" in tensors and self.case.activation != "none":
             underflow = 2**-20 if self.dtype == torch.float16 else 0
-            margin = Budget(2**-4 / sqrt(reference.terms(self.case, "forward")), 2**-7, underflow)
+            share = drawn_from.kink_margin if drawn_from else KINK_MARGIN
+            margin = Budget(share / sqrt(reference.terms(self.case, "forward")), 2**-7, underflow)
             dy = tensors["dy"] = tensors["dy"].clone()
             for where, near in near_kinks(self.case, tensors, self.ws, margin):
                 dy[where].masked_fill_(torch.as_tensor(near, device=self.device), 0)
@@ -142,7 +143,7 @@ class Trial:
         shared = self.shared
         if shared is None or inputs.drawn_from is None:
             return fresh
-        key = (self.ws, *inputs.drawn_from.recipes.items())
+        key = (self.ws, inputs.drawn_from.kink_margin, *inputs.drawn_from.recipes.items())
         if key not in shared.blocks:
             size = prod(self.case.result_shape(self.direction))
             if shared.elements + size > _MOST_SHARED_ELEMENTS:

@@ -9,7 +9,7 @@ import numpy as np
 
 from convlab.case import Case
 from convlab.reference import convolution, pooling, winograd
-from convlab.reference.block import Block, Tensors
+from convlab.reference.block import Block, Tensors, finite
 from convlab.reference.workspace import HOST, Array, Workspace
 
 ACTIVATION_RANGES = {"relu": (0.0, np.inf), "relu6": (0.0, 6.0)}
@@ -71,7 +71,15 @@ def _activated(ws: Workspace, case: Case, block: Block) -> Block:
     low, high = ACTIVATION_RANGES[case.activation]
     inner, rounded = block.nearest, block.rounded or partial(_size, ws, block, block.value)
     nearest = inner and (lambda got: inner(got).clip(low, high))
-    return Block(block.index, block.value.clip(low, high), block.norm, rounded, nearest)
+    value = block.value.clip(low, high)
+    return Block(
+        block.index,
+        value,
+        block.norm,
+        rounded,
+        nearest,
+        lambda: finite(ws, abs(block.value - value)),
+    )
 
 
 def gated_gradient(ws: Workspace, case: Case, tensors: Tensors) -> Array:

@@ -24,6 +24,8 @@ class Block:
     """Gives the sizes that were rounded on the way, where those are not just the value's."""
     nearest: Callable[[Array], Array] | None = None
     """Where several answers are right: from a kernel's answer to the right one nearest to it."""
+    overshoot: Callable[[], Array] | None = None
+    """Gives how far each sum lies outside the range of the activation that has clamped it."""
 
     def magnitude(self, value: Array) -> Array:
         """A new array of the sizes that were rounded on the way to `value`."""
@@ -35,7 +37,9 @@ class Block:
             return self
         norm, rounded = self.norm(), self.rounded and self.rounded()
         given = None if rounded is None else lambda: rounded + 0
-        return Block(self.index, self.value, lambda: norm, given, self.nearest)
+        overshoot = self.overshoot and self.overshoot()
+        beyond = None if overshoot is None else lambda: overshoot
+        return Block(self.index, self.value, lambda: norm, given, self.nearest, beyond)
 
 
 def finite(ws: Workspace, values: Array) -> Array:
