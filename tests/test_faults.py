@@ -1,11 +1,12 @@
 import pytest
-from helpers import judge
+from helpers import judge, judge_text
 
 import convlab
-from benchmarks.faults import DTYPES, LOSE_BITS, STRUCTURAL, SWEEP, changes_answer
+from benchmarks.faults import DTYPES, SWEEP, VALUE_SWEEPS, changes_answer
+from convlab.backends.faults import PRECISION_FAULTS, STRUCTURAL_FAULTS, VALUE_FAULTS
 
 
-@pytest.mark.parametrize("fault", STRUCTURAL)
+@pytest.mark.parametrize("fault", STRUCTURAL_FAULTS)
 def test_a_structural_fault_is_wrong_exactly_where_it_changes_the_answer(fault):
     rows = convlab.cases(SWEEP, backend=fault, device="cpu")
     changed = [changes_answer(row) for row in rows]
@@ -15,7 +16,26 @@ def test_a_structural_fault_is_wrong_exactly_where_it_changes_the_answer(fault):
         assert [verdict == "wrong" for verdict in verdicts] == changed, dtype
 
 
-@pytest.mark.parametrize("fault", LOSE_BITS)
-def test_a_fault_that_only_loses_bits_is_imprecise(fault):
-    rows = convlab.cases(SWEEP, backend=fault, device="cpu")[:24:3]
-    assert {judge(row.case, row.settings).verdict for row in rows} == {"imprecise"}
+@pytest.mark.parametrize("fault", VALUE_FAULTS)
+def test_a_fault_that_depends_on_values_is_wrong_in_every_dtype(fault):
+    dtypes = [*DTYPES, "float64", "tf32"]
+    for row in convlab.cases(VALUE_SWEEPS[fault], backend=fault, device="cpu", dtype=dtypes):
+        assert judge(row.case, row.settings).verdict == "wrong", row.text
+
+
+@pytest.mark.parametrize("fault", PRECISION_FAULTS)
+def test_a_fault_that_only_loses_bits_is_imprecise_until_its_sum_stalls(fault):
+    for row in convlab.cases(SWEEP, backend=fault, device="cpu")[:24:3]:
+        # float16 cannot add 1 to 2,048.
+        stalls = fault == "fault_half_sum" and row.case.terms / _outputs(row.case) > 2048
+        assert judge(row.case, row.settings).verdict == ("wrong" if stalls else "imprecise")
+
+
+def _outputs(case):
+    return case.batch * case.out_channels * case.output_size[0] * case.output_size[1]
+
+
+def test_the_one_missing_term_never_lies_on_padding():
+    text = "op = conv; size = [1, 2, (1, 700), (700, 1)]; kernel = [2, 3]; padding = [1, 4]"
+    for row in convlab.cases(text, backend="fault_one_term"):
+        assert judge_text(row.text).finding_name == "missing_term", row.text

@@ -182,7 +182,7 @@ def test_torch_passes_the_edge_cases():
             "other_divisor",
             "edge-cases-avg-pool",
             "border, on every side",
-            "exactly when padding > 0",
+            "only when padding > 0",
             "other divisor",
         ),
         (
@@ -335,8 +335,9 @@ def test_dump_and_compare(tmp_path):
     assert (
         answer(lambda x, w: F.conv2d(x, w * (torch.arange(27).view(3, 3, 3) != 4))) == ["wrong"] * 4
     )
+    answer(F.conv2d)
     shutil.rmtree(folder / "0000" / "positive")
-    assert "budget only: positive has no out.npy" in cli("compare", folder).stdout
+    assert "there is no out.npy in positive" in cli("compare", folder).stdout
 
 
 def stores_overlaps(case, x, weight):
@@ -447,6 +448,6 @@ def test_a_failure_is_not_lost_when_the_kernel_then_declines_or_raises():
             raise NotImplementedError
         return F.conv2d(x, weight) * 1.001
 
-    assert judge_text(CASE, fickle).verdict == "crashed"
+    assert judge_text(CASE, fickle).verdict == "wrong"
     (row,) = convlab.run(CASE, backend=lambda case: case.replace(kernel=99))
     assert row.verdict == "crashed" and "spans 99" in row.message

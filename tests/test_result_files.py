@@ -112,7 +112,9 @@ def test_the_row_of_a_dead_worker_has_the_versions_of_any_other():
 
     (alive,), dead = convlab.run(ONE, backend=kernel), []
     job = Plan(*with_flags(ONE, {"backend": kernel})).job(dead.append, Options())
-    job.deliver(Task(None, 1, tag=(0, *convlab.cases(ONE, backend=kernel))), Crash("it died"))
+    job.deliver(
+        Task(None, 1, tag=(0, *convlab.cases(ONE, backend=kernel))), Crash("it died", "SIGSEGV")
+    )
     assert dead[0]["versions"] == {k: v for k, v in alive["versions"].items() if k != "device"}
     assert "kernel" in dead[0]["versions"]
 

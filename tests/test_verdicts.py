@@ -107,48 +107,52 @@ def test_a_backend_declines_with_its_reason(text, reason):
 
 
 @pytest.mark.parametrize(
-    ("text", "verdict", "words"),
+    ("text", "verdict", "finding"),
     [
         (CONV + "; fill = integers", "exact", ""),
-        (CONV + "; backend = fault_half_sum", "imprecise", "fewer bits"),
-        (CONV + "; backend = fault_tf32_inputs", "imprecise", "fewer bits"),
+        (CONV + "; backend = fault_half_sum", "imprecise", "narrow_sum"),
+        (CONV + "; backend = fault_tf32_inputs", "imprecise", "narrow_inputs"),
         (CONV + "; backend = fault_tf32_inputs; dtype = tf32", "rounding", ""),
-        (CONV + "; backend = fault_flipped_kernel; fill = ones", "wrong", "other terms"),
-        (CONV + "; backend = fault_flipped_kernel; fill = special", "wrong", "other terms"),
-        (CONV + "; backend = winograd; fill = special", "imprecise", "spreads NaN"),
-        (CONV + "; backend = winograd; tile = 4; dtype = float16", "imprecise", "fewer bits"),
-        (CONV + "; backend = winograd; tile = 8; dtype = bfloat16", "wrong", "precision lost"),
+        (CONV + "; backend = fault_flipped_kernel; fill = ones", "wrong", "missing_term"),
+        (CONV + "; backend = fault_flipped_kernel; fill = special", "wrong", "missing_term"),
+        (CONV + "; backend = winograd; fill = special", "imprecise", "spreads_nan"),
+        (
+            CONV + "; backend = winograd; tile = 4; dtype = float16",
+            "imprecise",
+            "amplified_rounding",
+        ),
+        (CONV + "; backend = winograd; tile = 8; dtype = bfloat16", "wrong", "wrong_term"),
         (
             "op = conv; channels = 9000; out_channels = 2; size = 2; kernel = 1; backend = fault_half_sum",
             "wrong",
-            "precision lost",
+            "stalled_sum",
         ),
         (
             "op = conv; channels = 2000; out_channels = 2; size = 5; kernel = 3; "
             "dtype = bfloat16; backend = fault_one_term",
             "wrong",
-            "other terms",
+            "missing_term",
         ),
         (
             "op = avg_pool; size = 300; kernel = 200; padding = 1; backend = fault_other_divisor",
             "wrong",
-            "other terms",
+            "wrong_term",
         ),
         (
             "op = max_pool; size = (40, 40); kernel = 15; padding = 1; backend = fault_zero_padding_max",
             "wrong",
-            "negative inputs",
+            "not_the_maximum",
         ),
         (
             "op = max_pool; size = 9; kernel = 2; direction = backward_data; backend = fault_gradient_to_ties",
             "wrong",
-            "tied maxima",
+            "ties_not_shared",
         ),
     ],
 )
-def test_verdicts(text, verdict, words):
+def test_verdicts(text, verdict, finding):
     found = judge_text(text, device="cpu")
-    assert (found.verdict, words in found.message) == (verdict, True), found
+    assert (found.verdict, found.finding_name) == (verdict, finding), found
 
 
 def last_maximum(x):
@@ -173,7 +177,7 @@ def test_an_index_of_an_equal_value_outside_the_window_is_wrong():
         "op = max_pool; size = 6; kernel = 3; indices = true; fill = ones",
         lambda x: (F.max_pool1d(x, 3, 1), torch.zeros(1, 1, 4, dtype=torch.int64, device=x.device)),
     )
-    assert found.verdict == "wrong" and "indices[0, 0, 1] is 0" in found.message
+    assert found.verdict == "wrong" and "indices[0, 0, 1] = 0" in found.message
 
 
 def test_a_nan_must_be_neither_lost_nor_leaked():
@@ -235,7 +239,7 @@ def test_compare_on_own_tensors(dtype):
     x, weight = (torch.tensor(t).to(kind) for t in tensors_for(CASE).values())
     got = F.conv2d(x, weight)
     found = convlab.compare(CASE, got, x=x, weight=weight)
-    assert found.passed and "budget only" in found.message
+    assert found.passed and "one result" in found.message
     assert convlab.compare(CASE, got[..., 1:], x=x, weight=weight).verdict == "wrong"
     got[0, 1, 2, 3] += 16 if DTYPES[dtype].is_half else 0.01
     assert "output[0, 1, 2, 3]" in convlab.compare(CASE, got, x=x, weight=weight).message
@@ -313,7 +317,7 @@ def test_narrowed_values_do_not_excuse_wrong_indices():
 def test_a_probes_reference_equals_float64_to_the_bit(run, dtype):
     case, direction = run
     trial = Trial(case, Settings(device="cpu", dtype=dtype, direction=direction), load("torch"))
-    inputs = trial.draw(next(Probe(case, trial.settings).recipes(1)))
+    inputs = trial.draw(next(Probe(case, trial.settings).input_sets(1)))
     want = convlab.expected(case, direction=direction, **inputs.tensors)
     for block in trial.blocks(inputs):
         np.testing.assert_array_equal(block.value, want[block.index], strict=True)

@@ -182,7 +182,7 @@ def test_uploaded_tensors_with_a_wrong_index_are_drawn():
     x = np.arange(8.0).reshape(1, 1, 2, 4)
     arrays = {"x": x, "out": x[..., 1:, 1::2], "indices": np.array([[[[5, 0]]]])}
     picture = draw_uploaded(row, ErrorParams(), arrays)
-    assert "another index" in picture.body and picture.script == "heatmaps"
+    assert "An index is wrong" in picture.body and picture.script == "heatmaps"
 
 
 def test_an_interrupt_stops_the_sweep_that_a_view_waits_for():

@@ -16,6 +16,7 @@ from convlab.findings.text import budget_text
 from convlab.formats.explicit import UnsayableError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
+from convlab.judge.verdict import PASSING
 from convlab.runner.diff import diff as diff_files
 from convlab.runner.plan import Options, Plan
 from convlab.runner.result_file import as_row
@@ -105,7 +106,8 @@ def report(summary: Summary, seconds: float, link: bool = True) -> None:
     )
     if link and (record := next(failures, summary.worst)):
         used = record["budget_used"]
-        share = "" if used is None else f", where {budget_text(used)}"
+        is_telling = used is not None and (used <= 1) == (record["verdict"] in PASSING)
+        share = f", where {budget_text(used)}" if is_telling else ""
         print(
             f"Row {record['row']}{share}: {Link('explore', {'sweep': as_row(record).text}).url()}"
         )

@@ -177,8 +177,10 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     if trial.case.is_max and trial.direction == "forward":
         return chosen(first)
     role = linear_role(first)
-    found = misplaced_results(first) or _lost_terms(trial, inputs, first, vary)
-    return found or (traced_element(first, run, role) if role else None)
+    traced = traced_element(first, run, role) if role else None
+    if traced and traced.kind is Cause.WRONG_INDEX:
+        return traced
+    return misplaced_results(first) or _lost_terms(trial, inputs, first, vary) or traced
 
 
 def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, Finding | None]:

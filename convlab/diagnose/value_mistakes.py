@@ -154,9 +154,8 @@ def _constant(value: float, sample: Sample) -> np.ndarray:
 
 def _clamped_results(sample: Sample) -> Mistakes:
     low, high = _limits(sample)
-    if sample.case.op == "max_pool" and isfinite(low) and low:
-        words = f"It pads with {low:.6g}, not with -inf"
-        yield words, partial(_padded_and_overhanging, low)
+    if sample.case.op == "max_pool" and (value := float(sample.got[sample.bad][0])):
+        yield f"It pads with {value:.6g}, not with -inf", partial(_padded_and_overhanging, value)
     if low == high:
         if low:
             yield f"It gives the constant {low:.6g}", partial(_constant, low)

@@ -116,13 +116,13 @@ class Remark(Enum):
     SINGLE_RESULT = (
         "This is judged on one result: with your own tensors, no further inputs are tried."
     )
+    DECLINED_INPUTS = (
+        "The kernel declined some further inputs, so it is not checked on them: {reason}"
+    )
     MISSING_RESULTS = "Some checks could not be made: there is no out.npy in {folders:names}."
 
 
 class Failure(Enum):
-    """The check itself could not be finished, so the row is `crashed`."""
+    """The kernel gave no result, so the row is `crashed`."""
 
-    RAISED_LATER = (
-        "The result is outside its budget, and on further inputs the kernel raised {error}."
-    )
     CRASHED = "{error}"

@@ -37,6 +37,10 @@ class Emulation:
     divisor: int | None = None
     """An average's divisor, if its reciprocal is what the format holds."""
 
+    @property
+    def may_be_float16(self) -> bool:
+        return _FORMATS[self.format_name].bits == DTYPES["float16"].bits
+
     def explains(self, run: Run) -> bool:
         """Says whether every element is within its ordinary budget of what this kernel gives."""
         grader = run.grader
@@ -59,7 +63,8 @@ class Emulation:
             kind = Imprecision.TRUNCATED_RESULT if own else Imprecision.NARROW_RESULT
         numbers = {
             "dtype": dtype,
-            "format": self.format_name,
+            # Their significands are the same, and on values near 1 nothing tells them apart.
+            "format": "TF32 or float16" if self.format_name == "TF32" else self.format_name,
             "bits": _FORMATS[self.format_name].bits,
             "rounding": "truncated" if self.truncates else "rounded",
             "tensors": self.tensors,
@@ -103,6 +108,8 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
         narrower = kind.bits < settings.format.bits
         if not (narrower or own) or not kind.roundoff / 1024 < worst < 8 * kind.roundoff:
             continue
+        if name == "TF32" and sample.fits(DTYPES["float16"]):
+            continue
         holds_result = name != "TF32" and sample.fits(kind)
         for truncates in (False, True):
             if holds_result and (narrower or truncates):
@@ -132,15 +139,17 @@ def name_by_size(run: Run, sample: ErrorSample, direct: bool) -> Finding:
         if DTYPES[name].bits < settings.format.bits
         if sample.fits(DTYPES[name])
     ]
-    for name in (*holding, dtype, *names) if direct else ():
-        kind = DTYPES[name]
-        if not (kind.is_half or kind.bits < settings.format.bits):
-            continue
-        numbers, ratio = {"dtype": dtype, "format": name}, noise / kind.roundoff
+    coarse = [
+        (name, noise / DTYPES[name].roundoff)
+        for name in ((*holding, dtype, *names) if direct else ())
+        if DTYPES[name].is_half or DTYPES[name].bits < settings.format.bits
+    ]
+    for name, roundoffs in coarse:
         # A running sum of K terms errs by about u √K / 5 of a typical result.
-        can_sum = name in holding or kind.bits >= settings.format.bits
-        if can_sum and 1 / 3 < ratio / (sqrt(sample.terms + 4) / 5) < 2.5:
-            return Finding(Imprecision.NARROW_SUM, numbers)
-        if 1 / 16 < ratio < 2:
-            return Finding(Imprecision.NARROW_STEPS, numbers)
+        can_sum = name in holding or DTYPES[name].bits >= settings.format.bits
+        if can_sum and 1 / 3 < roundoffs / (sqrt(sample.terms + 4) / 5) < 2.5:
+            return Finding(Imprecision.NARROW_SUM, {"dtype": dtype, "format": name})
+    for name, roundoffs in coarse:
+        if 1 / 16 < roundoffs < 2:
+            return Finding(Imprecision.NARROW_STEPS, {"dtype": dtype, "format": name})
     return Finding(Imprecision.AMPLIFIED_ROUNDING, {"dtype": dtype, "format": (*holding, dtype)[0]})

@@ -11,7 +11,7 @@ from math import isfinite
 import numpy as np
 
 from convlab.findings.finding import Finding
-from convlab.findings.kinds import BrokenRule, Failure, Fault, Imprecision, Remark
+from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
 from convlab.findings.violation import ViolationError
 from convlab.judge.arithmetic import name_by_size
 from convlab.judge.budget import Budget
@@ -322,12 +322,6 @@ def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
         return _judgement(inquiry, "wrong", *_with_best_evidence(inquiry, error))
     except ViolationError as error:
         return _judgement(inquiry, "wrong", error.finding, replace(own, inputs=error.inputs))
-    except NotImplementedError as error:
-        if own.tally.passes and not inquiry.over_budget:
-            raise
-        # It must not end as unsupported, which would let a run pass.
-        finding = Finding(Failure.RAISED_LATER, {"error": repr(error)[:500]})
-        return _judgement(inquiry, "crashed", finding, (*inquiry.over_budget, own)[0])
     if inquiry.imprecision:
         return _judgement(inquiry, "imprecise", *inquiry.imprecision)
     if inquiry.over_budget:

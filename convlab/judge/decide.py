@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from convlab.backends.protocol.execute import Outcome
 from convlab.findings.finding import Finding
+from convlab.findings.kinds import Remark
+from convlab.findings.text import inputs_text
 from convlab.findings.violation import ViolationError
 from convlab.judge.checks import judge
 from convlab.judge.evidence import ProbeShrinker, Run
@@ -22,6 +24,7 @@ class CallableKernel:
 
     def __init__(self, trial: Trial, inputs: Inputs, outcome: Outcome) -> None:
         self._trial, self.under_development = trial, trial.kernel.guarded
+        self._declined: list[Finding] = []
         self.own = self._kept(inputs, outcome)
 
     def _kept(self, inputs: Inputs, outcome: Outcome) -> Run:
@@ -31,12 +34,20 @@ class CallableKernel:
             outcome = Outcome(outcome.values.clone(), indices)
         return self._trial.as_run(inputs, outcome)
 
-    def run(self, inputs: InputSet, keep: bool = False) -> Run:
+    def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
         drawn = self._trial.draw(inputs)
         try:
             outcome = self._trial.run(drawn)
+        except NotImplementedError as error:
+            # A kernel may limit the values that it takes. It gives no wrong answer by declining.
+            numbers = {"reason": str(error).strip()[:300] or "it gave no reason"}
+            self._declined.append(Finding(Remark.DECLINED_INPUTS, numbers, inputs=inputs.fills))
+            return None
         except ViolationError as error:
             error.inputs = inputs
+            raise
+        except Exception as error:
+            error.add_note(f"Inputs: {inputs_text(inputs.fills)}")
             raise
         return self._kept(drawn, outcome) if keep else self._trial.as_run(drawn, outcome)
 
@@ -44,7 +55,7 @@ class CallableKernel:
         return Shrinker(self._trial, self._trial.draw(failed_probe))
 
     def remarks(self) -> Iterable[Finding]:
-        return ()
+        return self._declined[:1]
 
 
 def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judgement:

@@ -108,12 +108,14 @@ class Inquiry:
     def may_hold_float16(self) -> bool:
         """Says whether the errors so far suggest intermediate values in float16, with its small range."""
         if self.over_budget and self.emulation and self.settings.dtype != "float16":
-            return self.emulation.format_name == "float16"
+            return self.emulation.may_be_float16
         samples = [seen.errors for seen in self.over_budget if seen.errors]
         if self.settings.dtype == "bfloat16":
             # A result that is only rounded twice is as precise as bfloat16, and owes its range too.
             return any(errors.excess(2).any() for errors in samples)
-        return any(rms(errors.relative[errors.distinct]) > _HALF_PRECISION_ERROR for errors in samples)
+        return any(
+            rms(errors.relative[errors.distinct]) > _HALF_PRECISION_ERROR for errors in samples
+        )
 
     def shrinker(self, probe: InputSet) -> ProbeShrinker | None:
         if probe.name not in self._shrinkers:

@@ -94,18 +94,20 @@ def check_magnitudes(inquiry: Inquiry) -> None:
     if in_float16:
         span = FLOAT16 if inquiry.direct else FLOAT16_TRANSFORM
     for scaling in inquiry.further.scalings(span):
+        milder = list(scaling.milder()) if inquiry.evidence.runs_any_inputs else []
         try:
-            _check_scaling(inquiry, scaling, in_float16)
+            # A kernel that declines one size is tried on the next.
+            any(_check_scaling(inquiry, one, in_float16) for one in (scaling, *reversed(milder)))
         except FaultFoundError as error:
             # The mildest scaling that fails gives the most telling message.
-            cheap = inquiry.evidence.runs_any_inputs and inquiry.case.terms <= COSTLY_TERMS
-            if cheap and error.seen.inputs != inquiry.base.inputs:
-                for milder in scaling.milder():
-                    _check_scaling(inquiry, milder, in_float16)
+            if inquiry.case.terms <= COSTLY_TERMS and error.seen.inputs != inquiry.base.inputs:
+                for one in milder:
+                    _check_scaling(inquiry, one, in_float16)
             raise
 
 
-def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
+def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> bool:
+    """Holds one scaled run against the base run. Returns False if there can be no such run."""
     case, settings, base, further = inquiry.case, inquiry.settings, inquiry.base, inquiry.further
     is_large, factor = scaling.is_large, 2.0 ** sum(scaling.powers)
     may_overflow = in_float16
@@ -117,11 +119,11 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
     if in_float16 and not inquiry.direct:
         inputs = replace(inputs, kink_margin=WIDE_KINK_MARGIN)
     if not (run := within_range(inquiry, inputs, is_large and may_overflow and further.has_sums)):
-        return
+        return False
     homogeneous = case.activation != "relu6" and base.inputs == further.base
     comparable = homogeneous and settings.dtype != "float16" and not case.is_max
     if comparable and is_multiple(run, base, factor):
-        return
+        return True
     seen = inquiry.observe(run)
     kinds = (Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_LARGE_VALUES)
     if len({recipe.scale > 1 for recipe in inputs.recipes.values() if recipe.scale != 1}) > 1:
@@ -136,6 +138,7 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> None:
         raise FaultFoundError(Finding(kinds[is_large]), seen)
     elif _is_far_better_than_base(inquiry, run, scaling, in_float16):
         raise FaultFoundError(Finding(kinds[not is_large]), inquiry.seen(base))
+    return True
 
 
 def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_float16: bool) -> bool:

@@ -90,7 +90,11 @@ class Shrinker:
         return sum(int(self._tensors[role].count_nonzero()) for role in self._roles)
 
     def _measure(self, changes: Tensors) -> Tally:
-        return self._trial.measure(self._trial.placed(self._tensors | changes), self._probe.budget)
+        inputs = self._trial.placed(self._tensors | changes)
+        try:
+            return self._trial.measure(inputs, self._probe.budget)
+        except NotImplementedError:
+            return Tally()
 
     def _keep_if_failing(self, changes: Tensors) -> bool:
         if (tally := self._measure(changes)).used > 1:
