@@ -141,6 +141,16 @@ def test_a_cast_that_loses_a_carry_in_a_few_elements_is_wrong():
     assert {judge_text(text, cast, seed=seed).verdict for seed in range(4)} == {"wrong"}
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_kernel_that_clips_outliers_is_wrong(dtype):
+    def clips(x, weight):
+        limit = 8 * x.double().abs().mean()
+        return exact_conv(x.double().clamp(-limit, limit), weight).to(x.dtype)
+
+    (finding,) = judge_text(CONV, clips, dtype=dtype).findings
+    assert (finding.kind, finding.inputs["x"].pattern) == (Fault.WRONG_ON_SOME_VALUES, "outliers")
+
+
 def test_a_proof_holds_the_few_values_that_a_misplaced_activation_needs():
     def per_channel(x, weight):
         return sum(F.conv2d(x[:, [c]], weight[:, [c]]).relu() for c in range(x.shape[1]))

@@ -20,6 +20,7 @@ def nearby(failing: Sequence[Row], passing: Sequence[Row]) -> Iterator[Row]:
     seen = {row.text for row in rows}
     fields = [row.case.fields() for row in chance.sample(rows, min(len(rows), 200))]
     varied = [name for name in _NUMBERS if len({repr(f[name]) for f in fields if name in f}) > 1]
+    groups = {f["groups"] for f in fields if "groups" in f}
     if len(failing) < 3 or not varied:
         varied = list(dict.fromkeys([*varied, "size", "batch"]))
     for _ in range(_ATTEMPTS):
@@ -29,6 +30,8 @@ def nearby(failing: Sequence[Row], passing: Sequence[Row]) -> Iterator[Row]:
             if name in values and chance.random() < 0.6:
                 unit = row.case.groups if "channels" in name else 1
                 values[name] = _varied(chance, name, donor.get(name, values[name]), unit)
+        if len(groups) > 1 and "groups" in values and chance.random() < 0.4:
+            values = _with_groups(values, chance.randint(1, max(groups) + 1))
         with suppress(ConvlabError):
             if (other := Row.of(values)).text not in seen:
                 seen.add(other.text)
@@ -39,6 +42,12 @@ def _values(row: Row) -> dict[str, Any]:
     return row.case.fields() | {name: getattr(row.settings, name) for name in row.named}
 
 
+def _with_groups(values: dict[str, Any], groups: int) -> dict[str, Any]:
+    """Changes the number of groups, and keeps the channels of each."""
+    each = {name: values[name] // values["groups"] for name in ("channels", "out_channels")}
+    return values | {"groups": groups} | {name: count * groups for name, count in each.items()}
+
+
 def _varied(chance: random.Random, name: str, value: Any, unit: int) -> Any:
     is_large = name in _SIZES
     step = chance.choice((-4, -3, -2, -1, 0, 1, 2, 3, 4, 8, 16) if is_large else (-1, 0, 1, 2))
@@ -47,6 +56,8 @@ def _varied(chance: random.Random, name: str, value: Any, unit: int) -> Any:
     if isinstance(value, tuple) and name != "padding" and chance.random() < 0.4:
         # Unequal axes tell a rule about one of them from a rule about their product.
         value = tuple(max(round(n * chance.choice((0.4, 1, 2))), 1) for n in value)
+    if isinstance(value, int) and is_large and chance.random() < 0.25:
+        value = max(value // unit // chance.choice((2, 4, 8)), 1) * unit
     return _moved(value, step * unit)
 
 
@@ -86,6 +97,6 @@ def _with_number(values: dict[str, Any], name: str, dim: int | None, number: int
     if name == "size" and dim is None:
         new = (number,) * len(old)
     try:
-        return Row.of(values | {name: new})
+        return Row.of(_with_groups(values, number) if name == "groups" else values | {name: new})
     except ConvlabError:
         return None

@@ -38,7 +38,7 @@ _MOST_TERMS = 30_000_000
 # The judge has found these on inputs of its own choosing, and its sentence names a kind of cause.
 _DEPEND_ON_VALUES = (
     *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_OTHER_SIZES),
-    *(Fault.WRONG_ON_SOME_VALUES, Fault.STALLED_SUM),
+    *(Fault.WRONG_ON_SOME_VALUES, Fault.STALLED_SUM, Fault.LOST_ON_ONE_SIGN),
 )
 
 

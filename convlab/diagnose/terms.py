@@ -159,6 +159,10 @@ def _wrong_factor(
         if all(len(found) == 1 for found in matches):
             used, due = (f"{role}{found[0].tolist()}" for found in matches)
             return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": used, "due": due})
-    if (times := round(ratios[0])) > 1 and np.allclose(ratios, times, 1e-2):
+    if (
+        not sample.case.is_average
+        and (times := round(ratios[0])) > 1
+        and np.allclose(ratios, times, 1e-2)
+    ):
         return Finding(Cause.COUNTED_AGAIN, numbers | {"times": times})
     return Finding(Cause.WRONG_FACTOR, numbers | {"got": term.got, "want": term.want})

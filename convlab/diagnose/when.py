@@ -102,6 +102,8 @@ def _tested_rule(outcomes: _Outcomes, candidates: list[Row]) -> Rule | None:
         for condition in rule.conditions:
             if condition.is_threshold:
                 _find_limit(outcomes, rule, condition)
+            elif condition.test in ("multiple", "not multiple"):
+                _try_multiples(outcomes, rule, condition)
             for holds in (True, False):
                 rows = (
                     row
@@ -154,6 +156,15 @@ def _find_limit(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
                 value, row, limit = reached, other, max(limit + 2 * (limit - value), 0)
             else:
                 value, row = reached, other
+
+
+def _try_multiples(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
+    """Moves a failing row to each multiple of half a block, to tell it from its half and double."""
+    step = max(condition.value // 2, 1)
+    for value, row in outcomes.nearest(rule, condition, True)[-1:]:
+        for count in range(value // step + 1, value // step + 5):
+            if other := _row_between(rule, condition, row, count * step, halfway=False):
+                outcomes.run(other)
 
 
 def _row_between(

@@ -42,6 +42,7 @@ class Fault(Enum):
     MISSING_TERM = "A {term} is missing."
     EXTRA_TERM = "A {term} appears where it does not belong."
     WRONG_TERM = "A single {term} comes out wrong."
+    WRONG_TERM_OR_BIAS = "A single {term} plus a bias comes out wrong."
     DEPENDS_ON_SIGN = "A single {term} is right or wrong depending on its sign."
     WRONG_ON_INTEGERS = "The result is wrong on small integers, which leave no room for rounding."
     WRONG_ON_LARGE_VALUES = (
@@ -70,6 +71,7 @@ class Fault(Enum):
     STALLED_SUM = (
         "The answer is lost when all terms have the same sign, as when a running sum stalls."
     )
+    LOST_ON_ONE_SIGN = "The answer is lost when all terms have the same sign."
     ANSWER_LOST = "The errors are so large that the answer is lost."
 
 

@@ -19,6 +19,7 @@ _FILLS = {
     "integers": "small integers",
     "probe": "small integers",
     "sparse": "small integers with many zeros",
+    "outliers": "mostly 0 or ±1, with outliers up to ±32",
     "rising": "rising along each row",
     "falling": "falling along each row",
     "close": "nearly equal, just above {scale}",

@@ -141,13 +141,13 @@ def name_by_size(run: Run, sample: ErrorSample, direct: bool) -> Finding:
     ]
     coarse = [
         (name, noise / DTYPES[name].roundoff)
-        for name in ((*holding, dtype, *names) if direct else ())
+        for name in ((*holding, dtype, *names) if direct or not settings.format.is_half else ())
         if DTYPES[name].is_half or DTYPES[name].bits < settings.format.bits
     ]
     for name, roundoffs in coarse:
         # A running sum of K terms errs by about u √K / 5 of a typical result.
         can_sum = name in holding or DTYPES[name].bits >= settings.format.bits
-        if can_sum and 1 / 3 < roundoffs / (sqrt(sample.terms + 4) / 5) < 2.5:
+        if direct and can_sum and 1 / 3 < roundoffs / (sqrt(sample.terms + 4) / 5) < 2.5:
             return Finding(Imprecision.NARROW_SUM, {"dtype": dtype, "format": name})
     for name, roundoffs in coarse:
         if 1 / 16 < roundoffs < 2:

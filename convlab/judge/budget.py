@@ -12,6 +12,8 @@ from convlab.reference.workspace import Array, Workspace
 from convlab.settings import DTYPES, Format, Settings
 
 _EXPONENT_BITS = 0x7FF << 52
+# The largest value of the fill `outliers`, over its root mean square.
+_OUTLIER_OVER_TYPICAL = 6.4
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,9 @@ def budget_for(case: Case, settings: Settings, inputs: InputSet | None = None) -
     if inputs is None:
         return _budget(terms, settings.dtype, settings.fill in WHOLE_FILLS)
     budget = _budget(terms, settings.dtype, inputs.is_whole)
+    if any(recipe.fill == "outliers" for recipe in inputs.recipes.values()):
+        # A transform spreads the rounding of an outlier over its tile, past the windows that hold it.
+        budget = replace(budget, per_norm=budget.per_norm * _OUTLIER_OVER_TYPICAL)
     if settings.dtype == "float16" and any(one.scale < 1 / 2 for one in inputs.recipes.values()):
         # Among subnormal numbers, each term may be rounded by half a step.
         return replace(budget, floor=budget.floor * (1 + 2 * sqrt(terms)))

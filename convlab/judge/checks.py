@@ -242,10 +242,10 @@ def check_stalled_sum(inquiry: Inquiry) -> None:
             and _is_lost_on_one_sign(seen.errors, seen.inputs, inquiry.direct)
         ):
             can_stall = outgrows_dtype or not inquiry.base.tally.passes
-            is_stall = can_stall and seen.inputs != further.negative
-            raise FaultFoundError(
-                Finding(Fault.STALLED_SUM if is_stall else Fault.WRONG_ON_SOME_VALUES), seen
-            )
+            kind = Fault.STALLED_SUM if inquiry.direct else Fault.LOST_ON_ONE_SIGN
+            if not can_stall or seen.inputs == further.negative:
+                kind = Fault.WRONG_ON_SOME_VALUES
+            raise FaultFoundError(Finding(kind), seen)
 
 
 def _is_lost_on_one_sign(errors: ErrorSample, inputs: InputSet, direct: bool) -> bool:

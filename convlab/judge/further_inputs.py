@@ -133,8 +133,10 @@ class FurtherInputs:
             yield replace(self.base, name="near-kinks", kink_margin=NARROW_KINK_MARGIN)
 
     def patterns(self) -> Iterator[InputSet]:
-        """Yields inputs with exact zeros and equal values and, for a maximum, slopes and near ties."""
+        """Yields inputs with exact zeros, equal values and outliers and, for a maximum, slopes and near ties."""
         yield self._kept_below_6(self.filled("sparse"))
+        outliers = self.filled("integers").with_fills("outliers", **{self.factors[0]: "outliers"})
+        yield self._kept_below_6(outliers)
         if self.case.bias and self.direction == "forward" and self.settings.dtype == "bfloat16":
             # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
             yield self.base.with_fills("no-bias", bias="zeros")

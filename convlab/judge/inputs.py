@@ -60,6 +60,11 @@ def _shaped(recipe: Recipe, unit: np.ndarray, step: float) -> np.ndarray:
             # Two in five are zero, and the rest are ±1 to ±3.
             steps = np.floor(unit * 10) - 3
             return np.where(steps > 3, 0, steps)
+        case "outliers":
+            # Four in five are zero, and one in twenty-five is from 17 to 32 in size. The rest are ±1.
+            steps = np.floor(unit * 800)
+            sizes = np.where(steps < 32, 17 + steps // 2, steps < 160)
+            return sizes * (1 - 2 * (steps % 2)) + 0.0
         case "integers":
             return np.floor(unit * 7) - 3
         case "probe":

@@ -99,6 +99,14 @@ def check_magnitudes(inquiry: Inquiry) -> None:
             # A kernel that declines one size is tried on the next.
             any(_check_scaling(inquiry, one, in_float16) for one in (scaling, *reversed(milder)))
         except FaultFoundError as error:
+            is_small = error.finding.kind is Fault.WRONG_ON_SMALL_VALUES
+            if (
+                is_small
+                and inquiry.settings.dtype == "float16"
+                and error.seen.tally.over < error.seen.size / 10
+            ):
+                # So few errors may come from values that have underflowed to zero, and not from size.
+                raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), error.seen) from None
             # The mildest scaling that fails gives the most telling message.
             if inquiry.case.terms <= COSTLY_TERMS and error.seen.inputs != inquiry.base.inputs:
                 for one in milder:

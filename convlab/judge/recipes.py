@@ -7,7 +7,7 @@ from typing import NamedTuple
 from convlab.case import Case
 from convlab.findings.finding import Fill
 
-WHOLE_FILLS = frozenset(("probe", "integers", "sparse", "ones", "zeros"))
+WHOLE_FILLS = frozenset(("probe", "integers", "sparse", "outliers", "ones", "zeros"))
 """The fills whose values are small integers, before they are scaled."""
 _SAME_SIGN_FILLS = frozenset(("positive", "negative", "ones", "zeros"))
 # Near an activation's kink, rounding decides whether a gradient passes, so dy is set to zero there.

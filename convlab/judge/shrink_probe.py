@@ -166,14 +166,14 @@ class Shrinker:
 
     def _kind(self, worst: Element) -> Fault:
         trial = self._trial
+        if "bias" in self._roles and self._tensors["bias"].any():
+            return Fault.WRONG_TERM_OR_BIAS
         if trial.case.activation == "none":
             for role in self._probe.factors:
                 if self._measure({role: -self._tensors[role]}).passes:
                     return Fault.DEPENDS_ON_SIGN
         # A misplaced term is still whole. A transform that has lost its bits leaves fractions.
         if trial.case.is_conv and not self._gives_whole_numbers():
-            return Fault.WRONG_TERM
-        if "bias" in self._roles and self._tensors["bias"].any():
             return Fault.WRONG_TERM
         if worst.got and worst.want:
             return Fault.WRONG_TERM

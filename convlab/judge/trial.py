@@ -26,7 +26,7 @@ from convlab.reference.workspace import FOR_SMALL_INTEGERS, HOST, workspace_for
 from convlab.settings import Settings
 
 _MOST_SHARED_ELEMENTS = 8_000_000
-# Products of small integers are at most 16 units, so that no sum of this many leaves float32's integers.
+# Products of small integers are at most 96 units, so that no sum of this many leaves float32's integers.
 _MOST_EXACT_TERMS = 1 << 17
 
 
