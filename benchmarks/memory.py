@@ -13,15 +13,20 @@ _KERNEL = "import torch; torch.nn.functional.max_pool3d(torch.rand(16, 64, 56, 5
 _LOOP = f"import convlab; from benchmarks.baseline import loop; loop(convlab.cases({CASE!r}))"
 
 
+def _resident_bytes(process: psutil.Process) -> int:
+    """Forked workers share torch's pages, which Linux's proportional size counts only once."""
+    memory = process.memory_full_info()
+    return int(getattr(memory, "pss", memory.rss))
+
+
 def peak(*arguments: str) -> tuple[float, float, float]:
     """Seconds, and the largest resident MB of a Python process with its children, and alone."""
     start, total, own = time.perf_counter(), 0, 0
     with psutil.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                sizes = [
-                    one.memory_info().rss for one in (process, *process.children(recursive=True))
-                ]
+                everyone = (process, *process.children(recursive=True))
+                sizes = [_resident_bytes(one) for one in everyone]
                 total, own = max(total, sum(sizes)), max(own, sizes[0])
             time.sleep(0.03)
     assert process.returncode == 0

@@ -1,24 +1,19 @@
-"""The one list of checks, and the verdict that follows from them.
+"""The one list of checks. Each looks for an error that rounding does not explain.
 
-A row passes only if every run is within its budget. It is `imprecise` only if no check finds an
-error that rounding does not explain. A check that lacks the runs it needs does nothing.
+A check that lacks the runs it needs does nothing, so the list serves `run`, `compare`, dumps and
+uploads alike.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import isfinite
-
-import numpy as np
 
 from convlab.findings.finding import Finding
-from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
-from convlab.findings.violation import ViolationError
-from convlab.judge.arithmetic import name_by_size
+from convlab.findings.kinds import Fault
 from convlab.judge.budget import Budget
-from convlab.judge.error_sample import ErrorSample, rms
-from convlab.judge.evidence import Evidence, Run
-from convlab.judge.further_inputs import LEAST_STALLING_TERMS, PROBE_DRAWS
-from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
+from convlab.judge.evidence import Run
+from convlab.judge.further_inputs import PROBE_DRAWS
+from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry
+from convlab.judge.lost_answers import check_lost_answer, check_stalled_sum, is_lost
 from convlab.judge.magnitudes import (
     OTHER_DATA_RATIO,
     check_magnitudes,
@@ -28,29 +23,19 @@ from convlab.judge.magnitudes import (
 )
 from convlab.judge.miscounted import miscounted_part
 from convlab.judge.probe import Probe
-from convlab.judge.recipes import InputSet
 from convlab.judge.rounding import RoundingTests
 from convlab.judge.special_values import spread_specials
-from convlab.judge.verdict import Judgement
 from convlab.settings import DTYPES
 
-LOST = 0.1
-"""An error above this share of the largest Σ|terms| is no longer an answer."""
 # Past this many terms, one of them can be smaller than a float32 budget.
 _MOST_VISIBLE_TERMS = 4096
 _MOST_SHRUNK_PROBES = 4
-# A failed probe, shrunk to a few values, adds a proof to these findings.
-_PROVABLE = (
-    Fault.WRONG_ON_OTHER_SIZES,
-    Fault.SYSTEMATIC_ERROR,
-    *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_SOME_VALUES),
-)
 
 
 def check_own_run(inquiry: Inquiry) -> None:
-    """Holds the row's own result against its budget. NaN and infinity hide other faults, so a row
-    that has them is judged without them too."""
+    """Holds the row's own result against its budget."""
     own = inquiry.own
+    # NaN and infinity hide other faults, so a row that has them is first judged without them.
     if not inquiry.has_specials or inquiry.base is own:
         inquiry.observe(own)
     # On equal values, a maximum is right whichever of them it picks.
@@ -129,7 +114,7 @@ def check_zeros(inquiry: Inquiry) -> None:
 
 
 def run_patterns(inquiry: Inquiry) -> None:
-    """Runs the kernel on inputs of one sign, with exact zeros, and with equal values."""
+    """Runs the kernel on inputs of one sign, with exact zeros, equal values and outliers."""
     if not inquiry.thorough:
         return
     case, further = inquiry.case, inquiry.further
@@ -141,7 +126,8 @@ def run_patterns(inquiry: Inquiry) -> None:
     for inputs in (further.negative, *further.patterns()):
         if not (run := within_range(inquiry, inputs, may_overflow)):
             continue
-        mirrored = inputs.name == "negative" and positive and (case.is_conv or case.is_average)
+        # If the negative run only mirrors the positive one, it needs no reference.
+        mirrored = inputs == further.negative and (case.is_conv or case.is_average)
         if not (mirrored and positive and is_multiple(run, positive, 1 if case.is_conv else -1)):
             inquiry.observe(run)
             _check_maximum(inquiry, run)
@@ -152,7 +138,7 @@ def run_patterns(inquiry: Inquiry) -> None:
 def check_single_terms(inquiry: Inquiry) -> None:
     """Shrinks failed probes. Rounding shrinks with the operands, and a misplaced term does not."""
     base = inquiry.seen(inquiry.base) if inquiry.failed_probes else None
-    if base and inquiry.case.terms > COSTLY_TERMS and _is_lost(base):
+    if base and inquiry.case.terms > COSTLY_TERMS and is_lost(base):
         return
     for inputs in inquiry.failed_probes[:_MOST_SHRUNK_PROBES]:
         if (shrinker := inquiry.shrinker(inputs)) and (found := shrinker.single_term_fault()):
@@ -204,72 +190,6 @@ def check_marks_of_rounding(inquiry: Inquiry) -> None:
         raise FaultFoundError(found, inquiry.seen(base))
 
 
-def check_lost_answer(inquiry: Inquiry) -> None:
-    """An error that is a large share of the terms' sizes is no longer an answer."""
-    if (
-        inquiry.over_budget
-        and inquiry.further.has_sums
-        and _is_lost(seen := inquiry.seen(inquiry.base))
-    ):
-        raise FaultFoundError(Finding(Fault.ANSWER_LOST), seen)
-
-
-def _is_lost(seen: Observation) -> bool:
-    errors = seen.errors
-    if errors is None:
-        return False
-    return bool(
-        (abs(errors.error) - errors.budget).max() > LOST * (abs(errors.want) + errors.norm).max()
-    )
-
-
-def check_stalled_sum(inquiry: Inquiry) -> None:
-    """Signed data hides an accumulator that stops growing, and inputs of one sign show it."""
-    case, further = inquiry.case, inquiry.further
-    # Winograd's output transform has signs of its own.
-    if not further.has_sums or case.op == "winograd_output":
-        return
-    outgrows_dtype = further.terms > 2**inquiry.settings.format.bits
-    suspect = bool(inquiry.over_budget) and further.terms > LEAST_STALLING_TERMS
-    if (outgrows_dtype or suspect) and inquiry.direct:
-        inquiry.observe_on(further.ones)
-    elif outgrows_dtype and not inquiry.thorough:
-        inquiry.observe_on(further.positive)
-    for seen in inquiry.over_budget:
-        if (
-            seen.errors
-            and seen.inputs
-            and _is_lost_on_one_sign(seen.errors, seen.inputs, inquiry.direct)
-        ):
-            can_stall = outgrows_dtype or not inquiry.base.tally.passes
-            kind = Fault.STALLED_SUM if inquiry.direct else Fault.LOST_ON_ONE_SIGN
-            if not can_stall or seen.inputs == further.negative:
-                kind = Fault.WRONG_ON_SOME_VALUES
-            raise FaultFoundError(Finding(kind), seen)
-
-
-def _is_lost_on_one_sign(errors: ErrorSample, inputs: InputSet, direct: bool) -> bool:
-    if not inputs.is_same_sign:
-        return False
-    # A norm also covers windows that hold only padding.
-    sizes = np.maximum(abs(errors.want), errors.norm / 4)
-    beyond = (abs(errors.error) - errors.budget).clip(min=0)
-    if direct:
-        return bool(beyond.max() > LOST * sizes.max()) or (
-            inputs.is_whole and _stops_counting(errors)
-        )
-    # A transform has a few errors far above its others, and rounds equal values all the same way.
-    return not inputs.is_whole and rms(beyond.clip(max=1e100)) > LOST * rms(sizes)
-
-
-def _stops_counting(errors: ErrorSample) -> bool:
-    """Says whether a sum of ones ends just where a format can no longer add one."""
-    at = errors.excess(2).argmax()
-    counted = errors.got[at] / (errors.want[at] or 1) * errors.terms
-    limits = (2**kind.bits for kind in DTYPES.values())
-    return errors.excess(2)[at] > 0 and any(abs(counted / limit - 1) < 2**-7 for limit in limits)
-
-
 def check_other_runs(inquiry: Inquiry) -> None:
     """No run may have errors that are far larger than the base run's."""
     for seen in list(inquiry.over_budget) if inquiry.further.has_sums else ():
@@ -304,75 +224,8 @@ CHECKS: tuple[Callable[[Inquiry], None], ...] = (
     check_marks_of_rounding,
     check_lost_answer,
     check_stalled_sum,
+    check_special_values,
     check_other_runs,
     check_few_terms,
-    check_special_values,
 )
 """Of two checks that would both find a fault, the earlier names it more exactly."""
-
-
-def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
-    """Returns the verdict, and the inputs that show it best."""
-    inquiry = Inquiry(evidence)
-    own = inquiry.seen(inquiry.own)
-    try:
-        for check in CHECKS:
-            check(inquiry)
-    except FaultFoundError as error:
-        return _judgement(inquiry, "wrong", *_with_best_evidence(inquiry, error))
-    except ViolationError as error:
-        return _judgement(inquiry, "wrong", error.finding, replace(own, inputs=error.inputs))
-    if inquiry.imprecision:
-        return _judgement(inquiry, "imprecise", *inquiry.imprecision)
-    if inquiry.over_budget:
-        return _judgement(inquiry, "imprecise", *_coarser_arithmetic(inquiry))
-    return _judgement(inquiry, "exact" if own.tally.exact else "rounding", None, own)
-
-
-def _coarser_arithmetic(inquiry: Inquiry) -> tuple[Finding, Observation]:
-    first = inquiry.over_budget[0]
-    if inquiry.emulation:
-        return inquiry.emulation.finding(inquiry.settings.format.storage), first
-    errors = inquiry.seen(inquiry.base).errors or first.errors or inquiry.base_errors
-    # With no probe, the plainest account is a direct sum.
-    direct = inquiry.direct or inquiry.exact_on_probes is None
-    return name_by_size(inquiry.base, errors, direct), first
-
-
-def _with_best_evidence(inquiry: Inquiry, error: FaultFoundError) -> tuple[Finding, Observation]:
-    """Adds a proof from a failed probe, and prefers the row's own run if it shows the fault."""
-    finding, seen, own = error.finding, error.seen, inquiry.seen(inquiry.own)
-    if finding.proof and own.errors:
-        return finding, own
-    if finding.kind in _PROVABLE and inquiry.failed_probes and inquiry.case.terms <= COSTLY_TERMS:
-        shrinker = inquiry.shrinker(inquiry.failed_probes[0])
-        finding = replace(finding, proof=shrinker.proof() if shrinker else None)
-    return finding, seen
-
-
-def _judgement(
-    inquiry: Inquiry, verdict: str, finding: Finding | None, seen: Observation
-) -> tuple[Judgement, InputSet | None]:
-    tally, own, findings = seen.tally, inquiry.own, []
-    if finding and not isinstance(finding.kind, BrokenRule) and not finding.element:
-        element = tally.worst if isinstance(finding.kind, Imprecision) else tally.largest
-        if tally.over:
-            finding = replace(finding, element=element, extent=(tally.over, seen.size))
-    if finding:
-        other = seen.inputs and seen.inputs != own.inputs
-        findings.append(
-            replace(finding, inputs=seen.inputs.fills) if other and seen.inputs else finding
-        )
-    if own.tally.overflows:
-        numbers = {"count": own.tally.overflows, "dtype": inquiry.settings.format.storage}
-        findings.append(Finding(Remark.OVERFLOW, numbers))
-    has_numbers = verdict != "wrong" or not (tally.stray or tally.dropped)
-    judgement = Judgement(
-        verdict,
-        budget_used=seen.budget_used if has_numbers else None,
-        max_abs_error=tally.max_abs_error
-        if has_numbers and isfinite(tally.max_abs_error)
-        else None,
-        findings=(*findings, *inquiry.evidence.remarks()),
-    )
-    return judgement, seen.inputs

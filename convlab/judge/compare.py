@@ -14,7 +14,7 @@ from convlab.errors import ConvlabError
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.judge.budget import budget_for, narrowed
-from convlab.judge.checks import judge
+from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Run, wrong_form
 from convlab.judge.kinks import near_kinks
 from convlab.judge.recipes import InputSet

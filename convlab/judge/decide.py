@@ -8,7 +8,7 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.text import inputs_text
 from convlab.findings.violation import ViolationError
-from convlab.judge.checks import judge
+from convlab.judge.conclusion import judge
 from convlab.judge.evidence import ProbeShrinker, Run
 from convlab.judge.guards import check_repeats
 from convlab.judge.recipes import InputSet

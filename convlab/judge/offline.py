@@ -15,8 +15,8 @@ from convlab.errors import ConvlabError
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
-from convlab.judge.checks import judge
 from convlab.judge.compare import checked_tensors
+from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Run
 from convlab.judge.further_inputs import FurtherInputs
 from convlab.judge.recipes import InputSet

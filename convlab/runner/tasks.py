@@ -48,8 +48,8 @@ def trial_for(request: Request) -> Trial:
 
 def _require_memory(trial: Trial, may_leak: bool) -> None:
     """Declines a case whose tensors cannot fit, unless they did before the kernel ran."""
-    # A guarded kernel works on copies of its inputs, and runs more than once.
-    need = Row(trial.case, trial.settings).bytes * (3 if trial.kernel.guarded else 1)
+    # A guarded kernel works on copies of its inputs, and two earlier runs are kept beside the next.
+    need = Row(trial.case, trial.settings).bytes * (5 if trial.kernel.guarded else 1)
     need += trial.kernel.workspace(trial.case) * trial.settings.format.bytes
     at_start = _free_bytes_at_start(trial.device) if may_leak else 0
     if need <= _SMALL_BYTES or need <= (free := _free_bytes(trial.device)):
