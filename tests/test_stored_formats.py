@@ -1,6 +1,8 @@
 """What users have stored must open in every later release. Add samples here; never edit one."""
 
+import numpy as np
 import pytest
+from helpers import cli
 
 import convlab
 from convlab.notebook.cells import Cell, read_notebook
@@ -67,3 +69,26 @@ def test_a_notebook_of_version_1():
         Cell(text="# A\n%% b"),
         Cell("tiles", {"sweep": "op = conv\nsize = 9", "tile": "4"}),
     ]
+
+
+@pytest.mark.parametrize(("scale", "status", "summary"), [(1, 0, "1 exact"), (2, 1, "1 wrong")])
+def test_a_dump_folder_of_release_0_1(scale, status, summary, tmp_path):
+    (tmp_path / "rows.jsonl").write_text(
+        '{"row":0,"op":"conv","batch":1,"channels":1,"size":[3],"kernel":[2],"stride":[1],'
+        '"padding":[[0,0]],"dilation":[1],"out_channels":1,"groups":1,"bias":false,'
+        '"pad_mode":"zeros","activation":"none","backend":"torch","device":"auto","dtype":"float32",'
+        '"layout":"channels_first","direction":"forward","fill":"uniform","seed":0,'
+        '"output_shape":[1,1,2]}\n'
+    )
+    sets = {"main": ([0.5, -0.25, 0.75], [-0.5, 0.125]), "positive": ([0.5, 1, 0.25], [0.75, 0.5])}
+    sets |= {f"probe-{draw}-1": ([draw, -3, 2], [4, -draw]) for draw in range(1, 5)}
+    for name, (x, weight) in sets.items():
+        (place := tmp_path / "0000" / name).mkdir(parents=True)
+        for role, values in {
+            "x": x,
+            "weight": weight,
+            "out": scale * np.correlate(x, weight),
+        }.items():
+            np.save(place / f"{role}.npy", np.array([[values]], np.float32))
+    done = cli("compare", tmp_path)
+    assert (done.returncode, summary in done.stdout) == (status, True), done

@@ -16,7 +16,12 @@ from convlab.runner.result_file import as_row
 from convlab.values import frozen
 
 _EXAMPLES = 3
-_OVERFLOW = Remark.OVERFLOW.name.lower()
+# What the summary says of the rows that passed with a remark, by the remark's name in a result row.
+_REMARKS = {
+    Remark.OVERFLOW.name.lower(): "overflowed to infinity",
+    Remark.DECLINED_INPUTS.name.lower(): "declined some further inputs",
+    Remark.MISSING_RESULTS.name.lower(): "lacked results for some checks",
+}
 
 
 @dataclass
@@ -24,12 +29,12 @@ class Summary:
     options: Options = field(default_factory=Options)
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[Record]] = field(default_factory=dict)
-    """The first few rows of each kind that did not pass."""
+    """The first few rows of each kind that did not pass, or passed with a remark."""
     worst: Record | None = None
     unexpected: int = 0
     """Rows that ran another algorithm than the expected one."""
-    overflowed: int = 0
-    """Rows that passed although finite inputs overflowed to infinity."""
+    remarks: Counter[str] = field(default_factory=Counter)
+    """Rows that passed with a remark."""
     unread: Unread = field(default_factory=Unread)
 
     def add(self, record: Record) -> None:
@@ -38,12 +43,13 @@ class Summary:
         if not self.options.expects(record):
             self.unexpected += 1
             kind = "unexpected" if kind in PASSING else kind
-        if kind in PASSING and record["finding"] == _OVERFLOW:
-            self.overflowed += 1
-            kind = _OVERFLOW
+        if kind in PASSING and record["finding"] in _REMARKS:
+            kind = record["finding"]
+            self.remarks[kind] += 1
         if kind not in PASSING:
             rows = [*self.examples.get(kind, []), record]
-            self.examples[kind] = sorted(rows, key=lambda row: row["row"])[:_EXAMPLES]
+            most = 1 if kind in _REMARKS else _EXAMPLES
+            self.examples[kind] = sorted(rows, key=lambda row: row["row"])[:most]
         if (record["budget_used"] or 0) > (self.worst["budget_used"] if self.worst else 0):
             self.worst = record
 
@@ -61,15 +67,14 @@ class Summary:
         line = f"{plural(self.counts.total(), 'row')}: {self.verdicts() or 'none has finished'}"
         if self.unexpected:
             line += f"; {self.unexpected:,} did not run {self.options.expect_algorithm}"
-        if self.overflowed:
-            line += f"; {self.overflowed:,} overflowed to infinity"
+        line += "".join(f"; {count:,} {_REMARKS[name]}" for name, count in self.remarks.items())
         if set(self.counts) == {"unsupported"}:
             line += "; nothing could be checked"
         return f"{line}; {self.unread}" if self.unread else line
 
     def details(self) -> Iterator[str]:
         """Each example, with the sweep text that runs it again."""
-        for kind in ("wrong", "crashed", "unexpected", "imprecise", _OVERFLOW, "unsupported"):
+        for kind in ("wrong", "crashed", "unexpected", "imprecise", *_REMARKS, "unsupported"):
             for record in self.examples.get(kind, []):
                 message = record["message"]
                 if kind == "unexpected":
