@@ -52,7 +52,9 @@ class Fault(Enum):
         "The error depends on the size of the values, and is worst on small ones."
     )
     WRONG_ON_OTHER_SIZES = "The error depends on the size of the values."
-    WRONG_ON_SOME_VALUES = "The error depends on the values: some inputs give far more than others."
+    WRONG_ON_SOME_VALUES = (
+        "The error depends on the values, and is far larger on some inputs than on others."
+    )
     ZERO = "The result is zero{channel:channel}."
     SCALED = "The result is about {scale:factor} times the true one{channel:channel}."
     SHIFTED = "The result is about the true one {offset:added}{channel:channel}."

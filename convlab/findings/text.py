@@ -41,10 +41,11 @@ def distinct_numbers(got: float, want: float) -> tuple[str, str]:
     digits = 4
     while digits < 17 and got != want and f"{got:.{digits - 1}g}" == f"{want:.{digits - 1}g}":
         digits += 1
-    return _number(got, digits), _number(want, digits)
+    return number_text(got, digits), number_text(want, digits)
 
 
-def _number(value: float, digits: int = 4) -> str:
+def number_text(value: float, digits: int = 4) -> str:
+    """Writes a number with some digits, and without an exponent if it is below a billion."""
     if 10**digits <= abs(value) < 1e9:
         return f"{value:,.0f}"
     return f"{value + 0.0:.{digits}g}"
@@ -54,7 +55,7 @@ def budget_text(used: float) -> str:
     """Says how the worst error compares with its budget."""
     if used <= 1:
         return f"the worst error is {used:.0%} of its budget"
-    return f"the worst error is {_number(used, 3)} times its budget"
+    return f"the worst error is {number_text(used, 3)} times its budget"
 
 
 class _Sentences(Formatter):
@@ -73,7 +74,7 @@ class _Sentences(Formatter):
             case "factor":
                 return distinct_numbers(value, 1)[0]
             case "added":
-                return f"{'minus' if value < 0 else 'plus'} {_number(abs(value), 3)}"
+                return f"{'minus' if value < 0 else 'plus'} {number_text(abs(value), 3)}"
             case "channel":
                 return "" if value is None else f" in channel {value}"
             case "lower":
@@ -115,7 +116,7 @@ def inputs_text(inputs: Mapping[str, Fill]) -> str:
     tensors: dict[str, list[str]] = {}
     for name, fill in inputs.items():
         words = _FILLS[fill.pattern].format(
-            scale=_number(fill.scale, 3), half=_number(fill.scale / 2, 3)
+            scale=number_text(fill.scale, 3), half=number_text(fill.scale / 2, 3)
         )
         tensors.setdefault(words, []).append(name)
     return "; ".join(f"{names_text(names)} {words}" for words, names in tensors.items())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from convlab.errors import ConvlabError, plural
+from convlab.findings.text import number_text
 from convlab.judge.verdict import PASSING
 from convlab.row import statements
 from convlab.runner.plan import Record
@@ -61,7 +62,7 @@ class Diff:
                 for x, y in values
                 if all(isinstance(v, int | float) and v > 0 for v in (x, y))
             ]:
-                yield f"The second's {noun} is {geometric_mean(ratios):.3g}× the first's (geometric mean)."
+                yield f"The second's {noun} is {number_text(geometric_mean(ratios), 3)}× the first's (geometric mean)."
 
 
 def diff(*given: tuple[str, bytes]) -> Diff:

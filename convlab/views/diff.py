@@ -32,7 +32,7 @@ def draw_diff(found: Diff) -> Html:
                 tag("code", text),
                 href=f"explore?{Link('explore', {'sweep': as_row(b).text}).query()}",
             ),
-            tag("p.note", str(b["message"] or a["message"] or "")[:200]),
+            tag("p.note", str(b["message"] or a["message"] or "").partition("\n")[0]),
         )
         for text, a, b in changed[:_MOST_LISTED]
     ]

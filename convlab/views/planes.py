@@ -21,4 +21,4 @@ def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | 
     if outcome is None:
         return judgement
     found = survey(trial.as_run(inputs, outcome), judgement, measure, at)
-    return replace(found, on_probe=not trial.is_own(inputs))
+    return replace(found, on_further_inputs=not trial.is_own(inputs))

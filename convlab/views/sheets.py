@@ -56,7 +56,7 @@ class Planes:
     slices: Sheet
     """The worst error of each slice."""
     judgement: Judgement
-    on_probe: bool = False
+    on_further_inputs: bool = False
     """Whether these are the inputs of a further check, which show the fault better than the row's own."""
 
 

@@ -34,5 +34,5 @@ def test_own_tensors(visit, tmp_path):
     page.get_by_text("Your own tensors").click()
     page.locator("input[type=file]").set_input_files(tmp_path / "mine.npz")
     expect(page.get_by_text("cannot be linked")).to_be_visible()
-    expect(page.get_by_text("output[0, 0, 2, 3] is")).to_be_visible()
+    expect(page.get_by_text("output[0, 0, 2, 3] = ")).to_be_visible()
     expect(page.get_by_role("button", name="Copy link")).to_have_count(0)

@@ -146,7 +146,9 @@ def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Htm
     notes = [
         f"{where}{'' if params.at else ', the slice with the worst element'}. The worst is ringed.",
         "Magenta is an error that no budget covers." * bool(np.isinf(found.slices.layers).any()),
-        "These are the inputs that show the fault, not the row's own." if found.on_probe else "",
+        "These are the inputs that show the fault, not the row's own."
+        if found.on_further_inputs
+        else "",
     ]
     panels = [
         _panel("reference", tag("small", "float64"), kind="div.values"),
@@ -216,6 +218,7 @@ def compare(params: CompareParams, lab: Lab) -> Html:
                 "div",
                 badge(a.judgement.verdict),
                 tag("small", f"{a.judgement.time_ms or 0:.3g} ms"),
+                tag("small", "on other inputs") if a.on_further_inputs else None,
             ),
         )
         for words, a in drawn.items()
