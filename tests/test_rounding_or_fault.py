@@ -172,7 +172,7 @@ def test_a_proof_holds_the_few_values_that_a_misplaced_activation_needs():
         ("bfloat16 factors", "float32", Imprecision.NARROW_INPUTS, "bfloat16"),
         ("truncates its result", "float16", Imprecision.TRUNCATED_RESULT, "float16"),
         ("float16 sum", "float32", Imprecision.NARROW_SUM, "float16"),
-        ("float16 sum", "bfloat16", Imprecision.NARROW_SUM, "float16"),
+        ("float16 sum", "bfloat16", Imprecision.NARROW_SUM_OR_STEPS, "float16"),
         ("winograd", "float16", Imprecision.AMPLIFIED_ROUNDING, "float16"),
     ],
 )
@@ -351,3 +351,15 @@ def test_a_message_says_what_is_wrong_and_then_one_fact_to_a_line():
     assert lines[0] == "A product is missing. 1 of 1,920 outputs is wrong."
     assert [line.split()[0] for line in lines[1:]] == ["Worst:", "Proof:"]
     assert ", all else zero, give output[0, 0, 5, 0] = 0, expected " in lines[2]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", ["conv", "conv_transpose"])
+def test_a_kernel_that_prunes_relatively_small_weights_is_wrong(op, dtype):
+    def prunes(x, weight):
+        kept = weight * (weight.abs() >= weight.abs().max() / 1000)
+        convolve = F.conv2d if op == "conv" else F.conv_transpose2d
+        return convolve(x.double(), kept.double()).to(x.dtype)
+
+    text = f"op = {op}; channels = 2; size = (8, 9); kernel = 3; device = cpu"
+    assert judge_text(text, prunes, dtype=dtype).verdict == "wrong"

@@ -31,7 +31,7 @@ class Sample:
 
     @cached_property
     def idle(self) -> np.ndarray:
-        """Where nothing is summed: a window holds only padding, or no window reaches."""
+        """Where the terms add up to nothing: on padding or zeros, or where no window reaches."""
         idle = (self.want == 0) | np.isinf(self.want)
         if self.case.bias and self.direction == "forward":
             idle |= self.want == self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)

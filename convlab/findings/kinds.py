@@ -62,6 +62,10 @@ class Fault(Enum):
         "The result is about {scale:factor} times the true one, {offset:added}{channel:channel}."
     )
     MISSING_BIAS = "The bias is missing{channel:channel}."
+    DOUBLED_BIAS = "The bias is added twice."
+    NEIGHBOURS_BIAS = "Each channel gets the bias of its neighbour."
+    UNASKED_RELU = "Negative results are set to 0, as by a ReLU that the case does not have."
+    ABSOLUTE_VALUE = "The result is the absolute value of the true one."
     MISSING_PART = "The products of {tensor}[{part}] are missing."
     MISCOUNTED_PART = "The products of {tensor}[{part}] count about {times:.2g} times, not once."
     SYSTEMATIC_ERROR = (
@@ -98,6 +102,10 @@ class Imprecision(Enum):
     NARROW_STEPS = (
         "It keeps fewer bits than {dtype} promises: "
         "its errors are as large as those of a kernel that rounds intermediate values to {format}."
+    )
+    NARROW_SUM_OR_STEPS = (
+        "It keeps fewer bits than {dtype} promises: its errors are as large as those of a kernel "
+        "that sums in {format}, or that rounds intermediate values to {dtype}."
     )
     AMPLIFIED_ROUNDING = (
         "It keeps fewer bits than {dtype} promises: its errors are like rounding in {format} "

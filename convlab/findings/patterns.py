@@ -8,7 +8,10 @@ _ROWS = "that is true of the sweep's rows ({failing:,} failing, {passing:,} pass
 
 class Where(Enum):
     SINGLE_ELEMENT = ("In a single element", "in the example, it is {tensor}{at:index}")
-    WITHOUT_TERMS = ("Only where no term belongs, between strides, or on padding alone", _OFF)
+    WITHOUT_TERMS = (
+        "Only where the true terms add up to nothing, as on padding, between strides or on zeros",
+        _OFF,
+    )
     REGION = ("Only {regions:regions}", _OFF + ", all among the {inside:,} there")
     LARGE_VALUES = ("Only where the true value is at least {limit:.3g} in size", _OFF)
     SMALL_VALUES = ("Only where the true value is at most {limit:.3g} in size", _OFF)

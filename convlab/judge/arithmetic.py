@@ -97,9 +97,10 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
     """Yields the emulations whose errors would be about as large as those seen, simplest first."""
     case, settings = run.grader.case, run.grader.settings
     factors = factor_roles(case, settings.direction)
-    bias = ("bias",) if case.bias and settings.direction == "forward" else ()
+    is_forward = settings.direction == "forward"
+    bias = ("bias",) if case.bias and is_forward else ()
     choices = [factors, factors + bias, *((role,) for role in factors + bias)]
-    if case.is_max and settings.direction != "forward":
+    if case.is_max and not is_forward:
         choices.append(("x", "dy"))
     worst = Level.of(sample.relative).worst
     for name, kind in _FORMATS.items():
@@ -112,7 +113,8 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
             continue
         holds_result = name != "TF32" and sample.fits(kind)
         for truncates in (False, True):
-            if holds_result and (narrower or truncates):
+            # Narrowing the inputs of a maximum gives the same values, and makes new ties too.
+            if holds_result and (narrower or truncates) and not (case.indices and is_forward):
                 yield Emulation(name, truncates, narrows_result=True)
             for tensors in dict.fromkeys(choices) if narrower else ():
                 yield Emulation(name, truncates, tensors, holds_result)
@@ -122,6 +124,15 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
 
 def find_emulation(run: Run, sample: ErrorSample) -> Emulation | None:
     return next((one for one in _candidates(run, sample) if one.explains(run)), None)
+
+
+def drift_of_long_sum(sample: ErrorSample, dtype: str) -> Finding | None:
+    """Names a float32 running sum if its drift covers every error. No narrower format is then needed."""
+    drifts = (abs(sample.error) <= sample.float32_drift * abs(sample.want)).all()
+    numbers = {"dtype": dtype, "format": dtype}
+    return (
+        Finding(Imprecision.AMPLIFIED_ROUNDING, numbers) if drifts and dtype == "float32" else None
+    )
 
 
 def name_by_size(run: Run, sample: ErrorSample, direct: bool) -> Finding:
@@ -144,12 +155,17 @@ def name_by_size(run: Run, sample: ErrorSample, direct: bool) -> Finding:
         for name in ((*holding, dtype, *names) if direct or not settings.format.is_half else ())
         if DTYPES[name].is_half or DTYPES[name].bits < settings.format.bits
     ]
+    steps = next((name for name, roundoffs in coarse if 1 / 16 < roundoffs < 2), None)
     for name, roundoffs in coarse:
         # A running sum of K terms errs by about u √K / 5 of a typical result.
         can_sum = name in holding or DTYPES[name].bits >= settings.format.bits
         if direct and can_sum and 1 / 3 < roundoffs / (sqrt(sample.terms + 4) / 5) < 2.5:
-            return Finding(Imprecision.NARROW_SUM, {"dtype": dtype, "format": name})
-    for name, roundoffs in coarse:
-        if 1 / 16 < roundoffs < 2:
-            return Finding(Imprecision.NARROW_STEPS, {"dtype": dtype, "format": name})
+            kind = (
+                Imprecision.NARROW_SUM_OR_STEPS
+                if name != steps == dtype
+                else Imprecision.NARROW_SUM
+            )
+            return Finding(kind, {"dtype": dtype, "format": name})
+    if steps:
+        return Finding(Imprecision.NARROW_STEPS, {"dtype": dtype, "format": steps})
     return Finding(Imprecision.AMPLIFIED_ROUNDING, {"dtype": dtype, "format": (*holding, dtype)[0]})

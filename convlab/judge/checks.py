@@ -22,6 +22,7 @@ from convlab.judge.magnitudes import (
     within_range,
 )
 from convlab.judge.miscounted import miscounted_part
+from convlab.judge.plain_mistakes import plain_mistake
 from convlab.judge.probe import Probe
 from convlab.judge.rounding import RoundingTests
 from convlab.judge.special_values import spread_specials
@@ -183,7 +184,9 @@ def check_marks_of_rounding(inquiry: Inquiry) -> None:
     found = found or tests.is_a_one_off(errors, inquiry.rescaled_errors())
     if not found:
         single = next(inquiry.rescaled_errors(), None) is None
-        found = miscounted_part(base) if single else None
+        if single and inquiry.case.activation == "none":
+            found = plain_mistake(errors, bias)
+        found = found or (miscounted_part(base) if single else None)
         found = found or tests.is_uneven(errors, single)
         found = found or tests.is_too_large(errors, single and inquiry.exact_on_probes is None)
     if found:

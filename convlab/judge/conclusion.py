@@ -9,7 +9,7 @@ from math import isfinite
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
 from convlab.findings.violation import ViolationError
-from convlab.judge.arithmetic import name_by_size
+from convlab.judge.arithmetic import drift_of_long_sum, name_by_size
 from convlab.judge.checks import CHECKS
 from convlab.judge.evidence import Evidence
 from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
@@ -44,9 +44,12 @@ def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
 
 def _coarser_arithmetic(inquiry: Inquiry) -> tuple[Finding, Observation]:
     first = inquiry.over_budget[0]
-    if inquiry.emulation:
-        return inquiry.emulation.finding(inquiry.settings.format.storage), first
     errors = inquiry.seen(inquiry.base).errors or first.errors or inquiry.base_errors
+    dtype = inquiry.settings.format.storage
+    if inquiry.further.has_sums and (finding := drift_of_long_sum(errors, dtype)):
+        return finding, first
+    if inquiry.emulation:
+        return inquiry.emulation.finding(dtype), first
     # With no probe, the plainest account is a direct sum.
     direct = inquiry.direct or inquiry.exact_on_probes is None
     return name_by_size(inquiry.base, errors, direct), first

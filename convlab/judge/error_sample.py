@@ -12,7 +12,7 @@ from convlab.judge.budget import narrowed
 from convlab.judge.evidence import Run
 from convlab.judge.tally import Graded
 from convlab.reference.workspace import HOST
-from convlab.settings import Format
+from convlab.settings import DTYPES, Format
 
 _MOST_ELEMENTS = 1 << 16
 
@@ -102,6 +102,11 @@ class ErrorSample:
         marks = np.zeros(len(self.want), bool)
         marks[np.unique(self.want + 1j * self.got, return_index=True)[1]] = True
         return marks
+
+    @property
+    def float32_drift(self) -> float:
+        """The share by which a float32 running sum of equal terms can be off."""
+        return self.terms * DTYPES["float32"].roundoff / 2
 
     def fits(self, kind: Format) -> bool:
         """Says whether a format holds every value of the result exactly."""

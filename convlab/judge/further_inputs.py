@@ -137,6 +137,10 @@ class FurtherInputs:
         yield self._kept_below_6(self.filled("sparse"))
         outliers = self.filled("integers").with_fills("outliers", **{self.factors[0]: "outliers"})
         yield self._kept_below_6(outliers)
+        if self.case.is_conv and self.direction == "forward" and self.case.activation != "relu6":
+            # No algorithm mixes output channels, so a large filter costs the others no precision.
+            fill = "large_first" if self.case.op == "conv" else "large_first_transposed"
+            yield self.base.with_fills("large-filter", weight=fill, bias="zeros")
         if self.case.bias and self.direction == "forward" and self.settings.dtype == "bfloat16":
             # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
             yield self.base.with_fills("no-bias", bias="zeros")

@@ -15,6 +15,8 @@ from convlab.spatial import Shape
 # lines up with it.
 POOL = 262_139
 _ROLES = ("x", "weight", "bias", "dy")
+# The fills with one large filter, and the axis along which their weight holds its filters.
+_FILTER_AXES = {"large_first": 0, "large_first_transposed": 1}
 
 
 def _generator(seed: int, role: str, draw: int, stream: int) -> np.random.Generator:
@@ -84,7 +86,7 @@ def drawn(
     else:
         pool = _pool(recipe._replace(scale=1.0), seed, role, length, dtype, device)
         pool = pool[:count] * recipe.scale
-    if count <= POOL and recipe.fill not in ("special", "sparse"):
+    if count <= POOL and recipe.fill not in ("special", "sparse", *_FILTER_AXES):
         return pool.as_strided(shape, strides(shape, "channels_first"))
     flat, whole = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
     if whole:
@@ -97,6 +99,10 @@ def drawn(
     tensor = flat.view(shape)
     if recipe.fill == "sparse":
         _clear_slices(tensor, role)
+    if recipe.fill in _FILTER_AXES:
+        filters = tensor.movedim(_FILTER_AXES[recipe.fill], 0)
+        filters[0] *= 64
+        filters[1:] /= 64
     return tensor
 
 

@@ -13,7 +13,6 @@ from convlab.reference.adjoint import factor_gradient
 from convlab.reference.workspace import HOST, Array
 
 _LEAST_ELEMENTS = 64
-_LEAST_EXPLAINED = 0.4
 
 
 def miscounted_part(run: Run) -> Finding | None:
@@ -45,13 +44,19 @@ def miscounted_part(run: Run) -> Finding | None:
                 terms = _centred(np.where(linear, terms, 0))
                 overlap, energy = (terms * error).sum(), (terms**2).sum()
                 enough = np.count_nonzero(terms) >= _LEAST_ELEMENTS
-                explains = overlap**2 > _LEAST_EXPLAINED * energy * (error**2).sum()
-                if enough and explains and 1 / 4 < abs(overlap / energy) < 5 / 2:
+                if enough and _explains(overlap / energy, energy / (error**2).sum()):
                     index = ", ".join(":" if p == slice(None) else str(p) for p in part)
                     times = round(1 + overlap / energy, 1) + 0.0
                     kind = Fault.MISCOUNTED_PART if times else Fault.MISSING_PART
                     return Finding(kind, {"tensor": role, "part": index, "times": times})
     return None
+
+
+def _explains(factor: float, energy_share: float) -> bool:
+    """Says whether a multiple of a slice's products is enough of the error."""
+    # On inputs of one sign, a sum's drift resembles a fraction of any slice.
+    is_whole = abs(factor - np.round(factor)) < 1 / 8
+    return 1 / 4 < abs(factor) < 5 / 2 and factor**2 * energy_share > (0.4 if is_whole else 0.95)
 
 
 def _centred(values: Array) -> Array:
@@ -62,9 +67,9 @@ def _centred(values: Array) -> Array:
 
 
 def _best_slices(matches: Array) -> Iterator[tuple[int | slice, ...]]:
-    """Yields the best-matching slice along each axis, over all spatial axes, and over all but one."""
+    """Yields the best-matching slice along each axis, and the best tap, filter tap and image row."""
     every = range(matches.ndim)
-    choices = [*((dim,) for dim in every), tuple(every[2:]), tuple(every[1:])]
+    choices = [*((dim,) for dim in every), tuple(every[2:]), tuple(every[1:]), (0, 2)]
     for dims in dict.fromkeys(choices):
         sums = matches.sum(tuple(dim for dim in every if dim not in dims))
         if sums.size > 1:

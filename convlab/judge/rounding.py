@@ -160,10 +160,23 @@ class RoundingTests:
             if kind is self.settings.format or sample.fits(kind)
         )
         typical = max(float(np.median(errors)), roundoff / 4)
+        if single_result and self._breaks_full_precision(sample, float(np.median(errors))):
+            return Finding(Fault.ISOLATED_ERRORS)
         too_large = worst > self._coarsest_direct_error(sample.terms)
-        if worst > _MOST_SPREAD[self.direct] * typical and (single_result or too_large):
+        if worst > _MOST_SPREAD[self.direct and not single_result] * typical and (
+            single_result or too_large
+        ):
             return Finding(Fault.ISOLATED_ERRORS)
         return None
+
+    def _breaks_full_precision(self, sample: ErrorSample, median: float) -> bool:
+        """Says whether most of a half-precision result is rounded only once, and some is far off."""
+        kind = self.settings.format
+        if not kind.is_half or sample.count < _ENOUGH_VALUES or median > kind.roundoff / 4:
+            return False
+        # A transform spreads errors from the largest elements, so those set the measure.
+        worst = (abs(sample.error) - sample.budget).max()
+        return bool(worst > 4 * kind.roundoff * sample.scale.max())
 
     def is_too_large(self, sample: ErrorSample, single_result: bool) -> Finding | None:
         """Tests the size of the errors, as far as it is known how the kernel sums."""
@@ -172,6 +185,9 @@ class RoundingTests:
             # Factors of 8 bits, a sum in half precision, or a transform of a common size.
             running = "bfloat16" if sample.fits(DTYPES["bfloat16"]) else "float16"
             typical = 2.0**-8 + DTYPES[running].roundoff * sqrt(sample.terms) / 4
+            if self.case.is_average and running == "float16" and not sample.fits(DTYPES[running]):
+                # An average has no later step that would widen a half-precision result.
+                typical = 2.0**-8 + sample.float32_drift / 2
             if self.case.op == "conv":
                 typical = max(typical, 16 * self.settings.format.roundoff)
             too_large = level.rms > typical * min(chance_margin(sample.count, 2), 4)

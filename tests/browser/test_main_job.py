@@ -33,7 +33,7 @@ def test_run_click_the_worst_cell_and_send_the_link(visit):
     page.mouse.move(box["x"] + 5, box["y"] + 5, steps=3)
     expect(page.locator(".hovertext")).to_contain_text(worst)
     page.mouse.click(box["x"] + 5, box["y"] + 5)
-    expect(page.get_by_text(f"{worst} of the budget ·")).to_be_visible()
+    expect(page.get_by_text(f"the worst error is {float(worst):.0%} of its budget")).to_be_visible()
     expect(page.get_by_text("worst over all slices")).to_be_visible()
     tab(page, "Shapes")
     expect(page.get_by_text("2 groups, each")).to_be_visible()
