@@ -317,3 +317,24 @@ def test_an_interrupted_command_says_what_it_had_finished(command, capsys, monke
     monkeypatch.setattr(Job, "wait", interrupted)
     status, out, errors = cli_here(capsys, command, *arguments)
     assert (status, out) == (130, "") and re.search(r"Interrupted after [34] rows: [34] ", errors)
+
+
+@both_formats
+def test_a_column_that_the_user_added_does_not_stop_a_result_file_from_being_read(name, capsys):
+    convlab.run(POOLS, out=(out := Path(name)))
+    store(out, [row | {"My notes": "seen"} for row in stored(out)])
+    for command in (("diff", out, out), ("explain", out), ("run", out)):
+        assert cli_here(capsys, *command)[0] == 0
+
+
+def test_a_misspelled_column_is_refused_in_a_file_of_cases():
+    with pytest.raises(ConvlabError, match=r"line 2: the column .strid. is no field"):
+        convlab.cases("op,size,kernel,strid,verdict\nmax_pool,4,2,1,exact\n")
+
+
+@both_formats
+def test_an_error_in_a_result_file_names_its_line_once(name):
+    convlab.run(ONE, out=(out := Path(name)))
+    store(out, [row | {"operator": "conv"} for row in stored(out)])
+    with pytest.raises(ConvlabError, match=rf"^{name}, line \d: two columns set op$"):
+        list(read_results(out.read_bytes(), name))

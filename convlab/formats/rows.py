@@ -39,7 +39,23 @@ def is_known_column(heading: str) -> bool:
     return column_name(heading) in (*NAMES, *RESULT_COLUMNS)
 
 
+def is_understood(heading: str) -> bool:
+    """Whether convlab reads this column of a result file. Any other is one that its user added."""
+    return column_name(heading).partition(".")[0] == "vars" or is_known_column(heading)
+
+
 def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
+    try:
+        return line, named_values(cells)
+    except ConvlabError as error:
+        raise ConvlabError(f"line {line}: {error}") from None
+
+
+def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Returns the flat names and values of a row. Only a result may have unknown columns."""
+    cells = list(cells)
+    if {"row", "verdict"} <= {column_name(heading) for heading, _ in cells}:
+        cells = [(heading, cell) for heading, cell in cells if is_understood(heading)]
     values: dict[str, Any] = {}
     for heading, cell in cells:
         name = column_name(heading)
@@ -49,15 +65,15 @@ def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
             continue
         elif name not in NAMES:
             raise ConvlabError(
-                f"line {line}: the column {shown(heading)} is no field or setting."
+                f"the column {shown(heading)} is no field or setting."
                 + (hint(name, NAMES) or f" To keep it as a helper variable, call it vars.{name}")
             )
         if cell is None or cell == "":
             continue
         if name in values:
-            raise ConvlabError(f"line {line}: two columns set {name}")
+            raise ConvlabError(f"two columns set {name}")
         values[name] = frozen(cell) if name in _TEXT else _typed(frozen(cell), name)
-    return line, values
+    return values
 
 
 def _typed(cell: Any, name: str) -> Any:

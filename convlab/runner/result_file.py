@@ -15,7 +15,7 @@ _TEXT_COLUMNS = ("verdict", "algorithm", "finding", "message")
 
 
 def as_row(record: Record) -> Row:
-    return Row.of(files.row_values(record.get("row", 0), files.flat(record).items())[1])
+    return Row.of(files.named_values(files.flat(record).items()))
 
 
 def read_results(data: bytes, name: str) -> Iterator[Record]:
@@ -29,9 +29,14 @@ def read_results(data: bytes, name: str) -> Iterator[Record]:
 
 
 def parsed_record(name: str, line: int, cells: Record | list[tuple[str, str]]) -> Record:
-    """Returns the record that a JSON object, or a CSV row's headings and cells, stand for."""
+    """Returns the record that a JSON object, or a CSV row's headings and cells, stand for.
+
+    Columns that the user added are left out.
+    """
+    pairs = cells.items() if isinstance(cells, dict) else cells
+    known = [(heading, cell) for heading, cell in pairs if files.is_understood(heading)]
     try:
-        record = cells if isinstance(cells, dict) else _from_csv(line, cells)
+        record = dict(known) if isinstance(cells, dict) else _from_csv(known)
         if record["verdict"] not in VERDICTS or type(record["row"]) is not int:
             raise KeyError
         as_row(record)
@@ -42,8 +47,8 @@ def parsed_record(name: str, line: int, cells: Record | list[tuple[str, str]]) -
     return record | {column: None for column in RESULT_COLUMNS if column not in record}
 
 
-def _from_csv(line: int, cells: list[tuple[str, str]]) -> Record:
-    row = Row.of(files.row_values(line, cells)[1])
+def _from_csv(cells: list[tuple[str, str]]) -> Record:
+    row = Row.of(files.named_values(cells))
     results = {
         name: cell if name in _TEXT_COLUMNS else json.loads(cell or "null")
         for name, cell in cells

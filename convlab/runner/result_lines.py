@@ -32,8 +32,7 @@ class JsonLines:
             text = whole
         lines, numbers = [], []
         for line, stored in files.json_objects(text):
-            known = {key: value for key, value in stored.items() if _is_understood(key)}
-            yield (record := parsed_record(name, line, known))
+            yield (record := parsed_record(name, line, stored))
             self._earlier[record["row"]] = self._earlier.get(record["row"], {}) | stored
             lines.append(line)
             numbers.append(record["row"])
@@ -98,8 +97,7 @@ class CsvLines:
         heading = files.joined_cells(table.headings + added, table.separator)
         self.heading = table.title.replace("\n", "\r\n") + heading
         for line, cells in _whole_rows(table, text):
-            known = [pair for pair in table.named(cells) if _is_understood(pair[0])]
-            yield (record := parsed_record(name, line, known))
+            yield (record := parsed_record(name, line, table.named(cells)))
             # A run that was killed may have left a row twice, the newer one last.
             columns = zip_longest(self._names, cells, self._earlier.get(record["row"], ()))
             self._earlier[record["row"]] = [
@@ -118,11 +116,6 @@ class CsvLines:
             columns = zip(self._names, cells, earlier, strict=True)
             cells = [new if name in RESULT_COLUMNS else old for name, new, old in columns]
         return files.joined_cells(cells, self._separator)
-
-
-def _is_understood(heading: str) -> bool:
-    """Whether convlab reads this column. The user's other columns are only kept."""
-    return heading.partition(".")[0] == "vars" or files.is_known_column(heading)
 
 
 def _whole_rows(table: files.CsvTable, text: str) -> Iterator[tuple[int, list[str]]]:

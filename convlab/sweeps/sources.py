@@ -144,7 +144,7 @@ def resolve(sweep: SweepLike, sizes: Sizes = None) -> Sweep:
 
 def _row(item: Any) -> Row:
     if isinstance(item, Mapping):
-        return Row.of(files.row_values(1, files.flat(item).items())[1])
+        return Row.of(files.named_values(files.flat(item).items()))
     if not isinstance(item, Case | Row):
         raise ConvlabError(f"{shown(item)} is not a Case, a row or a dict of fields")
     return Row(item) if isinstance(item, Case) else item
