@@ -451,3 +451,88 @@ def test_a_failure_is_not_lost_when_the_kernel_then_declines_or_raises():
     assert judge_text(CASE, fickle).verdict == "wrong"
     (row,) = convlab.run(CASE, backend=lambda case: case.replace(kernel=99))
     assert row.verdict == "crashed" and "spans 99" in row.message
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+@pytest.mark.parametrize(
+    ("convert", "form"), [(torch.Tensor.to_sparse, "sparse_coo"), (lambda y: y.to("meta"), "meta")]
+)
+def test_a_result_that_is_not_dense_is_wrong(convert, form, direction):
+    found = judge_text(CASE, lambda x, weight: convert(F.conv2d(x, weight)), direction=direction)
+    assert (found.verdict, f"returned a {form} tensor" in found.message) == ("wrong", True), found
+
+
+def test_only_the_kernels_own_call_can_decline():
+    class Unreadable(torch.Tensor):
+        def detach(self):
+            raise NotImplementedError("no such operator")
+
+    def kernel(x, weight):
+        if x.shape[0] == 1:
+            raise NotImplementedError("no batch of one")
+        return F.conv2d(x, weight).as_subclass(Unreadable)
+
+    rows = convlab.run(CASE.replace("batch = 2", "batch = [1, 2]"), backend=kernel)
+    assert [row["verdict"] for row in rows] == ["unsupported", "crashed"]
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, lambda tensor: tensor.to("meta")])
+def test_compare_and_expected_refuse_a_tensor_that_is_not_dense(convert):
+    (row,) = convlab.cases("op = max_pool; size = 4; kernel = 1")
+    x = torch.ones(row.case.input_shape)
+    with pytest.raises(convlab.ConvlabError, match=r"^got is a \w+ tensor: give a dense one"):
+        convlab.compare(row.case, convert(x), x)
+    with pytest.raises(convlab.ConvlabError, match=r"^x is a \w+ tensor: give a dense one"):
+        convlab.expected(row.case, convert(x))
+
+
+@pytest.mark.parametrize(
+    ("roles", "settings"),
+    [
+        (("weight",), {}),
+        (("weight",), {"dtype": "bfloat16", "fill": "normal"}),
+        (("weight",), {"direction": "backward_data"}),
+        (("bias",), {}),
+        (("weight", "bias"), {}),
+        (("x", "weight", "bias"), {}),
+    ],
+)
+def test_a_kernel_that_keeps_inputs_of_an_earlier_call_is_told_so(roles, settings):
+    kept = {}
+
+    def kernel(x, weight, bias):
+        given = {"x": x, "weight": weight, "bias": bias}
+        given |= {role: kept.setdefault((role, x.dtype), given[role].clone()) for role in roles}
+        return F.conv2d(*given.values())
+
+    found = judge_text(CASE + "; bias = True", kernel, **settings)
+    assert (found.verdict, found.finding_name) == ("wrong", "uses_earlier_call"), found
+    assert found.findings[0].numbers["tensors"] == roles
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fill"),
+    [
+        (lambda x, weight, bias: F.conv2d(x, weight, bias.clamp(-8, 8)), "uniform"),
+        (lambda x, weight, bias: F.conv2d(x, weight.abs(), bias), "positive"),
+        (lambda x, weight, bias: F.conv2d(x, torch.ones_like(weight), bias), "ones"),
+    ],
+)
+def test_a_kernel_that_keeps_nothing_is_not_said_to(kernel, fill):
+    found = judge_text(CASE + "; bias = True", kernel, fill=fill)
+    assert found.verdict == "wrong" and found.finding_name != "uses_earlier_call", found
+
+
+def test_explain_names_a_cache_and_its_script_fails_by_it(tmp_path):
+    cache = {}
+
+    def caches(x, weight):
+        return F.conv2d(x, cache.setdefault(weight.shape, weight.clone()))
+
+    found = convlab.explain(CASE, backend=caches)
+    cause = "The kernel uses the weight of an earlier call."
+    assert (found.message, found.cause, found.smallest_message) == (cause,) * 3
+    assert (found.where, found.when) == (None, None)
+    (script := tmp_path / "smallest.py").write_text(found.script)
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert ran.stderr.splitlines()[-1].startswith("AssertionError: [0, 0, 0, 0] is"), ran.stderr

@@ -35,8 +35,8 @@ def host(tensor):
     return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
 
 
-def run():
-    held = {name: fenced(values, name in CHANNELS_LAST) for name, values in INPUTS.items()}
+def run(inputs=INPUTS):
+    held = {name: fenced(values, name in CHANNELS_LAST) for name, values in inputs.items()}
     before = {name: host(buffer) for name, (_, buffer) in held.items()}
     given = dict(case=CASE, direction=DIRECTION, weight=None, bias=None, dy=None)
     given |= {name: tensor for name, (tensor, _) in held.items()}
@@ -75,6 +75,9 @@ _INDICES = """        assert indices is not None, "the indices are missing"
 """
 _TIES = """        sums = got.reshape(*got.shape[:2], -1).sum(2)
         np.testing.assert_allclose(sums, PLANE_SUMS, 0.1, 0.1, err_msg="a tie's gradient is not shared")
+"""
+_EARLIER_CALL = """
+run(EARLIER_INPUTS)  # the kernel keeps something from this call, and uses it in later ones
 """
 _MAIN = """
 
@@ -162,8 +165,10 @@ def _literal(name: str, value: Any) -> str:
     return f"{name} = " + text.replace("\n", "\n" + " " * (len(name) + 3)) + "\n"
 
 
-def reproducer(trial: Trial, inputs: Inputs, source: Source | None) -> str | None:
-    """None for a case too large to write out."""
+def reproducer(
+    trial: Trial, inputs: Inputs, source: Source | None, earlier: Inputs | None = None
+) -> str | None:
+    """None for a case too large to write out. The script calls the kernel on `earlier` first."""
     case, settings, direction = trial.case, trial.settings, trial.direction
     if sum(map(prod, [*case.tensor_shapes(direction).values(), case.output_shape])) > MOST_ELEMENTS:
         return None
@@ -195,6 +200,8 @@ def reproducer(trial: Trial, inputs: Inputs, source: Source | None) -> str | Non
         "INPUTS": {role: tensor.tolist() for role, tensor in tensors.items()},
         **_answer(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
     }
+    if earlier:
+        facts["EARLIER_INPUTS"] = {role: one.tolist() for role, one in earlier.tensors.items()}
     text = Row(case, Row.of(case.brief() | vars(settings) | {"backend": "torch"}).settings).text
     return "".join(
         [
@@ -208,6 +215,7 @@ def reproducer(trial: Trial, inputs: Inputs, source: Source | None) -> str | Non
             _HELPERS,
             _INDICES * ("MAXIMA" in facts),
             _TIES * ("PLANE_SUMS" in facts),
+            f"\n{_EARLIER_CALL}" if earlier else "",
             _MAIN,
         ]
     )

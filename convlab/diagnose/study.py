@@ -191,6 +191,9 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     judgement, inputs = examine(trial)
     judged = judgement.findings[0] if judgement.findings and not judgement.passed else None
     kind = judged.kind if judged else None
+    if kind is BrokenRule.USES_EARLIER_CALL:
+        # Its errors lie wherever the two calls differ, and a variation would be kept in its turn.
+        return None, judged
     base = FurtherInputs(trial.case, trial.settings).base
     first = None
     if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:

@@ -7,6 +7,7 @@ class BrokenRule(Enum):
     """A kernel broke a rule of the interface. The finding names the cause, and the row is `wrong`."""
 
     NOT_A_TENSOR = "The kernel returned {type}, not a tensor."
+    NOT_DENSE = "The kernel returned a {form} tensor, not a dense one that holds its values."
     WRONG_SHAPE = "The result has another shape: {tensor} is {got}, expected {want}."
     WRONG_DTYPE = "The result has another dtype: {tensor} is {got}, expected {want}."
     MISSING_INDICES = "The indices are missing. Return (values, indices)."
@@ -23,6 +24,7 @@ class BrokenRule(Enum):
         "The kernel reads outside its inputs: its result depends on the memory around them."
     )
     NOT_REPEATABLE = "The result changes from run to run by more than rounding."
+    USES_EARLIER_CALL = "The kernel uses the {tensors:names} of an earlier call."
     TIES_NOT_SHARED = "The gradients of tied maxima do not add up to the gradient of their window."
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 
 from convlab import reference
+from convlab.backends.protocol.dense import unreadable_form
 from convlab.case import Case
 from convlab.errors import ConvlabError
 from convlab.findings.finding import Finding
@@ -28,6 +29,8 @@ from convlab.units import size_text
 
 def _array(name: str, value: Any) -> Array:
     """A torch tensor stays one; it is read a block at a time."""
+    if hasattr(value, "detach") and (form := unreadable_form(value)):
+        raise ConvlabError(f"{name} is a {form} tensor: give a dense one that holds its values")
     if hasattr(value, "detach") and not value.is_complex():
         return value.detach()
     try:

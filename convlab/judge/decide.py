@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from convlab.backends.protocol.execute import Outcome
+from convlab.backends.protocol.execute import DeclinedError, Outcome
 from convlab.findings.finding import Finding
-from convlab.findings.kinds import Remark
+from convlab.findings.kinds import Fault, Remark
 from convlab.findings.text import inputs_text
 from convlab.findings.violation import ViolationError
 from convlab.judge.conclusion import judge
+from convlab.judge.earlier_call import kept_inputs, later_inputs
 from convlab.judge.evidence import ProbeShrinker, Run
 from convlab.judge.guards import check_repeats
 from convlab.judge.recipes import InputSet
@@ -38,7 +39,7 @@ class CallableKernel:
         drawn = self._trial.draw(inputs)
         try:
             outcome = self._trial.run(drawn)
-        except NotImplementedError as error:
+        except DeclinedError as error:
             # A kernel may limit the values that it takes. It gives no wrong answer by declining.
             numbers = {"reason": str(error).strip()[:300] or "it gave no reason"}
             self._declined.append(Finding(Remark.DECLINED_INPUTS, numbers, inputs=inputs.fills))
@@ -82,4 +83,9 @@ def _judged(
     except ViolationError as error:
         return Judgement("wrong", findings=(error.finding,)), None
     judgement, shown = judge(evidence)
+    is_fault = judgement.verdict == "wrong" and isinstance(judgement.findings[0].kind, Fault)
+    is_wrong_later = is_fault and trial.kernel.guarded and evidence.own.tally.passes
+    if is_wrong_later and (kept := kept_inputs(trial, inputs)):
+        judgement = Judgement("wrong", findings=(kept, *judgement.findings[1:]))
+        shown = later_inputs(trial)
     return replace(judgement, algorithm=outcome.algorithm, time_ms=outcome.time_ms), shown

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from convlab.backends.protocol.execute import DeclinedError
 from convlab.findings.finding import Element, Finding, Proof
 from convlab.findings.kinds import Fault
 from convlab.judge.probe import Probe
@@ -93,7 +94,7 @@ class Shrinker:
         inputs = self._trial.placed(self._tensors | changes)
         try:
             return self._trial.measure(inputs, self._probe.budget)
-        except NotImplementedError:
+        except DeclinedError:
             return Tally()
 
     def _keep_if_failing(self, changes: Tensors) -> bool:

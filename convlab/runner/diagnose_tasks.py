@@ -2,6 +2,7 @@
 
 from convlab.diagnose.reproducer import reproducer
 from convlab.diagnose.study import study
+from convlab.findings.kinds import BrokenRule
 from convlab.judge.decide import examine
 from convlab.judge.trial import Trial
 from convlab.runner.request import Request
@@ -17,7 +18,12 @@ def script(request: Request) -> object:
     """`detail` says whether the kernel can safely be run, to find the inputs that it fails on."""
 
     def work(trial: Trial) -> str | None:
-        inputs = examine(trial)[1] if request.detail else trial.draw(trial.settings.fill)
-        return reproducer(trial, inputs, request.source)
+        own = trial.draw(trial.settings.fill)
+        if not request.detail:
+            return reproducer(trial, own, request.source)
+        judgement, inputs = examine(trial)
+        kinds = [finding.kind for finding in judgement.findings]
+        earlier = own if BrokenRule.USES_EARLIER_CALL in kinds else None
+        return reproducer(trial, inputs, request.source, earlier)
 
     return attempt(request, work)

@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from convlab import __version__
-from convlab.backends.protocol.execute import gpu
+from convlab.backends.protocol.execute import DeclinedError, gpu
 from convlab.backends.protocol.load import load, own_traceback
 from convlab.judge.decide import decide
 from convlab.judge.trial import Shared, Trial
@@ -77,9 +77,14 @@ def _free_bytes(device: torch.device) -> int:
 
 def attempt(request: Request, work: Callable[[Trial], T]) -> T | Judgement:
     """The work's answer, or `unsupported` if the backend or the machine declines."""
+    trial = None
     try:
-        return work(trial_for(request))
+        trial = trial_for(request)
+        return work(trial)
     except NotImplementedError as error:
+        # Torch raises it too, when it cannot work on what a user's kernel has returned.
+        if trial and trial.kernel.guarded and not isinstance(error, DeclinedError):
+            raise
         return Judgement("unsupported", str(error).strip()[:1000] or "the kernel declined")
 
 

@@ -2,8 +2,8 @@
 
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from convlab.backends.protocol.call import Answer, Call, Kernel, values_of
+from convlab.backends.protocol.dense import unreadable_form
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
@@ -27,6 +28,25 @@ class AutogradError(RuntimeError):
     def __init__(self, reason: object) -> None:
         advice = "autograd cannot follow this kernel: let it take dy and compute the gradient"
         super().__init__(f"{advice}. {reason}")
+
+
+class DeclinedError(NotImplementedError):
+    """The kernel's own call raised NotImplementedError. One raised over its result is a crash."""
+
+
+@contextmanager
+def _kernel_may_decline() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise DeclinedError(str(error)) from error
+
+
+def require_dense(tensor: Tensor) -> Tensor:
+    """Returns a kernel's result, unless it is sparse or its values cannot be read."""
+    if form := unreadable_form(tensor):
+        raise ViolationError(Finding(BrokenRule.NOT_DENSE, {"form": form}))
+    return tensor
 
 
 @dataclass(frozen=True)
@@ -71,17 +91,22 @@ def execute(kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool =
     needs_autograd = kernel.guarded and call.settings.direction != "forward"
     # Leaving inference mode also turns grad mode on, whatever the kernel's import has set.
     with kernel.context(), torch.inference_mode(False) if needs_autograd else nullcontext():
-        step = _step(kernel, call)
-        answer, seconds = _timed(step, device)
+        with _kernel_may_decline():
+            step = _step(kernel, call)
+            answer, seconds = _timed(step, device)
         # The first answer is the one judged. A kernel may write the next into the same buffer.
         values, indices = answer if isinstance(answer, tuple) else (answer, None)
+        if kernel.guarded:
+            # A gradient from autograd can be sparse, although the kernel's output is dense.
+            require_dense(values)
         if kernel.guarded and (warm or name_kernels):
             values = values.clone()
         notes = list(dict.fromkeys(call.notes))
-        if name_kernels and call.x.is_cuda:
-            notes += _cuda_kernels(step)
-        if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
-            seconds = _timed(step, device)[1]
+        with _kernel_may_decline():
+            if name_kernels and call.x.is_cuda:
+                notes += _cuda_kernels(step)
+            if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
+                seconds = _timed(step, device)[1]
     return Outcome(values.detach(), indices, ", ".join(notes), seconds * 1e3)
 
 

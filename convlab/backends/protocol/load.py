@@ -16,6 +16,7 @@ import torch
 
 from convlab.backends.faults import FAULTS, VALUE_FAULTS
 from convlab.backends.protocol.call import Answer, Call, Kernel
+from convlab.backends.protocol.execute import require_dense
 from convlab.backends.protocol.fence import Fenced
 from convlab.backends.protocol.isolation import KernelState
 from convlab.backends.protocol.source import Source
@@ -154,4 +155,4 @@ def _tensor(value: Any) -> torch.Tensor:
         return torch.from_numpy(value.copy())
     if not isinstance(value, torch.Tensor):
         raise ViolationError(Finding(BrokenRule.NOT_A_TENSOR, {"type": type(value).__name__}))
-    return value
+    return require_dense(value)

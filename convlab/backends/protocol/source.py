@@ -119,13 +119,17 @@ def _definitions(function: Any, seen: set[str]) -> Iterator[str]:
             home = getattr(value, "__module__", None)
             if inspect.ismodule(value):
                 yield f"import {value.__name__} as {name}"
-            elif isinstance(value, int | float | str | tuple):
+            elif isinstance(value, int | float | str | tuple) or _is_empty_cache(value):
                 yield f"{name} = {value!r}"
             elif inspect.isfunction(value) and home == function.__module__:
                 yield from _definitions(value, seen)
             elif home and hasattr(value, "__name__"):
                 yield f"from {home} import {value.__name__} as {name}"
     yield f"\n\n{source}\n"
+
+
+def _is_empty_cache(value: object) -> bool:
+    return type(value) in (dict, list) and not value
 
 
 def _pickled(kernel: Callable[..., Any], module_name: str) -> bytes:
