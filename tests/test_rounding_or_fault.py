@@ -363,3 +363,13 @@ def test_a_kernel_that_prunes_relatively_small_weights_is_wrong(op, dtype):
 
     text = f"op = {op}; channels = 2; size = (8, 9); kernel = 3; device = cpu"
     assert judge_text(text, prunes, dtype=dtype).verdict == "wrong"
+
+
+@pytest.mark.parametrize("activation", ["relu", "relu6"])
+def test_a_nan_that_a_transform_spreads_before_an_activation_is_no_fault(activation):
+    text = (
+        "op = conv; channels = 31; size = (26, 16); kernel = 2; padding = 1; out_channels = 4; "
+        f"bias = true; activation = {activation}; tile = 2; backend = winograd; dtype = float16; "
+        "direction = backward_weight; fill = special; device = cpu"
+    )
+    assert convlab.run(text).counts == {"imprecise": 1}
