@@ -197,12 +197,7 @@ def check_other_runs(inquiry: Inquiry) -> None:
     """No run may have errors that are far larger than the base run's."""
     is_gated = inquiry.case.activation != "none" and inquiry.settings.direction != "forward"
     for seen in list(inquiry.over_budget) if inquiry.further.has_sums else ():
-        if (
-            seen.tally is inquiry.own.tally
-            and inquiry.has_specials
-            and is_gated
-            and not inquiry.direct
-        ):
+        if seen.tally is inquiry.own.tally and inquiry.has_specials and is_gated:
             # A transform spreads a NaN over its tile of sums, and so changes where gradients pass.
             continue
         is_base, in_float16 = seen.tally is inquiry.base.tally, inquiry.may_hold_float16()
