@@ -231,6 +231,10 @@ class Case:
             shapes["dy"] = self.output_shape
         return shapes
 
+    def adds_bias(self, direction: str) -> bool:
+        """Whether the bias is a term of the result. It is none of a gradient."""
+        return self.bias and direction == "forward"
+
     def result_shape(self, direction: str = "forward") -> Shape:
         """The shape of what a kernel returns: the output, or a gradient."""
         if direction == "forward":

@@ -105,9 +105,8 @@ def report(summary: Summary, seconds: float, link: bool = True) -> None:
         if kind in ("wrong", "imprecise")
     )
     if link and (record := next(failures, summary.worst)):
-        used = record["budget_used"]
-        is_telling = used is not None and (used <= 1) == (record["verdict"] in PASSING)
-        share = f", where {budget_text(used)}" if is_telling else ""
+        budget = budget_text(record["budget_used"], record["verdict"] in PASSING)
+        share = f", where {budget}" if budget else ""
         print(
             f"Row {record['row']}{share}: {Link('explore', {'sweep': as_row(record).text}).url()}"
         )

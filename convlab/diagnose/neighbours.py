@@ -12,6 +12,7 @@ from convlab import reference
 from convlab.case import FIELD_CHOICES, OPERATORS, Case
 from convlab.diagnose.sample import Sample
 from convlab.geometry import axis_names
+from convlab.reference.adjoint import SHAPED_LIKE
 
 _FIXED_WINDOWS: dict[str, Callable[[int, int], int]] = {
     "of the same length": lambda size, out: size // out,
@@ -55,8 +56,7 @@ def on(role: str, edit: Edit) -> Answer:
     """With a tensor rearranged. Where its gradient is asked for, that is rearranged instead."""
 
     def apply(sample: Sample) -> np.ndarray:
-        own = {"forward": "dy", "backward_data": "x", "backward_weight": "weight"}[sample.direction]
-        if role == own:
+        if role == SHAPED_LIKE[sample.direction]:
             return edit(sample.want)
         return answer(sample, **{role: edit(sample.tensors[role])})
 

@@ -29,13 +29,17 @@ class Sample:
     def direction(self) -> str:
         return self.settings.direction
 
+    @property
+    def bias(self) -> np.ndarray | float:
+        """What is added to each sum, shaped to broadcast over the result."""
+        if not self.case.adds_bias(self.direction):
+            return 0.0
+        return self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)
+
     @cached_property
     def idle(self) -> np.ndarray:
         """Where the terms add up to nothing: on padding or zeros, or where no window reaches."""
-        idle = (self.want == 0) | np.isinf(self.want)
-        if self.case.bias and self.direction == "forward":
-            idle |= self.want == self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)
-        return np.asarray(idle)
+        return np.asarray((self.want == 0) | np.isinf(self.want) | (self.want == self.bias))
 
     @cached_property
     def live(self) -> np.ndarray:

@@ -35,7 +35,7 @@ class _Trace:
     def values(self, data: np.ndarray) -> tuple[float, float]:
         """Returns the traced element as the kernel gives it and as it should be, with no bias."""
         sample, given = self.sample, {self.role: data}
-        if sample.case.bias and sample.direction == "forward":
+        if sample.case.adds_bias(sample.direction):
             given["bias"] = 0 * sample.tensors["bias"]
         return self.run(sample.tensors | given)[self.at], answer(sample, **given)[self.at]
 

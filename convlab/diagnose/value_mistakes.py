@@ -10,7 +10,7 @@ import numpy as np
 
 from convlab import reference
 from convlab.diagnose.cause import Mistakes
-from convlab.diagnose.neighbours import Answer, Edit, answer, padded_with, prepadded
+from convlab.diagnose.neighbours import answer, on, padded_with, prepadded
 from convlab.diagnose.sample import Run, Sample
 from convlab.findings.text import distinct_numbers
 from convlab.judge.recipes import factor_roles
@@ -54,12 +54,6 @@ def _before_activation(sample: Sample) -> np.ndarray:
     return answer(sample, sample.case.replace(activation="none"))
 
 
-def _bias(sample: Sample) -> np.ndarray | float:
-    if not sample.case.bias or sample.direction != "forward":
-        return 0.0
-    return sample.tensors["bias"].reshape(-1, *(1,) * sample.case.rank)
-
-
 def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | None:
     """Fits the errors of the wrong elements as a sum of columns, and rounds each factor."""
     limits = reference.ACTIVATION_RANGES.get(sample.case.activation, ())
@@ -95,7 +89,7 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
         return s.want * (1 + more) + offset
 
     def inside(more: float, offset: float, s: Sample) -> np.ndarray:
-        sums, bias = _before_activation(s), _bias(s)
+        sums, bias = _before_activation(s), s.bias
         return _activated(s, sums + more * (sums - bias) + offset)
 
     is_plain = sample.direction != "forward" or sample.case.activation == "none"
@@ -107,9 +101,7 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
         if not is_plain:
             words = f"Before the activation, its sum is the true one {_plus(*found)}"
             yield words, partial(inside, 0, found[0])
-    if (sample.case.bias or not is_plain) and (
-        found := _fit(sample, [sample.want - _bias(sample)])
-    ):
+    if (sample.case.bias or not is_plain) and (found := _fit(sample, [sample.want - sample.bias])):
         step = "bias" if sample.case.bias else "activation"
         yield (
             f"Before the {step}, its sum is the true one {_times(*found)}",
@@ -194,7 +186,7 @@ def _misplaced_steps(sample: Sample) -> Mistakes:
         )
     if not case.is_conv:
         return
-    if (limit := abs(sample.got - _bias(sample)).max()) and case.activation == "none":
+    if (limit := abs(sample.got - sample.bias).max()) and case.activation == "none":
         limit = roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
         steps[f"clamps its sum to ±{limit:.6g}"] = (-limit, limit)
     pieces: dict[str, Callable[[Sample], np.ndarray]] = {
@@ -239,7 +231,7 @@ def _by_pieces(
     sample: Sample,
 ) -> np.ndarray:
     """Sums piece by piece, and clamps the running sum or each piece. Without `numbers` it is one piece."""
-    plain, bias = sample.case.replace(bias=False, activation="none"), _bias(sample)
+    plain, bias = sample.case.replace(bias=False, activation="none"), sample.bias
     if numbers is None:
         return _activated(sample, answer(sample, plain).clip(*limits) + bias)
     piece_of = numbers(sample)
@@ -274,10 +266,6 @@ def _flushed(limit: float, values: np.ndarray) -> np.ndarray:
     return np.where(abs(values) < limit, 0, values)
 
 
-def _on_input(role: str, edit: Edit) -> Answer:
-    return lambda sample: answer(sample, **{role: edit(sample.tensors[role])})
-
-
 def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
     """Returns the inputs with no bias, and each brought to a size near 1 by a power of two."""
     sizes = {role: abs(tensor).max() or 1 for role, tensor in sample.tensors.items()}
@@ -300,14 +288,14 @@ def _limited_inputs(sample: Sample, run: Run) -> Mistakes:
             ends.append(sign * (roundest(end * 0.998, end * 1.002) if is_clamped else np.inf))
         if isfinite(min(ends, key=abs)):
             edit = partial(np.clip, min=ends[0], max=ends[1])
-            yield f"It clamps {role} {_range_words(*ends)}", _on_input(role, edit)
+            yield f"It clamps {role} {_range_words(*ends)}", on(role, edit)
         # The other factor is made large, so that no product and no result is small.
         others = {other: tensors[other] * 2.0 ** (most // 2) for other in factors if other != role}
         signs = np.sign(tensors[role])
         gives_zero = partial(_gives_zero, run, tensors | others, role, signs)
         if limit := _threshold(gives_zero, least, 3):
             words = f"It takes values of {role} that are smaller than about {limit:.3g} for zero"
-            yield words, _on_input(role, partial(_flushed, limit))
+            yield words, on(role, partial(_flushed, limit))
 
 
 def _gives_zero(

@@ -36,7 +36,7 @@ def wrong_on_zeros(sample: Sample, run: Run) -> Finding | None:
         "element": Element(RESULT_NAMES[sample.direction], at, got[at], want[at]),
         "role": role,
     }
-    if case.bias and sample.direction == "forward":
+    if case.adds_bias(sample.direction):
         bias, shown = sample.tensors["bias"], off & (got != 0) & (want != 0)
         if got[at] and np.isin(got[off & (got != 0)], bias).all():
             return Finding(Cause.WRONG_BIAS, {"at": at, "used": int(np.argmax(bias == got[at]))})
@@ -107,7 +107,7 @@ class Wiring:
         if role is None or max(sample.tensors[role].size, sample.got.size // 4) > MOST_ELEMENTS:
             return None
         data, given = sample.tensors[role], {}
-        if sample.case.bias and role == "x":
+        if sample.case.adds_bias(sample.direction):
             given["bias"] = 0 * sample.tensors["bias"]
         got, want = np.empty((2, sample.got.size, data.size))
         for place, one in enumerate(np.eye(data.size)):

@@ -55,8 +55,11 @@ def number_text(value: float, digits: int = 4) -> str:
     return f"{value + 0.0:.{digits}g}"
 
 
-def budget_text(used: float) -> str:
-    """Says how the worst error compares with its budget."""
+def budget_text(used: float | None, passed: bool) -> str | None:
+    """Says how the worst error compares with its budget, if that agrees with the verdict."""
+    # A row can fail on its indices or on a guard, with all of its values right.
+    if used is None or (used <= 1) != passed:
+        return None
     if used <= 1:
         return f"the worst error is {used:.0%} of its budget"
     return f"the worst error is {number_text(used, 3)} times its budget"

@@ -98,7 +98,7 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
     case, settings = run.grader.case, run.grader.settings
     factors = factor_roles(case, settings.direction)
     is_forward = settings.direction == "forward"
-    bias = ("bias",) if case.bias and is_forward else ()
+    bias = ("bias",) if case.adds_bias(settings.direction) else ()
     choices = [factors, factors + bias, *((role,) for role in factors + bias)]
     if case.is_max and not is_forward:
         choices.append(("x", "dy"))

@@ -177,7 +177,7 @@ def check_marks_of_rounding(inquiry: Inquiry) -> None:
     if not (tests := _rounding_tests(inquiry)):
         return
     base, errors, ws = inquiry.base, inquiry.base_errors, inquiry.base.grader.ws
-    has_bias = inquiry.case.bias and inquiry.settings.direction == "forward"
+    has_bias = inquiry.case.adds_bias(inquiry.settings.direction)
     bias = ws.to_host(ws.read(base.tensors["bias"])) if has_bias else None
     found = tests.follows_answer_in_a_channel(errors, bias)
     found = found or tests.is_systematic(errors, inquiry.rescaled_errors())

@@ -141,7 +141,7 @@ class FurtherInputs:
             # No algorithm mixes output channels, so a large filter costs the others no precision.
             fill = "large_first" if self.case.op == "conv" else "large_first_transposed"
             yield self.base.with_fills("large-filter", weight=fill, bias="zeros")
-        if self.case.bias and self.direction == "forward" and self.settings.dtype == "bfloat16":
+        if self.case.adds_bias(self.direction) and self.settings.dtype == "bfloat16":
             # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
             yield self.base.with_fills("no-bias", bias="zeros")
         if self.case.is_max:

@@ -30,7 +30,7 @@ class Shrinker:
         self._trial, self._probe = trial, Probe(trial.case, trial.settings)
         self._tensors = {role: tensor.contiguous() for role, tensor in failed.tensors.items()}
         self._tally = self._measure({})
-        has_bias = trial.case.bias and trial.direction == "forward"
+        has_bias = trial.case.adds_bias(trial.direction)
         self._roles = [*self._probe.factors, *(["bias"] if has_bias else [])]
 
     def single_term_fault(self) -> Finding | None:

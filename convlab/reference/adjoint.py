@@ -6,7 +6,7 @@ from convlab.reference.block import Tensors
 from convlab.reference.workspace import Array
 
 # The tensor that has the shape of each direction's result.
-_SHAPED_LIKE = {"forward": "dy", "backward_data": "x", "backward_weight": "weight"}
+SHAPED_LIKE = {"forward": "dy", "backward_data": "x", "backward_weight": "weight"}
 
 
 def factor_gradient(
@@ -18,5 +18,5 @@ def factor_gradient(
     That holds for an average and for Winograd's transform too, but not for a maximum.
     """
     plain = case.replace(bias=False, activation="none")
-    other = next(name for name, like in _SHAPED_LIKE.items() if like == role)
-    return reference.assembled(plain, other, {**tensors, _SHAPED_LIKE[direction]: coefficients})
+    other = next(name for name, like in SHAPED_LIKE.items() if like == role)
+    return reference.assembled(plain, other, {**tensors, SHAPED_LIKE[direction]: coefficients})

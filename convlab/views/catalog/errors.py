@@ -72,10 +72,9 @@ def _facts(facts: Iterable[tuple[str, str]]) -> Markup | None:
 
 
 def verdict_line(judgement: Judgement) -> Markup:
-    used, time = judgement.budget_used, judgement.time_ms
+    time = judgement.time_ms
     facts = [
-        # A row can fail on its indices or on a guard, with all of its values right.
-        None if used is None or (used <= 1) != judgement.passed else budget_text(used),
+        budget_text(judgement.budget_used, judgement.passed),
         None if judgement.max_abs_error is None else f"largest error {judgement.max_abs_error:.3g}",
         judgement.algorithm,
         None if time is None else f"{time:.3g} ms",
