@@ -14,11 +14,13 @@ from torch.nn import functional as F
 
 import convlab
 from convlab.backends.protocol.source import Source
+from convlab.errors import ConvlabError
 from convlab.runner.job import Task
 from convlab.runner.pool import Pool
 from convlab.runner.request import Request, task_for
 from convlab.runner.run import pool_of
 from convlab.runner.slot import MOST_HELD
+from convlab.runner.worker import Worker
 from convlab.views.lab import Lab, Shop
 
 CASE = "op = conv; batch = 2; channels = 3; size = (7, 9); kernel = 3; device = cpu"
@@ -295,6 +297,21 @@ def test_the_server_never_asks_for_a_device():
         "import torch.fx.experimental.symbolic_shapes\n"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_spare_that_dies_before_it_is_ready_is_replaced(monkeypatch):
+    pool, wait_until_ready = Pool(1), Worker.wait_until_ready
+
+    def die_first(worker):
+        monkeypatch.setattr(Worker, "wait_until_ready", wait_until_ready)
+        raise ConvlabError(worker.death().message)
+
+    try:
+        assert pool.call("builtins:eval", Task("1", 60)) == 1
+        monkeypatch.setattr(Worker, "wait_until_ready", die_first)
+        assert pool.call("builtins:eval", Task("2", 60)) == 2
+    finally:
+        pool.close()
 
 
 @linux

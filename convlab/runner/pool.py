@@ -216,8 +216,7 @@ def _run(slot: Slot, session: Session, job: Job, tasks: deque[Task]) -> None:
     while tasks and not job.cancelled:
         if session.closed:
             raise ConvlabError("the workers were shut down")
-        worker = slot.worker_for(owner)
-        worker.wait_until_ready()
+        worker = slot.ready_worker_for(owner)
         worker.send(job.function, [task.argument for task in tasks])
         usable = True
         while tasks and usable:

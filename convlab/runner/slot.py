@@ -42,7 +42,16 @@ class Slot:
             self._spare = self._spare or Worker(self._launcher)
             return self._spare
 
-    def worker_for(self, owner: Owner) -> Worker:
+    def ready_worker_for(self, owner: Owner) -> Worker:
+        """Returns the owner's worker once it can take tasks."""
+        try:
+            (worker := self._worker_for(owner)).wait_until_ready()
+        except ConvlabError:
+            # The spare may have died with its server a moment ago, before that could be noticed.
+            (worker := self._worker_for(owner)).wait_until_ready()
+        return worker
+
+    def _worker_for(self, owner: Owner) -> Worker:
         """Returns the owner's worker. An owner that has none is given the spare."""
         with self._lock:
             self.end_workers(lambda held: held == owner and self._held[held].has_ended())
