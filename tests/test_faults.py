@@ -39,3 +39,17 @@ def test_the_one_missing_term_never_lies_on_padding():
     text = "op = conv; size = [1, 2, (1, 700), (700, 1)]; kernel = [2, 3]; padding = [1, 4]"
     for row in convlab.cases(text, backend="fault_one_term"):
         assert judge_text(row.text).finding_name == "missing_term", row.text
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "channels = 2; size = 7; kernel = 2; stride = 2",
+        "channels = 4; size = (5, 3); kernel = 3; stride = (2, 1); dilation = (2, 1)",
+    ],
+)
+def test_zeros_in_a_small_dy_do_not_hide_a_gradient_that_depends_on_x(shape, dtype):
+    text = f"op = avg_pool; {shape}; direction = backward_data; device = cpu; dtype = {dtype}"
+    (row,) = convlab.cases(text, backend="fault_zeros_not_counted")
+    assert judge(row.case, row.settings).verdict == "wrong"

@@ -137,6 +137,9 @@ class FurtherInputs:
         yield self._kept_below_6(self.filled("sparse"))
         outliers = self.filled("integers").with_fills("outliers", **{self.factors[0]: "outliers"})
         yield self._kept_below_6(outliers)
+        if "x" not in self.factors and self.case.activation == "none" and not self.case.is_max:
+            # This gradient must not depend on x, and zeros in dy could hide that it does.
+            yield self.base.with_fills("sparse-x", x="sparse")
         if self.case.is_conv and self.direction == "forward" and self.case.activation != "relu6":
             # No algorithm mixes output channels, so a large filter costs the others no precision.
             fill = "large_first" if self.case.op == "conv" else "large_first_transposed"
