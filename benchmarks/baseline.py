@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.call import Answer, Call, values_of
 from convlab.backends.torch import forward
-from convlab.case import Case
-from convlab.row import Row
-from convlab.settings import Settings
+from convlab.kernels.call import Call, KernelOutput, values_of
+from convlab.problem.case import Case
+from convlab.problem.row import Row
+from convlab.problem.settings import Settings
 
 
 def draw(row: Row, device: str = "cpu") -> dict[str, Tensor]:
@@ -38,6 +38,6 @@ def loop(rows: Iterable[Row], device: str = "cpu") -> None:
             torch.testing.assert_close(got, want.to(got.dtype), rtol=rtol, atol=atol)
 
 
-def kernel(case: Case, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Answer:
+def kernel(case: Case, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> KernelOutput:
     """The same operator as a user's kernel, which gets the guards and the probe."""
     return forward(Call(case, Settings(), x, weight, bias))

@@ -9,11 +9,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import convlab
+from convlab.backends._load import load
 from convlab.backends.faults import STRUCTURAL_FAULTS
-from convlab.backends.protocol.load import load
 from convlab.judge.decide import decide
 from convlab.judge.trial import Trial
-from convlab.row import Row
+from convlab.problem.row import Row
 
 DTYPES = ("float32", "float16", "bfloat16")
 RIGHT = ("torch", "torch_native", "im2col", "winograd", "fft")

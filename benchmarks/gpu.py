@@ -7,7 +7,7 @@ import torch
 import convlab
 from benchmarks import baseline
 from benchmarks.sweeps import best
-from convlab.row import Row
+from convlab.problem.row import Row
 
 
 def measure(quick: bool) -> Iterator[str]:

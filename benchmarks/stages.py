@@ -8,11 +8,11 @@ import numpy as np
 import convlab
 from benchmarks.sweeps import best, suites
 from convlab import reference
-from convlab.row import Row
-from convlab.runner.job import Task
-from convlab.runner.pool import Pool
+from convlab.problem.row import Row
 from convlab.runner.request import Request
 from convlab.runner.tasks import check, trial_for
+from convlab.workers.job import Task
+from convlab.workers.pool import Pool
 
 _MOST_BYTES = 100_000_000
 
@@ -35,7 +35,7 @@ def stages(row: Row) -> list[float]:
                 pass
 
     kernel = min(trial.run(inputs).time_ms or 0 for _ in range(3)) / 1e3
-    works = (values, trial.as_run(inputs, outcome).tally_by, partial(check, request))
+    works = (values, trial.as_run(inputs, outcome).grade, partial(check, request))
     wanted, tallied, whole = (best(work, 0.02) for work in works)
     return [kernel, wanted, tallied - wanted, whole - tallied - kernel]
 

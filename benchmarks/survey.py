@@ -6,7 +6,7 @@ from itertools import islice
 
 import convlab
 from convlab.judge.verdict import VERDICTS
-from convlab.runner.result_file import as_row
+from convlab.runner.result_files.reading import as_row
 from convlab.sweeps.hunt import random_rows
 from convlab.sweeps.sweep import Sweep
 

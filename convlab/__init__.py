@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from convlab.case import Case
-from convlab.errors import ConvlabError
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError
 
 if TYPE_CHECKING:
     from convlab.api import assert_correct, cases, explain, link, run, view

@@ -5,17 +5,17 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from convlab.case import Case
-from convlab.errors import ConvlabError
+from convlab.diagnose.explain import explain_plan
+from convlab.diagnose.explanation import Explanation
 from convlab.formats.imports import Rows
-from convlab.row import Row
-from convlab.runner.explain import explain_plan
-from convlab.runner.explanation import Explanation
+from convlab.problem.case import Case
+from convlab.problem.row import Row
 from convlab.runner.plan import Kernels, Options, Plan, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
 from convlab.runner.run import pool_of, results_of, runner_for
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import Sweep
+from convlab.text.errors import ConvlabError
 
 
 def _read(sweep: SweepLike, settings: dict[str, Any]) -> tuple[Sweep, Kernels]:

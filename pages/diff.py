@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from convlab.runner.diff import diff
+from convlab.runner.result_files.diff import diff
 from convlab.ui.show import html, lab
 from convlab.ui.state import State, explained
 from convlab.views.diff import draw_diff, example

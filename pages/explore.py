@@ -2,11 +2,11 @@
 
 import streamlit as st
 
+from convlab.text.units import shape_text
 from convlab.ui.case_form import case_form, setting_options
 from convlab.ui.show import lab, share, show
 from convlab.ui.state import State, explained
 from convlab.ui.uploads import own_picture, own_tensors
-from convlab.units import shape_text
 from convlab.views.catalog.errors import MEASURES, CompareParams
 from convlab.views.catalog.picture import FILTERS
 from convlab.views.catalog.stack import StackParams

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from convlab.errors import ConvlabError, shown
 from convlab.sweeps.links import Link
-from convlab.ui.show import shop, show
+from convlab.text.errors import ConvlabError, shown
+from convlab.ui.show import resources, show
 from convlab.ui.state import State, go
 
 WAYS = {
@@ -43,4 +43,4 @@ label = "Open a link that was made on another machine"
 state.widget(
     st.text_input, "link", "", refuse, label, placeholder=label, label_visibility="collapsed"
 )
-shop().quick.start()
+resources().quick.start()

@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from convlab.errors import ConvlabError, hint, shown
 from convlab.notebook.cells import Cell, lessons, read_notebook, title_of, write_notebook
 from convlab.notebook.exports import to_html, to_jupyter
 from convlab.sweeps.sources import decoded
+from convlab.text.errors import ConvlabError, hint, shown
 from convlab.ui.notebook_cells import Draft, editor, live_cell
 from convlab.ui.pins import history, keep, remember
-from convlab.ui.show import share, shop
+from convlab.ui.show import resources, share
 from convlab.ui.state import State, complaining, explained
 from convlab.views.lab import Lab
 
@@ -67,7 +67,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
         st.button("Undo", on_click=undo, icon=":material/undo:")
     with st.popover("File"):
         if cells is not None:
-            saved, patient = cells, Lab(shop())
+            saved, allow_slow = cells, Lab(resources())
             st.download_button(
                 "Save as text", write_notebook(saved), "notebook.txt", on_click="ignore"
             )
@@ -76,7 +76,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
             )
             st.download_button(
                 "Export to HTML",
-                lambda: to_html(saved, patient),
+                lambda: to_html(saved, allow_slow),
                 "notebook.html",
                 on_click="ignore",
             )

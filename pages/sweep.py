@@ -16,10 +16,10 @@ with st.sidebar:
 
 with st.container():
     import_notes(state)
-board = None
+sweep_table = None
 with st.container(), explained():
-    board = lab().board(find("counts").read(state).read())
-if board:
-    results(state, board)
+    sweep_table = lab().sweep_table(find("counts").read(state).read())
+if sweep_table:
+    results(state, sweep_table)
 else:
     share(state)

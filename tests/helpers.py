@@ -5,13 +5,13 @@ import time
 import psutil
 
 import convlab
-from convlab.backends.protocol.call import Kernel
-from convlab.backends.protocol.load import load
-from convlab.backends.protocol.source import Source
+from convlab.backends._load import load
 from convlab.cli import cli as commands
 from convlab.judge.decide import decide
 from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
+from convlab.kernels.call import Kernel
+from convlab.kernels.source import Source
 
 
 def judge(case, settings, kernel=None):

@@ -4,9 +4,9 @@ import torch
 from torch.nn import functional as F
 
 from convlab.backends import im2col
-from convlab.backends.protocol.call import values_of
-from convlab.backends.protocol.steps import covered, cut, finish, padded_input, windows
+from convlab.backends._steps import covered, cut, finish, padded_input, windows
 from convlab.backends.torch import forward
+from convlab.kernels.call import values_of
 
 
 def straight_through(exact, narrowed):

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from convlab.case import OPERATORS, Case
-from convlab.errors import ImpossibleError
-from convlab.geometry import PADDINGS
+from convlab.problem.case import OPERATORS, Case
+from convlab.problem.geometry import PADDINGS
+from convlab.text.errors import ImpossibleError
 
 
 @st.composite

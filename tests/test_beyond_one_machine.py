@@ -57,7 +57,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_rows(tmp_path):
 
 
 def test_a_cluster_isolates_runs_and_says_when_every_worker_is_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr("convlab.runner.cluster._RETURN_SECONDS", 0.5)
+    monkeypatch.setattr("convlab.workers.cluster._RETURN_SECONDS", 0.5)
     (tmp_path / "k.py").write_text(
         "import os, time\n"
         "def pid(x): raise NotImplementedError(os.getpid())\n"
@@ -114,7 +114,7 @@ def test_diff(tmp_path):
 def test_a_heavy_sweep_neither_starves_nor_cancels_another_visitors():
     lab = Lab()
     heavy = lab.board(Sweep("op = avg_pool; size = (3000, 3000); kernel = 15; seed = range(999)"))
-    heavy.start(lab.shop.sweeps)
+    heavy.start(lab.resources.sweeps)
     try:
         heavy.watch("first")
         assert lab.results(SweepParams(SWEEP)).done == 60

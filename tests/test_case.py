@@ -7,7 +7,7 @@ from strategies import cases
 
 import convlab
 from convlab import Case, ConvlabError
-from convlab.row import Row
+from convlab.problem.row import Row
 
 
 @pytest.mark.parametrize(

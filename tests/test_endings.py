@@ -9,7 +9,7 @@ import pytest
 from helpers import cli, eventually, is_running
 
 import convlab
-from convlab.runner import launch
+from convlab.workers import launch
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from convlab.backends.protocol import code_files
-from convlab.backends.protocol.source import Source
+from convlab.kernels import code_files
+from convlab.kernels.source import Source
 
 KERNEL = """
 import ctypes, importlib, pathlib, sys
@@ -129,7 +129,7 @@ def test_a_function_is_known_by_all_that_it_refers_to(make):
 
 def test_a_scripts_function_has_one_fingerprint_in_every_process(tmp_path):
     script = (
-        "import dataclasses, aid\nfrom convlab.backends.protocol.source import Source\n"
+        "import dataclasses, aid\nfrom convlab.kernels.source import Source\n"
         "WORDS = {'a', 'b', 'c', 'd'}\n@dataclasses.dataclass\nclass Tile:\n    size: int = 4\n"
         "def f(x): return aid.g(x, Tile(), WORDS, x in {'e', 'f', 'g'})\n"
         "print(Source.of(f).fingerprint())\n"

@@ -14,11 +14,11 @@ from torch import nn
 
 import convlab
 from convlab import Case, ConvlabError
-from convlab.formats.explicit import UnsayableError
+from convlab.formats.explicit import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
 from convlab.formats.layers import read_layer
-from convlab.row import Row
+from convlab.problem.row import Row
 from convlab.sweeps.sources import from_text, resolve
 from convlab.tiles.solve import paddings_for
 
@@ -147,7 +147,7 @@ def test_what_text_alone_cannot_settle(text, message):
 def exported(form, row):
     try:
         return EXPORTS[form][1](row)
-    except UnsayableError:
+    except ExportError:
         assume(False)
 
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convlab import Case, ConvlabError
-from convlab.case import FIELDS
 from convlab.formats.layers import EXAMPLES, read_layer
 from convlab.notebook.cells import read_notebook, write_notebook
-from convlab.row import NAMES, RESULT_COLUMNS
-from convlab.runner.diff import diff
+from convlab.problem.case import FIELDS
+from convlab.problem.row import NAMES, RESULT_COLUMNS
+from convlab.runner.result_files.diff import diff
 from convlab.sweeps.sources import from_text
 from convlab.views.lab import Lab
 from convlab.views.registry import views
@@ -98,7 +98,7 @@ def test_notebooks_with_any_text(text):
         assert read_notebook(write_notebook(cells)) == cells
 
 
-LAB = Lab(patient=False)
+LAB = Lab(allow_slow=False)
 TYPED = [
     "",
     "0",

@@ -9,7 +9,7 @@ from helpers import cli_here
 from onnx import TensorProto, helper
 
 import convlab
-from convlab.runner.result_file import as_row
+from convlab.runner.result_files.reading import as_row
 from convlab.views.lab import Lab, SweepParams
 
 SHAPE = "-n 1 -c 1 -k 1 -H 4 -W 4 -F 1"

@@ -13,15 +13,15 @@ from helpers import eventually, is_running
 from torch.nn import functional as F
 
 import convlab
-from convlab.backends.protocol.source import Source
-from convlab.errors import ConvlabError
-from convlab.runner.job import Task
-from convlab.runner.pool import Pool
+from convlab.kernels.source import Source
 from convlab.runner.request import Request, task_for
 from convlab.runner.run import pool_of
-from convlab.runner.slot import MOST_HELD
-from convlab.runner.worker import Worker
-from convlab.views.lab import Lab, Shop
+from convlab.text.errors import ConvlabError
+from convlab.views.lab import Lab, SharedResources
+from convlab.workers.job import Task
+from convlab.workers.pool import Pool
+from convlab.workers.slot import MOST_HELD
+from convlab.workers.worker import Worker
 
 CASE = "op = conv; batch = 2; channels = 3; size = (7, 9); kernel = 3; device = cpu"
 THREE = CASE + "; seed = range(3)"
@@ -140,14 +140,14 @@ def test_the_app_sees_an_edit_that_no_stamp_covers(write, tmp_path_factory):
         f"SCALE = int(open({str(scale)!r}).read())\n"
         "def f(x, weight): return SCALE * F.conv2d(x, weight)"
     )
-    lab = Lab(Shop({name: Source.named(name)}))
+    lab = Lab(SharedResources({name: Source.named(name)}))
     first, second, _ = convlab.cases(THREE, backend=name)
     try:
         assert lab.ask(CHECK, first)[0].verdict == "rounding"
         scale.write_text("2")
         assert lab.ask(CHECK, second)[0].verdict == "wrong"
     finally:
-        lab.shop.quick.close()
+        lab.resources.quick.close()
 
 
 def test_a_kernels_settings_change_neither_other_kernels_nor_built_in_backends(write):
@@ -293,7 +293,7 @@ def test_the_server_never_asks_for_a_device():
         "torch.autograd.grad = torch.accelerator.is_available = refuse\n"
         "from convlab.runner import warm_up\n"
         "warm_up.prepare_to_fork()\n"
-        "import convlab.views.planes, convlab.runner.diagnose_tasks\n"
+        "import convlab.views.planes, convlab.diagnose.tasks\n"
         "import torch.fx.experimental.symbolic_shapes\n"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

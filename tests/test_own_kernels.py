@@ -11,8 +11,8 @@ from helpers import cli, judge_text
 from torch.nn import functional as F
 
 import convlab
-from convlab.backends.protocol.source import Source
 from convlab.judge.verdict import PASSING
+from convlab.kernels.source import Source
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CASE = "op = conv; batch = 2; channels = 3; size = (7, 9); kernel = 3; device = cpu"

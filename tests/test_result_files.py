@@ -15,12 +15,12 @@ from helpers import cli_here
 
 import convlab
 from convlab import ConvlabError
-from convlab.runner.job import Crash, Job, Task
 from convlab.runner.plan import Options, Plan, with_flags
-from convlab.runner.result_file import read_results
-from convlab.runner.result_writer import ResultWriter
+from convlab.runner.result_files.reading import read_results
+from convlab.runner.result_files.writing import ResultWriter
 from convlab.runner.versions import installed_versions
 from convlab.sweeps.sweep import Sweep
+from convlab.workers.job import Crash, Job, Task
 
 POOLS = "op = max_pool; size = [4, 5, 6]; kernel = 2"
 ONE = "op = max_pool; size = 4; kernel = 2"

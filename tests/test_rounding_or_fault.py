@@ -13,11 +13,11 @@ from torch.nn import functional as F
 
 import convlab
 from convlab import Case, reference
-from convlab.backends.protocol.call import Kernel
-from convlab.backends.protocol.load import load
+from convlab.backends._load import load
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
 from convlab.judge.offline import Recorded
 from convlab.judge.trial import Trial
+from convlab.kernels.call import Kernel
 from convlab.sweeps.hunt import random_rows
 from convlab.sweeps.sweep import Sweep
 from convlab.views.catalog.errors import ErrorParams

@@ -12,12 +12,12 @@ from helpers import cli
 
 import convlab
 from convlab import ConvlabError
-from convlab.row import RESULT_COLUMNS
-from convlab.runner.job import Task
+from convlab.problem.row import RESULT_COLUMNS
 from convlab.runner.plan import Options, Plan
-from convlab.runner.result_file import read_results
+from convlab.runner.result_files.reading import read_results
 from convlab.runner.run import pool_of
 from convlab.sweeps.sweep import Sweep
+from convlab.workers.job import Task
 
 POOLS = "op = max_pool; size = range(4, 12); kernel = 2"
 KERNELS = """

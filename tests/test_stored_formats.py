@@ -6,7 +6,7 @@ from helpers import cli
 
 import convlab
 from convlab.notebook.cells import Cell, read_notebook
-from convlab.runner.result_file import as_row, read_results
+from convlab.runner.result_files.reading import as_row, read_results
 from convlab.runner.versions import installed_versions
 
 TEXT = "op = conv; size = (8, 9); kernel = 3; padding = ((0, 1), (2, -1)); dtype = float16"

@@ -15,16 +15,16 @@ from torch.nn import functional as F
 import convlab
 from convlab import Case, ConvlabError
 from convlab.backends import backend_names
-from convlab.backends.protocol.call import Kernel
-from convlab.backends.protocol.load import load
+from convlab.backends._load import load
 from convlab.backends.torch import forward
 from convlab.judge.budget import rounded
 from convlab.judge.decide import decide
 from convlab.judge.probe import Probe
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import PASSING
+from convlab.kernels.call import Kernel
+from convlab.problem.settings import DTYPES, SETTING_CHOICES, Settings
 from convlab.reference.workspace import HOST, on_torch
-from convlab.settings import DTYPES, SETTING_CHOICES, Settings
 
 CONV = (
     "op = conv; batch = 2; channels = 8; out_channels = 4; size = (9, 10); kernel = 3; padding = 1"

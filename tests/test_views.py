@@ -19,14 +19,14 @@ from convlab import Case, ConvlabError
 from convlab.notebook.cells import Cell, lessons, read_notebook, write_notebook
 from convlab.notebook.exports import to_jupyter
 from convlab.notebook.prose import prose
-from convlab.row import Row
+from convlab.problem.row import Row
 from convlab.tiles.coverage import kinds, tile_costs
 from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
 from convlab.tiles.receptive import stacked
 from convlab.views.catalog.errors import ErrorParams
+from convlab.views.heatmap_data import MOST_CELLS, ReducedPlane
 from convlab.views.lab import Lab, Memo, SweepParams
 from convlab.views.registry import find, views
-from convlab.views.sheets import MOST_CELLS, Sheet
 from convlab.views.uploaded import draw_uploaded
 
 
@@ -67,7 +67,7 @@ def test_shapes_shows_the_cases_own_numbers():
 
 
 def test_a_large_plane_keeps_its_worst_element():
-    sheet, scores = Sheet((901, 1403), companions=1), np.zeros((901, 1403))
+    sheet, scores = ReducedPlane((901, 1403), companions=1), np.zeros((901, 1403))
     scores[677, 1402] = 5
     for start in range(0, 901, 113):
         sheet.add(
@@ -187,8 +187,8 @@ def test_uploaded_tensors_with_a_wrong_index_are_drawn():
 
 def test_an_interrupt_stops_the_sweep_that_a_view_waits_for():
     lab, params = Lab(), SweepParams("op = conv; size = range(9000, 40000); kernel = 3")
-    board = lab.board(params.read())
+    sweep_table = lab.sweep_table(params.read())
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         lab.results(params)
-    assert board.job.cancelled
+    assert sweep_table.job.cancelled

@@ -1,6 +1,7 @@
 """The things under test. Importing this package imports no torch.
 
-A backend is a module here with a `KERNEL`: see `protocol.call.Kernel`.
+A backend is a module here with a `KERNEL`: see `kernels.call.Kernel`. Modules whose names start
+with an underscore hold what backends share.
 """
 
 import pkgutil
@@ -8,8 +9,8 @@ from collections.abc import Collection
 from functools import cache
 
 from convlab.backends.faults import FAULTS
-from convlab.errors import ConvlabError, hint, shown
-from convlab.settings import names_code
+from convlab.problem.settings import names_code
+from convlab.text.errors import ConvlabError, hint, shown
 
 EXTERNAL = "external"
 """The `backend` of results that were computed outside convlab, and judged by `convlab compare`."""
@@ -18,6 +19,7 @@ EXTERNAL = "external"
 @cache
 def backend_names() -> tuple[str, ...]:
     modules = [module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg]
+    modules = [name for name in modules if not name.startswith("_")]
     return (*sorted(modules, key=lambda name: (not name.startswith("torch"), name)), *FAULTS)
 
 

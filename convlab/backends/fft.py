@@ -5,10 +5,10 @@ from math import prod
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.call import Call, Kernel, only
-from convlab.backends.protocol.steps import cut, finish, padded_input
-from convlab.case import Case
-from convlab.units import shape_text
+from convlab.backends._steps import cut, finish, padded_input
+from convlab.kernels.call import Call, Kernel, only
+from convlab.problem.case import Case
+from convlab.text.units import shape_text
 
 
 def forward(call: Call) -> Tensor:

@@ -4,9 +4,9 @@ from math import prod
 
 from torch import Tensor
 
-from convlab.backends.protocol.call import Call, Kernel, only
-from convlab.backends.protocol.steps import finish, padded_input, windows
-from convlab.case import Case
+from convlab.backends._steps import finish, padded_input, windows
+from convlab.kernels.call import Call, Kernel, only
+from convlab.problem.case import Case
 
 
 def rows(call: Call) -> Tensor:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from convlab.backends.protocol.call import Answer, Call, Kernel
 from convlab.formats import onnx_nodes
+from convlab.kernels.call import Call, Kernel, KernelOutput
 
 
-def forward(call: Call, auto_pad: str | None = None) -> Answer:
+def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
     case, settings = call.case, call.settings
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise NotImplementedError("onnxruntime is not installed: install convlab's onnx extra")
@@ -51,4 +51,4 @@ def _session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-KERNEL = Kernel(forward, own_gradients=True, cpu_only=True)
+KERNEL = Kernel(forward, computes_gradients=True, cpu_only=True)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from convlab.backends import onnxruntime
-from convlab.backends.protocol.call import Answer, Call
 from convlab.formats.onnx_nodes import auto_pad
+from convlab.kernels.call import Call, KernelOutput
 
 
-def forward(call: Call) -> Answer:
+def forward(call: Call) -> KernelOutput:
     word = auto_pad(call.case)
     if word is None:
         raise NotImplementedError("auto_pad can say only valid, same and same_lower, with zeros")

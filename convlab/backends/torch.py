@@ -8,24 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convlab.backends.protocol.call import Answer, Call, Kernel
-from convlab.backends.protocol.steps import (
-    activate,
-    covered,
-    finish,
-    in_layout,
-    pad,
-    padded_input,
-    windows,
-)
+from convlab.backends._steps import activate, covered, finish, pad, padded_input, windows
 from convlab.backends.winograd import untile_transformed
-from convlab.case import Case
-from convlab.geometry import Axis
+from convlab.kernels.call import Call, Kernel, KernelOutput
+from convlab.kernels.layout import in_layout
+from convlab.problem.case import Case
+from convlab.problem.geometry import Axis
 
 _BACKWARD = torch.ops.aten.convolution_backward.default
 
 
-def forward(call: Call) -> Answer:
+def forward(call: Call) -> KernelOutput:
     return _OPERATORS[call.case.op](call)
 
 
@@ -74,10 +67,10 @@ def _conv_transpose(call: Call) -> Tensor:
     return finish(pad(full, [(-axis.before, -axis.after) for axis in case.axes]), call)
 
 
-def _max_pool(call: Call) -> Answer:
+def _max_pool(call: Call) -> KernelOutput:
     case, pool, padding = call.case, _function("max_pool", call.case), call.case.even_padding
     call.notes.append(f"max_pool{case.rank}d")
-    answer: Answer
+    answer: KernelOutput
     if case.torch_pooling:
         answer = pool(
             call.x, case.kernel, case.stride, padding, case.dilation, case.ceil, case.indices
@@ -143,7 +136,7 @@ def _winograd_output(call: Call) -> Tensor:
     return in_layout(y, call.settings.layout)
 
 
-_OPERATORS: dict[str, Callable[[Call], Answer]] = {
+_OPERATORS: dict[str, Callable[[Call], KernelOutput]] = {
     "conv": _conv,
     "conv_transpose": _conv_transpose,
     "max_pool": _max_pool,

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from torch.backends import cudnn, mkldnn
 
-from convlab.backends.protocol.call import Kernel, switched
 from convlab.backends.torch import backward, forward
+from convlab.kernels.call import Kernel, switched
 
 
 @contextmanager

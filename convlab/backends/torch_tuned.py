@@ -3,10 +3,10 @@
 from torch.backends import cudnn
 
 from convlab.backends import torch as plain
-from convlab.backends.protocol.call import Answer, Call, Kernel, only, switched
+from convlab.kernels.call import Call, Kernel, KernelOutput, only, switched
 
 
-def forward(call: Call) -> Answer:
+def forward(call: Call) -> KernelOutput:
     only(call, "cuDNN's autotuner", "conv", "conv_transpose")
     if call.x.device.type != "cuda":
         raise NotImplementedError("cuDNN's autotuner needs a CUDA device")

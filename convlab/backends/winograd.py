@@ -5,12 +5,12 @@ from math import prod
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.call import Call, Kernel, only
-from convlab.backends.protocol.steps import cut, finish, pad, padded_input
-from convlab.case import Case
-from convlab.spatial import MOST_POINTS
+from convlab.backends._steps import cut, finish, pad, padded_input
+from convlab.kernels.call import Call, Kernel, only
+from convlab.problem.case import Case
+from convlab.problem.spatial import MOST_POINTS
+from convlab.text.units import shape_text
 from convlab.tiles.winograd import matrices
-from convlab.units import shape_text
 
 
 def transformed(values: Tensor, case: Case, name: str, first_dim: int) -> Tensor:

@@ -8,7 +8,7 @@ from convlab import __version__
 from convlab.cli import app, kernels, offline, sweeps, winograd
 from convlab.cli.signals import signals_as_interrupts
 from convlab.cli.streams import protect_output
-from convlab.errors import ConvlabError
+from convlab.text.errors import ConvlabError
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

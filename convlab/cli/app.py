@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from convlab.backends.protocol.source import KERNELS_VARIABLE, Source
+from convlab.kernels.source import KERNELS_VARIABLE, Source
 
 
 def entry() -> Path:

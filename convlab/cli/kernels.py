@@ -10,15 +10,15 @@ import typer
 from convlab.cli.options import Json, Strict, Timeout, Workers, takes_partial_sweep, takes_sweep
 from convlab.cli.script_file import check_script, write_script
 from convlab.cli.sweeps import note_left_out, progress, reporting_interrupt
-from convlab.errors import ConvlabError
-from convlab.runner.explain import Examiner, explain_plan
-from convlab.runner.explanation import Explanation
-from convlab.runner.hunt import hunt as run_hunt
+from convlab.diagnose.explain import Examiner, explain_plan
+from convlab.diagnose.explanation import Explanation
+from convlab.diagnose.hunt import hunt as run_hunt
 from convlab.runner.plan import Kernels, Options, Plan
 from convlab.runner.results import Summary
 from convlab.runner.run import pool_of
 from convlab.sweeps.hunt import random_rows
 from convlab.sweeps.sweep import Sweep
+from convlab.text.errors import ConvlabError
 
 Script = Annotated[
     Path | None, typer.Option(help="Write the smallest case as a script, which pytest runs too.")

@@ -11,16 +11,16 @@ import typer
 from convlab.backends import EXTERNAL
 from convlab.cli.options import Out, Strict, lists_sweep
 from convlab.cli.sweeps import note, note_left_out, report, reporting_interrupt
-from convlab.errors import ConvlabError, plural
 from convlab.formats.rows import json_line
-from convlab.row import Row
-from convlab.runner.job import Crash, Job, Task
+from convlab.problem.row import Row
 from convlab.runner.plan import Plan, result_record
 from convlab.runner.request import Request, task_for
 from convlab.runner.results import Summary
 from convlab.runner.run import pool_of, recording
 from convlab.sweeps.sources import read_text
 from convlab.sweeps.sweep import Sweep
+from convlab.text.errors import ConvlabError, plural
+from convlab.workers.job import Crash, Job, Task
 
 Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
 _INDEX = "rows.jsonl"

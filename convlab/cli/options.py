@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from convlab.problem.settings import SETTING_CHOICES, SETTINGS
 from convlab.runner.plan import Plan, with_flags
-from convlab.settings import SETTING_CHOICES, SETTINGS
 from convlab.sweeps.presets import presets
 
 Workers = Annotated[

@@ -3,10 +3,15 @@
 import hashlib
 from pathlib import Path
 
-from convlab.errors import ConvlabError
-from convlab.runner.output_files import is_device, refuse_input, replacing, writable_path
 from convlab.runner.plan import Kernels
+from convlab.runner.result_files.safe_writing import (
+    is_device,
+    refuse_input,
+    replacing,
+    writable_path,
+)
 from convlab.sweeps.sweep import Sweep
+from convlab.text.errors import ConvlabError
 
 _MARK = b"# convlab overwrites this file only while it matches this checksum: "
 _MOST_BYTES = 100_000_000

@@ -11,21 +11,21 @@ from typing import Annotated
 import typer
 
 from convlab.cli.options import Out, Strict, Timeout, Workers, lists_sweep, takes_sweep
-from convlab.errors import ConvlabError, plural, shown
 from convlab.findings.text import budget_text
-from convlab.formats.explicit import UnsayableError
+from convlab.formats.explicit import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
 from convlab.judge.verdict import PASSING
-from convlab.runner.diff import diff as diff_files
 from convlab.runner.plan import Options, Plan
-from convlab.runner.result_file import as_row
+from convlab.runner.result_files.diff import diff as diff_files
+from convlab.runner.result_files.reading import as_row
 from convlab.runner.results import Summary
 from convlab.runner.run import run_plan, runner_for
 from convlab.sweeps.links import Link
 from convlab.sweeps.sources import read_bytes
-from convlab.units import time_text
-from convlab.values import choice
+from convlab.text.errors import ConvlabError, plural, shown
+from convlab.text.units import time_text
+from convlab.text.values import choice
 
 
 def note(text: str) -> None:
@@ -47,7 +47,7 @@ def cases(
     for number, row in enumerate(plan.rows()):
         try:
             text = json_line(row.record()) if form == "json" else EXPORTS[form][1](row)
-        except UnsayableError as error:
+        except ExportError as error:
             refused.append(f"row {number}: {error}")
             text = f"# {refused[-1]}\n"
         sys.stdout.write("\n\n" * (number > 0 and "import" in text[:30]) + text)

@@ -8,8 +8,8 @@ import typer
 
 from convlab.cli.options import Json
 from convlab.formats.matrices import NAMES, WRITERS, write_matrices
+from convlab.text.values import choice
 from convlab.tiles.winograd import saving, transform, typed_points
-from convlab.values import choice
 
 
 def winograd(

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convlab.diagnose.neighbours import Answer, answer, on, zeros
+from convlab.diagnose.neighbours import MistakenResult, answer, on, zeros
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
-from convlab.geometry import axis_names
+from convlab.problem.geometry import axis_names
 
-Mistakes = Iterator[tuple[str, Answer]]
+Mistakes = Iterator[tuple[str, MistakenResult]]
 
 _MOST_PARTS = 64
 # Some variations may meet a second fault.
@@ -28,7 +28,7 @@ class _Fit(NamedTuple):
     all_others: bool
 
 
-def _fit(sample: Sample, compute: Answer) -> _Fit | None:
+def _fit(sample: Sample, compute: MistakenResult) -> _Fit | None:
     """Returns None if the mistake cannot apply to the sample."""
     try:
         other = compute(sample)
@@ -80,7 +80,7 @@ def matching_mistake(
 
 
 def _support(
-    samples: Sequence[Sample], other_inputs: Sequence[Sample], compute: Answer
+    samples: Sequence[Sample], other_inputs: Sequence[Sample], compute: MistakenResult
 ) -> _Support | None:
     first = samples[0]
     own = _fit(first, compute)
@@ -173,7 +173,7 @@ def _verb(times: int, what: str) -> str:
 
 def _miscounted(
     found: tuple[np.ndarray, int], size: int, noun: str, along: str, dim: int
-) -> Iterator[tuple[str, Answer]]:
+) -> Iterator[tuple[str, MistakenResult]]:
     """Every plain description of the parts. The variations of the case tell them apart."""
     places, times = found
     picks: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from convlab.case import FLAGS, OPERATORS
-from convlab.geometry import axis_names
-from convlab.row import Row
+from convlab.problem.case import FLAGS, OPERATORS
+from convlab.problem.geometry import axis_names
+from convlab.problem.row import Row
 
 _MOST_VALUES = 100
 _MOST_THRESHOLDS = 500

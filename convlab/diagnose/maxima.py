@@ -9,7 +9,7 @@ from convlab import reference
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
-from convlab.geometry import axis_names
+from convlab.problem.geometry import axis_names
 
 
 def _tap(place: Sequence[int], windows: Sequence[range]) -> int:

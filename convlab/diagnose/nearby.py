@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from convlab.diagnose.conditions import Fact, facts_of
-from convlab.errors import ConvlabError
-from convlab.row import Row
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError
 
 _SIZES = ("size", "channels", "out_channels")
 _NUMBERS = (*_SIZES, "batch", "kernel", "stride", "dilation", "padding", "out_size")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from convlab import reference
-from convlab.case import FIELD_CHOICES, OPERATORS, Case
 from convlab.diagnose.sample import Sample
-from convlab.geometry import axis_names
+from convlab.problem.case import FIELD_CHOICES, OPERATORS, Case
+from convlab.problem.geometry import axis_names
 from convlab.reference.adjoint import SHAPED_LIKE
 
 _FIXED_WINDOWS: dict[str, Callable[[int, int], int]] = {
@@ -21,7 +21,7 @@ _FIXED_WINDOWS: dict[str, Callable[[int, int], int]] = {
 }
 
 Edit = Callable[[np.ndarray], np.ndarray]
-Answer = Callable[[Sample], np.ndarray]
+MistakenResult = Callable[[Sample], np.ndarray]
 """May raise ValueError, as ConvlabError is, where it does not apply to a sample."""
 
 
@@ -44,15 +44,15 @@ def _fitted(array: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarra
     )
 
 
-def _fields(change: Callable[[Case], dict[str, Any]]) -> Answer:
+def _fields(change: Callable[[Case], dict[str, Any]]) -> MistakenResult:
     return lambda sample: answer(sample, sample.case.replace(**change(sample.case)))
 
 
-def _with(**fields: Any) -> Answer:
+def _with(**fields: Any) -> MistakenResult:
     return _fields(lambda _: fields)
 
 
-def on(role: str, edit: Edit) -> Answer:
+def on(role: str, edit: Edit) -> MistakenResult:
     """With a tensor rearranged. Where its gradient is asked for, that is rearranged instead."""
 
     def apply(sample: Sample) -> np.ndarray:
@@ -63,7 +63,7 @@ def on(role: str, edit: Edit) -> Answer:
     return apply
 
 
-def _one_axis(name: str, dim: int, value: Callable[[Any], Any]) -> Answer:
+def _one_axis(name: str, dim: int, value: Callable[[Any], Any]) -> MistakenResult:
     def change(case: Case) -> dict[str, Any]:
         values = getattr(case, name)
         return {name: [value(v) if dim in (axis, -1) else v for axis, v in enumerate(values)]}
@@ -71,7 +71,7 @@ def _one_axis(name: str, dim: int, value: Callable[[Any], Any]) -> Answer:
     return _fields(change)
 
 
-def _forward(compute: Answer) -> Answer:
+def _forward(compute: MistakenResult) -> MistakenResult:
     def apply(sample: Sample) -> np.ndarray:
         if sample.direction != "forward":
             raise ValueError
@@ -80,7 +80,7 @@ def _forward(compute: Answer) -> Answer:
     return apply
 
 
-def prepadded(how: Callable[[np.ndarray, Case], np.ndarray]) -> Answer:
+def prepadded(how: Callable[[np.ndarray, Case], np.ndarray]) -> MistakenResult:
     def apply(sample: Sample) -> np.ndarray:
         x = how(sample.tensors["x"], sample.case)
         return answer(sample, sample.case.replace(size=x.shape[2:], padding=0), x=x)
@@ -129,7 +129,7 @@ def _sums(sample: Sample) -> np.ndarray:
     )
 
 
-def _bias(edit: Edit) -> Answer:
+def _bias(edit: Edit) -> MistakenResult:
     return lambda sample: answer(sample, bias=edit(sample.tensors["bias"]))
 
 
@@ -173,7 +173,7 @@ def _masked(role: str, sample: Sample) -> np.ndarray:
     )
 
 
-def _groups(edit: Edit) -> Answer:
+def _groups(edit: Edit) -> MistakenResult:
     def apply(sample: Sample) -> np.ndarray:
         shape = sample.case.input_shape
         return on(
@@ -214,7 +214,7 @@ def _along(case: Case) -> list[tuple[int, str]]:
     return each if case.rank == 1 else [(-1, ""), *each]
 
 
-def _window_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
+def _window_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
     for dim, along in _along(case):
         yield f"It ignores the dilation{along}", _one_axis("dilation", dim, lambda _: 1)
         yield f"It ignores the stride{along}", _one_axis("stride", dim, lambda _: 1)
@@ -264,7 +264,7 @@ def _window_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
             yield f"It does not check the bounds of {words}", padded
 
 
-def _convolution_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
+def _convolution_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
     for dim, along in _along(case):
         dims = tuple(range(2, 2 + case.rank)) if dim < 0 else dim + 2
         yield f"It uses a flipped kernel{along}", on("weight", partial(np.flip, axis=dims))
@@ -303,7 +303,7 @@ def _convolution_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
         )
 
 
-def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
+def _pooling_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
     if case.op == "avg_pool":
         counts = "leaves out" if case.count_pad else "counts"
         yield (
@@ -353,7 +353,7 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, Answer]]:
             )
 
 
-def neighbours(case: Case) -> Iterator[tuple[str, Answer]]:
+def neighbours(case: Case) -> Iterator[tuple[str, MistakenResult]]:
     """Each with the sentence that names it. Of two that fit, the earlier is the likelier."""
     if case.bias:
         yield "It ignores the bias", _with(bias=False)

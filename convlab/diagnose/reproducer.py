@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from convlab import reference
-from convlab.backends.protocol.load import wanted_arguments
-from convlab.backends.protocol.source import Source
-from convlab.case import FIELDS
 from convlab.formats import pytorch
 from convlab.judge.budget import Budget, budget_for
 from convlab.judge.trial import Inputs, Trial
+from convlab.kernels.load import wanted_arguments
+from convlab.kernels.source import Source
+from convlab.problem.case import FIELDS
+from convlab.problem.row import Row
 from convlab.reference.workspace import HOST
-from convlab.row import Row
-from convlab.values import plain
+from convlab.text.values import plain
 
 MOST_ELEMENTS = 200_000
 
@@ -90,8 +90,8 @@ _SWITCHES = {
     "torch_tuned": "torch.backends.cudnn.benchmark = True\n",
 }
 _OWN_BACKEND = """import convlab
-from convlab.backends.protocol.call import Call
-from convlab.backends.protocol.load import load
+from convlab.kernels.call import Call
+from convlab.backends._load import load
 
 
 def kernel(x, weight, bias):

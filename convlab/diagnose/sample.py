@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from convlab.case import Case
-from convlab.settings import Settings
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 
 LINES = {"depth": "slice", "height": "row", "width": "column"}
 """What one place along each axis is called."""
@@ -63,5 +63,5 @@ class Sample:
         return replace(self, tensors=self.tensors | tensors)
 
 
-Run = Callable[[dict[str, np.ndarray]], np.ndarray]
+CallKernel = Callable[[dict[str, np.ndarray]], np.ndarray]
 """Calls the kernel on other values of a sample's inputs."""

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
-from convlab.case import DEFAULTS
-from convlab.errors import ConvlabError
-from convlab.row import Row
-from convlab.settings import Settings
+from convlab.problem.case import DEFAULTS
+from convlab.problem.row import Row
+from convlab.problem.settings import Settings
+from convlab.text.errors import ConvlabError
 
-Values = dict[str, Any]
+Changes = dict[str, Any]
 
 _PER_AXIS = {
     "size": 1,
@@ -53,7 +53,7 @@ def _at(values: tuple[Any, ...], dim: int, value: Any) -> tuple[Any, ...]:
     return (*values[:dim], value, *values[dim + 1 :])
 
 
-def _moves(row: Row) -> Iterator[Values]:
+def _moves(row: Row) -> Iterator[Changes]:
     case, own = row.case, row.case.fields()
     yield from ({"batch": n} for n in _smaller(case.batch, 1))
     inputs, outputs = case.channels // case.groups, case.out_channels // case.groups

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from convlab import reference
-from convlab.case import Case
 from convlab.diagnose.cause import matching_mistake, miscounted_parts
 from convlab.diagnose.maxima import chosen, miscounted_indices
 from convlab.diagnose.neighbours import neighbours
@@ -20,17 +19,18 @@ from convlab.diagnose.terms import traced_element
 from convlab.diagnose.value_mistakes import value_mistakes
 from convlab.diagnose.where import where
 from convlab.diagnose.wiring import Wiring, linear_role, misplaced_results, wrong_on_zeros
-from convlab.errors import ConvlabError
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision
 from convlab.findings.patterns import Cause
 from convlab.findings.violation import ViolationError
 from convlab.judge.decide import examine
 from convlab.judge.further_inputs import FurtherInputs
+from convlab.judge.grading import Graded
 from convlab.judge.recipes import InputSet
-from convlab.judge.tally import Graded
 from convlab.judge.trial import Inputs, Trial
+from convlab.problem.case import Case
 from convlab.reference.workspace import HOST
+from convlab.text.errors import ConvlabError
 
 # Growth of (batch, channels of a group, each axis). Unlike remainders tell a tile from a border.
 _GROWTH = ((1, 1, 1), (0, 2, 2), (2, 5, 7), (0, 8, 13), (1, 11, 20), (0, 14, 27))
@@ -58,7 +58,7 @@ def sampled(trial: Trial, inputs: Inputs) -> Sample | None:
         if graded.bad_indices is not None:
             bad[at] |= host(graded.bad_indices)
 
-    run.tally_by(watch=watch)
+    run.grade(watch=watch)
     tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
     indices = None if outcome.indices is None else HOST.peek(outcome.indices)
     return Sample(
@@ -218,7 +218,7 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     with reference.quiet():
         # A variation may have met a second fault, which would hide the first one's pattern.
         # Under `fill = special` the errors lie wherever chance has put a NaN.
-        by_chance = trial.settings.fill == "special" and trial.is_own(inputs)
+        by_chance = trial.settings.fill == "special" and trial.is_main(inputs)
         place = None if by_chance else where(near + far) or where(near)
         # A kernel may decline or mishandle inputs that no check has asked of it.
         with suppress(ViolationError, NotImplementedError):
@@ -226,7 +226,7 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
 
     def on_its_inputs(finding: Finding | None) -> Finding | None:
         source = inputs.drawn_from
-        if finding is None or source is None or trial.is_own(inputs):
+        if finding is None or source is None or trial.is_main(inputs):
             return finding
         numbers = {"on_some_inputs": source != base, **finding.numbers}
         return replace(finding, numbers=numbers, inputs=source.fills)

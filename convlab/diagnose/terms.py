@@ -8,7 +8,7 @@ import numpy as np
 
 from convlab import reference
 from convlab.diagnose.neighbours import answer
-from convlab.diagnose.sample import Run, Sample
+from convlab.diagnose.sample import CallKernel, Sample
 from convlab.findings.finding import RESULT_NAMES, Finding
 from convlab.findings.patterns import Cause
 from convlab.reference.adjoint import factor_gradient
@@ -28,7 +28,7 @@ class _Term:
 @dataclass(frozen=True)
 class _Trace:
     sample: Sample
-    run: Run
+    run: CallKernel
     role: str
     at: tuple[int, ...]
 
@@ -61,7 +61,7 @@ class _Trace:
         yield from self.wrong_terms(middle, stop)
 
 
-def traced_element(sample: Sample, run: Run, role: str) -> Finding | None:
+def traced_element(sample: Sample, run: CallKernel, role: str) -> Finding | None:
     """Says how one of the most wrong elements comes about. The result must be linear in `role`."""
     errors = np.where(sample.bad, abs(sample.got - sample.want), 0)
     if not np.isfinite(errors).all():

@@ -11,7 +11,7 @@ import numpy as np
 from convlab import reference
 from convlab.diagnose.cause import Mistakes
 from convlab.diagnose.neighbours import answer, on, padded_with, prepadded
-from convlab.diagnose.sample import Run, Sample
+from convlab.diagnose.sample import CallKernel, Sample
 from convlab.findings.text import distinct_numbers
 from convlab.judge.recipes import factor_roles
 
@@ -19,7 +19,7 @@ _BLOCKS = (16, 8, 4, 32, 64, 2, 1)
 _MOST_PIECES = 64
 
 
-def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: Run) -> Mistakes:
+def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: CallKernel) -> Mistakes:
     """Yields each mistake with its sentence. Its numbers are fitted, and the caller checks the fit."""
     if not np.isfinite(sample.got[sample.bad]).all():
         return
@@ -273,7 +273,7 @@ def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
     return tensors | ({"bias": 0 * tensors["bias"]} if "bias" in tensors else {})
 
 
-def _limited_inputs(sample: Sample, run: Run) -> Mistakes:
+def _limited_inputs(sample: Sample, run: CallKernel) -> Mistakes:
     """Measures, on inputs that are all of one size, where the kernel clamps or drops a value."""
     tensors, (least, most) = _unit_inputs(sample), _powers(sample)
     factors = factor_roles(sample.case, sample.direction)
@@ -299,12 +299,12 @@ def _limited_inputs(sample: Sample, run: Run) -> Mistakes:
 
 
 def _gives_zero(
-    run: Run, tensors: dict[str, np.ndarray], role: str, pattern: np.ndarray, size: float
+    run: CallKernel, tensors: dict[str, np.ndarray], role: str, pattern: np.ndarray, size: float
 ) -> bool:
     return not run(tensors | {role: pattern * size}).any()
 
 
-def _flushed_results(sample: Sample, run: Run) -> Mistakes:
+def _flushed_results(sample: Sample, run: CallKernel) -> Mistakes:
     if sample.got[sample.bad].any():
         return
     tensors, role = _unit_inputs(sample), factor_roles(sample.case, sample.direction)[0]

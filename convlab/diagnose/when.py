@@ -10,7 +10,7 @@ from convlab.diagnose.nearby import nearby, rows_approaching
 from convlab.diagnose.rules import Rule, simplest_rule
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import When
-from convlab.row import Row
+from convlab.problem.row import Row
 
 _MOST_SEARCHED_ROWS = 1000
 _FIRST_TRIALS = 48

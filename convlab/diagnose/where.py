@@ -12,7 +12,7 @@ from convlab.diagnose.sample import LINES, Sample
 from convlab.findings.finding import RESULT_NAMES, Finding
 from convlab.findings.patterns import Where
 from convlab.findings.text import names_text
-from convlab.geometry import axis_names
+from convlab.problem.geometry import axis_names
 
 _BLOCKS = (4, 8, 16, 32, 64, 2, 3, 5, 6, 7, 10, 12, 14, 128)
 _SIDES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 
 from convlab.diagnose.neighbours import answer
-from convlab.diagnose.sample import LINES, Run, Sample
+from convlab.diagnose.sample import LINES, CallKernel, Sample
 from convlab.findings.finding import RESULT_NAMES, Element, Finding
 from convlab.findings.patterns import Cause
 from convlab.findings.text import names_text
-from convlab.geometry import axis_names
+from convlab.problem.geometry import axis_names
 
 MOST_ELEMENTS = 1500
 
@@ -23,7 +23,7 @@ def linear_role(sample: Sample) -> str | None:
     return None if sample.case.is_max or sample.case.activation != "none" else "x"
 
 
-def wrong_on_zeros(sample: Sample, run: Run) -> Finding | None:
+def wrong_on_zeros(sample: Sample, run: CallKernel) -> Finding | None:
     """Looks at what the kernel gives for an input of zeros, which should be the bias or nothing."""
     case, role = sample.case, "x" if sample.direction == "forward" else "dy"
     blank = {role: 0 * sample.tensors[role]}
@@ -101,7 +101,7 @@ class Wiring:
     want: np.ndarray
 
     @classmethod
-    def measured(cls, sample: Sample, run: Run) -> "Wiring | None":
+    def measured(cls, sample: Sample, run: CallKernel) -> "Wiring | None":
         """Returns None if the case is too large, or the kernel does more than leave terms out."""
         role = linear_role(sample)
         if role is None or max(sample.tensors[role].size, sample.got.size // 4) > MOST_ELEMENTS:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from string import Formatter
 from typing import Any
 
-from convlab.errors import plural
 from convlab.findings.finding import Element, Fill, Finding, Proof
 from convlab.findings.kinds import Imprecision
+from convlab.text.errors import plural
 
 _FILLS = {
     "uniform": "random from -{scale} to {scale}",

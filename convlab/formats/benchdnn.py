@@ -7,12 +7,12 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from convlab.errors import ConvlabError, shown
 from convlab.formats import explicit
 from convlab.formats.imports import Import
-from convlab.geometry import span
-from convlab.row import Row
-from convlab.values import choice, typed, whole
+from convlab.problem.geometry import span
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.values import choice, typed, whole
 
 NAME = "benchdnn descriptors"
 DRIVERS = ("conv", "deconv", "pool")
@@ -249,7 +249,7 @@ def read(
 def write(row: Row) -> str:
     settings, case = row.settings, explicit.windowed(row.case, "benchdnn")
     if settings.dtype not in _TYPES:
-        raise explicit.UnsayableError(f"benchdnn has no {settings.dtype}")
+        raise explicit.ExportError(f"benchdnn has no {settings.dtype}")
     # oneDNN's integer weights are always signed.
     types = "u8:s8:u8" if case.is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
     # End padding is deduced from the output's size, so it can be anything that a window reaches.

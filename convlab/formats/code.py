@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convlab.case import Case, shortest
+from convlab.problem.case import Case, shortest
 
 
 def short(value: Any) -> Any:

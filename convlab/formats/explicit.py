@@ -3,24 +3,24 @@
 from math import prod
 from typing import Any
 
-from convlab.case import DEFAULTS, FIELDS, OPERATORS, Case
-from convlab.errors import ConvlabError
-from convlab.row import Row
-from convlab.values import listed, spelled, typed
+from convlab.problem.case import DEFAULTS, FIELDS, OPERATORS, Case
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError
+from convlab.text.values import listed, spelled, typed
 
 _MARK = "In convlab: "
 
 
-class UnsayableError(ConvlabError):
+class ExportError(ConvlabError):
     """A format has no way to hold a case."""
 
 
 def windowed(case: Case, target: str) -> Case:
     """With adaptive pooling as plain pooling, and the overhang of `ceil` as padding."""
     if case.op == "winograd_output":
-        raise UnsayableError(f"{target} has no Winograd output transform")
+        raise ExportError(f"{target} has no Winograd output transform")
     if any(axis.adaptive for axis in case.axes):
-        raise UnsayableError(f"{target} has no adaptive pooling with uneven windows")
+        raise ExportError(f"{target} has no adaptive pooling with uneven windows")
     if case.out_size:
         steps = [axis.kernel for axis in case.axes]
         op = case.op.removeprefix("adaptive_")
@@ -35,7 +35,7 @@ def windowed(case: Case, target: str) -> Case:
         h and (a.after < 0 or (case.is_average and case.count_pad and any(map(any, case.padding))))
         for h, a in zip(hangs, case.axes, strict=True)
     ):
-        raise UnsayableError(
+        raise ExportError(
             f"{target} cannot leave the overhang of ceil out of a window with this padding"
         )
     pairs = [
@@ -62,11 +62,11 @@ def padded_first(case: Case, kept: list[tuple[int, int]], target: str) -> tuple[
             )
         ]
     if case.is_average and not case.count_pad and max(map(max, rest)) > 0:
-        raise UnsayableError(f"{target} cannot leave this padding out of an average's divisor")
+        raise ExportError(f"{target} cannot leave this padding out of an average's divisor")
     size = [n + before + after for n, (before, after) in zip(case.size, rest, strict=True)]
     filler = "-inf" if case.is_max else case.pad_mode
     if min(size) < 1:
-        raise UnsayableError(f"{target} cannot crop away the whole input")
+        raise ExportError(f"{target} cannot crop away the whole input")
     core = case.replace(size=size, padding=kept, pad_mode="zeros")
     return core, [
         f"First pad the input by {spelled(rest)} with {filler}, where a negative number crops."

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from convlab.formats import benchdnn, keras, miopen, onnx_code, pytorch
-from convlab.row import Row
+from convlab.problem.row import Row
 
 EXPORTS: dict[str, tuple[str, Callable[[Row], str]]] = {
     "pytorch": ("PyTorch", lambda row: pytorch.write(row.case)),
@@ -12,4 +12,4 @@ EXPORTS: dict[str, tuple[str, Callable[[Row], str]]] = {
     "miopen": ("MIOpenDriver", miopen.write),
     "benchdnn": ("benchdnn", benchdnn.write),
 }
-"""Each with its title. A writer raises `UnsayableError` for a row that its format cannot hold."""
+"""Each with its title. A writer raises `ExportError` for a row that its format cannot hold."""

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from convlab.errors import ConvlabError, plural, shown
 from convlab.formats import explicit
-from convlab.row import Row
-from convlab.settings import is_lacking_dtype
+from convlab.problem.row import Row
+from convlab.problem.settings import is_lacking_dtype
+from convlab.text.errors import ConvlabError, plural, shown
 
 _DTYPES = {
     **dict.fromkeys(("f32", "fp32", "float", "float32"), "float32"),

@@ -1,9 +1,9 @@
 """A case as Keras 3 code, with an explicit pad or crop where Keras cannot say it directly."""
 
-from convlab.case import Case
 from convlab.formats import explicit
 from convlab.formats.code import kernel_function, keywords, overhang, short
-from convlab.row import Row
+from convlab.problem.case import Case
+from convlab.problem.row import Row
 
 _IMPORTS = "import numpy as np\nfrom keras import layers, ops\n"
 
@@ -140,7 +140,7 @@ def write(row: Row) -> str:
     """A function `kernel` on channels-last arrays."""
     case = row.case
     if case.op == "winograd_output" or case.indices:
-        raise explicit.UnsayableError(
+        raise explicit.ExportError(
             f"Keras has no {'indices of maxima' if case.indices else 'Winograd output transform'}"
         )
     lines = (_convolution if case.op == "conv" else _transposed if case.is_conv else _pooling)(case)

@@ -4,11 +4,11 @@ import ast
 import re
 from typing import Any
 
-from convlab.case import Case
-from convlab.errors import ConvlabError, hint, shown
 from convlab.formats.onnx_model import node_fields
 from convlab.formats.torch_calls import ARGUMENTS, call_fields
-from convlab.values import choice, whole
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError, hint, shown
+from convlab.text.values import choice, whole
 
 EXAMPLES = {
     "keras": ('Conv2D(8, 3, strides=2, padding="same")', "1x8x8x3"),

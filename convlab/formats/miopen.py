@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
-from convlab.errors import ConvlabError, shown
 from convlab.formats import explicit
 from convlab.formats.imports import Import, distinct_lines
-from convlab.geometry import padding_pair
-from convlab.row import Row
-from convlab.values import choice, typed, whole
+from convlab.problem.geometry import padding_pair
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.values import choice, typed, whole
 
 NAME = "MIOpenDriver lines"
 
@@ -196,9 +196,9 @@ def _pooling(given: _Given, found: Import) -> tuple[dict[str, Any], list[str]]:
 def write(row: Row) -> str:
     settings, case = row.settings, explicit.windowed(row.case, "MIOpenDriver")
     if settings.dtype not in _SUFFIXES:
-        raise explicit.UnsayableError(f"MIOpenDriver has no {settings.dtype}")
+        raise explicit.ExportError(f"MIOpenDriver has no {settings.dtype}")
     if not case.is_conv and max(case.dilation) > 1:
-        raise explicit.UnsayableError("MIOpenDriver has no dilated pooling")
+        raise explicit.ExportError("MIOpenDriver has no dilated pooling")
     same = not case.is_conv and not case.even_padding and case.replace(padding="same") == case
     even = [(max(min(pair), 0) * (case.pad_mode == "zeros"),) * 2 for pair in case.padding]
     case, steps = explicit.padded_first(case, list(case.padding) if same else even, "MIOpenDriver")

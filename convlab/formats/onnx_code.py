@@ -1,9 +1,9 @@
 """A case as Python that builds its ONNX nodes."""
 
-from convlab.case import Case
 from convlab.formats import explicit, onnx_nodes
 from convlab.formats.onnx_model import node_fields
-from convlab.row import Row
+from convlab.problem.case import Case
+from convlab.problem.row import Row
 
 _KINDS = {"float64": "DOUBLE", "float32": "FLOAT", "float16": "FLOAT16", "bfloat16": "BFLOAT16"}
 
@@ -14,9 +14,9 @@ def write(row: Row) -> str:
     try:
         chain = onnx_nodes.nodes(case)
     except NotImplementedError as error:
-        raise explicit.UnsayableError(str(error)) from None
+        raise explicit.ExportError(str(error)) from None
     if (kind := _KINDS.get(row.settings.format.storage)) is None:
-        raise explicit.UnsayableError(f"the ONNX export has no {row.settings.dtype}")
+        raise explicit.ExportError(f"the ONNX export has no {row.settings.dtype}")
     shapes = case.tensor_shapes() | {"offset": (case.out_channels, *(1,) * case.rank)}
     inputs, nodes, constants, last = {"x": case.input_shape}, [], [], "x"
     for place, node in enumerate(chain):

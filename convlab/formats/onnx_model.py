@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from math import prod
 from typing import Any
 
-from convlab.case import Case
-from convlab.errors import ConvlabError, shown
 from convlab.formats.imports import Import
-from convlab.values import choice
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.values import choice
 
 NAME = "an ONNX model"
 

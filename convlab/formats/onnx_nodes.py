@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from convlab.case import Case
-from convlab.errors import ImpossibleError
+from convlab.problem.case import Case
+from convlab.text.errors import ImpossibleError
 
 OPSET = 22
 _AUTO_PADS = {"valid": "VALID", "same": "SAME_UPPER", "same_lower": "SAME_LOWER"}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from convlab.case import Case
 from convlab.formats.code import kernel_function, keywords, overhang, short
+from convlab.problem.case import Case
 from convlab.tiles.winograd import matrices
 
 _IMPORTS = "import torch\nimport torch.nn.functional as F\n"

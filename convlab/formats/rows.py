@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from convlab.errors import ConvlabError, hint, shown
 from convlab.formats.torch_calls import TORCH_NAMES
-from convlab.row import NAMES, RESULT_COLUMNS
-from convlab.values import frozen, listed, typed
+from convlab.problem.row import NAMES, RESULT_COLUMNS
+from convlab.text.errors import ConvlabError, hint, shown
+from convlab.text.values import frozen, listed, typed
 
-Record = tuple[int, dict[str, Any]]
+NumberedValues = tuple[int, dict[str, Any]]
 """A line's number, and its flat names and values."""
 
 _ALIASES = {**TORCH_NAMES, "operator": "op", "batch_size": "batch", "input_size": "size"}
@@ -44,7 +44,7 @@ def is_understood(heading: str) -> bool:
     return column_name(heading).partition(".")[0] == "vars" or is_known_column(heading)
 
 
-def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> Record:
+def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> NumberedValues:
     try:
         return line, named_values(cells)
     except ConvlabError as error:
@@ -106,7 +106,7 @@ def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
-def read_json(text: str) -> Iterator[Record]:
+def read_json(text: str) -> Iterator[NumberedValues]:
     for line, record in json_objects(text):
         yield row_values(line, flat(record).items())
 
@@ -184,7 +184,7 @@ def csv_objects(text: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
     return ((line, table.named(cells)) for line, cells in table)
 
 
-def read_csv(text: str) -> Iterator[Record]:
+def read_csv(text: str) -> Iterator[NumberedValues]:
     for line, cells in csv_objects(text):
         yield row_values(line, cells)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from convlab.errors import ConvlabError
+from convlab.text.errors import ConvlabError
 
 FUNCTION = re.compile(
     r"_?(conv|conv_transpose|(?:adaptive_)?(?:max|avg)_pool)([123])d(_with_indices)?"

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from convlab.errors import ConvlabError
 from convlab.formats.imports import Import, Rows
 from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
-from convlab.row import Row
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError
 
 _OTHERS = re.compile(r"(lp|fractional_max)_pool|max_unpool|conv_tbc|_?convolution")
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from convlab.errors import ConvlabError
 from convlab.formats.benchdnn import LAST_TAGS, POOLINGS, geometry
 from convlab.formats.imports import Import, distinct_lines
-from convlab.values import choice
+from convlab.text.errors import ConvlabError
+from convlab.text.values import choice
 
 NAME = "a oneDNN log"
 

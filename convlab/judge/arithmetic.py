@@ -14,9 +14,9 @@ from convlab.judge.budget import narrowed
 from convlab.judge.error_sample import ErrorSample, Level, rms
 from convlab.judge.evidence import Run
 from convlab.judge.recipes import factor_roles
+from convlab.problem.settings import DTYPES
 from convlab.reference.block import Block
 from convlab.reference.workspace import HOST, Array
-from convlab.settings import DTYPES
 
 _FORMATS = {
     "float32": DTYPES["float32"],
@@ -50,7 +50,7 @@ class Emulation:
                 tensors[name] = self._narrowed(run, grader.ws.read(tensors[name]))
         blocks = reference.blocks(grader.case, grader.settings.direction, tensors, grader.ws)
         emulated = replace(run, tensors=tensors)
-        return emulated.tally_by(blocks=(self._block(run, block) for block in blocks)).passes
+        return emulated.grade(blocks=(self._block(run, block) for block in blocks)).passes
 
     def finding(self, dtype: str) -> Finding:
         if self.divisor:

@@ -5,11 +5,11 @@ from functools import lru_cache
 from math import sqrt
 
 from convlab import reference
-from convlab.case import Case
 from convlab.judge.recipes import WHOLE_FILLS, InputSet
+from convlab.problem.case import Case
+from convlab.problem.settings import DTYPES, Format, Settings
 from convlab.reference.block import Block
 from convlab.reference.workspace import Array, Workspace
-from convlab.settings import DTYPES, Format, Settings
 
 _EXPONENT_BITS = 0x7FF << 52
 # The largest value of the fill `outliers`, over its root mean square.

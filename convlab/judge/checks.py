@@ -26,23 +26,25 @@ from convlab.judge.plain_mistakes import plain_mistake
 from convlab.judge.probe import Probe
 from convlab.judge.rounding import RoundingTests
 from convlab.judge.special_values import spread_specials
-from convlab.settings import DTYPES
+from convlab.problem.settings import DTYPES
 
 # Past this many terms, one of them can be smaller than a float32 budget.
 _MOST_VISIBLE_TERMS = 4096
 _MOST_SHRUNK_PROBES = 4
 
 
-def check_own_run(inquiry: Inquiry) -> None:
+def check_main_run(inquiry: Inquiry) -> None:
     """Holds the row's own result against its budget."""
-    own = inquiry.own
+    main_run = inquiry.main_run
     # NaN and infinity hide other faults, so a row that has them is first judged without them.
-    if not inquiry.has_specials or inquiry.base is own:
-        inquiry.observe(own)
+    if not inquiry.has_specials or inquiry.base is main_run:
+        inquiry.observe(main_run)
     # On equal values, a maximum is right whichever of them it picks.
-    hides_faults = not inquiry.further.has_sums and own.inputs is not None and own.inputs.is_whole
+    hides_faults = (
+        not inquiry.further.has_sums and main_run.inputs is not None and main_run.inputs.is_whole
+    )
     if inquiry.thorough or hides_faults:
-        _check_maximum(inquiry, inquiry.base, own)
+        _check_maximum(inquiry, inquiry.base, main_run)
 
 
 def _check_maximum(inquiry: Inquiry, *runs: Run | None) -> None:
@@ -65,12 +67,12 @@ def run_probes(inquiry: Inquiry) -> None:
         draw = inputs.recipes[probe.factors[0]].draw
         if draw > _probe_draws(inquiry) or not (run := inquiry.evidence.run(inputs)):
             break
-        tally = run.tally_by(probe.budget)
-        is_exact = tally.exact and tally.passes
+        stats = run.grade(probe.budget)
+        is_exact = stats.exact and stats.passes
         inquiry.exact_on_probes = is_exact and inquiry.exact_on_probes is not False
         if not is_exact:
             inquiry.observe(run)
-        if tally.used > 1:
+        if stats.used > 1:
             inquiry.failed_probes.append(inputs)
             if not inquiry.evidence.runs_any_inputs and (found := probe.wrong_on_integers(run)):
                 raise FaultFoundError(found, inquiry.seen(run))
@@ -105,13 +107,13 @@ def check_zeros(inquiry: Inquiry) -> None:
     coarse = Budget(
         0, 4 * DTYPES["bfloat16"].roundoff, DTYPES["float16"].tiniest * inquiry.case.bias
     )
-    if seen.errors and (tally := run.tally_by(coarse)).used > 1:
+    if seen.errors and (stats := run.grade(coarse)).used > 1:
         if inquiry.case.bias:
             # Where the whole sum is skipped, a missing product says more than a missing bias.
             check_single_terms(inquiry)
         kind = Fault.NO_BIAS_ON_ZEROS if is_zero and inquiry.case.bias else Fault.WRONG_ON_ZEROS
         finding = Finding(kind, {"tensor": inquiry.further.factors[0]})
-        raise FaultFoundError(finding, replace(seen, tally=tally))
+        raise FaultFoundError(finding, replace(seen, stats=stats))
 
 
 def run_patterns(inquiry: Inquiry) -> None:
@@ -121,7 +123,7 @@ def run_patterns(inquiry: Inquiry) -> None:
     case, further = inquiry.case, inquiry.further
     may_overflow = inquiry.may_hold_float16() and not inquiry.direct
     positive = within_range(inquiry, further.positive, may_overflow, keep=True)
-    if positive and positive.inputs != inquiry.own.inputs:
+    if positive and positive.inputs != inquiry.main_run.inputs:
         inquiry.observe(positive)
     _check_maximum(inquiry, positive)
     for inputs in (further.negative, *further.patterns()):
@@ -132,7 +134,7 @@ def run_patterns(inquiry: Inquiry) -> None:
         if not (mirrored and positive and is_multiple(run, positive, 1 if case.is_conv else -1)):
             inquiry.observe(run)
             _check_maximum(inquiry, run)
-    for inputs in () if inquiry.over_budget else further.near_kinks():
+    for inputs in () if inquiry.over_budget else further.near_thresholds():
         inquiry.observe_on(inputs)
 
 
@@ -161,7 +163,7 @@ def check_few_terms(inquiry: Inquiry) -> None:
 
 def _rounding_tests(inquiry: Inquiry) -> RoundingTests | None:
     """Returns None if the base run has no errors, or an emulation gives them exactly."""
-    if not inquiry.over_budget or inquiry.base.tally.passes or inquiry.emulation:
+    if not inquiry.over_budget or inquiry.base.stats.passes or inquiry.emulation:
         return None
     return RoundingTests(inquiry.case, inquiry.settings, inquiry.direct)
 
@@ -197,10 +199,10 @@ def check_other_runs(inquiry: Inquiry) -> None:
     """No run may have errors that are far larger than the base run's."""
     is_gated = inquiry.case.activation != "none" and inquiry.settings.direction != "forward"
     for seen in list(inquiry.over_budget) if inquiry.further.has_sums else ():
-        if seen.tally is inquiry.own.tally and inquiry.has_specials and is_gated:
+        if seen.stats is inquiry.main_run.stats and inquiry.has_specials and is_gated:
             # A transform spreads a NaN over its tile of sums, and so changes where gradients pass.
             continue
-        is_base, in_float16 = seen.tally is inquiry.base.tally, inquiry.may_hold_float16()
+        is_base, in_float16 = seen.stats is inquiry.base.stats, inquiry.may_hold_float16()
         if not is_base and exceeds_base(inquiry, seen, OTHER_DATA_RATIO, in_float16):
             raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), seen)
 
@@ -209,19 +211,19 @@ def check_special_values(inquiry: Inquiry) -> None:
     """NaN and infinity must reach the outputs whose windows hold them, and few others."""
     if not inquiry.has_specials:
         return
-    own = inquiry.own
-    found = spread_specials(own, None if inquiry.base is own else inquiry.base)
+    main_run = inquiry.main_run
+    found = spread_specials(main_run, None if inquiry.base is main_run else inquiry.base)
     if found and isinstance(found.kind, Fault):
-        raise FaultFoundError(found, inquiry.seen(own))
+        raise FaultFoundError(found, inquiry.seen(main_run))
     if found:
-        inquiry.imprecision = found, inquiry.seen(own)
-    elif inquiry.base is not own:
-        inquiry.observe(own)
-        _check_maximum(inquiry, own)
+        inquiry.imprecision = found, inquiry.seen(main_run)
+    elif inquiry.base is not main_run:
+        inquiry.observe(main_run)
+        _check_maximum(inquiry, main_run)
 
 
 CHECKS: tuple[Callable[[Inquiry], None], ...] = (
-    check_own_run,
+    check_main_run,
     run_probes,
     check_scale_and_offset,
     check_zeros,

@@ -9,22 +9,22 @@ import numpy as np
 import psutil
 
 from convlab import reference
-from convlab.backends.protocol.dense import unreadable_form
-from convlab.case import Case
-from convlab.errors import ConvlabError
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.judge.budget import budget_for, narrowed
 from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Run, wrong_form
-from convlab.judge.kinks import near_kinks
+from convlab.judge.grading import Grader
 from convlab.judge.recipes import InputSet
-from convlab.judge.tally import Grader
+from convlab.judge.thresholds import near_thresholds
 from convlab.judge.verdict import Judgement
+from convlab.kernels.dense import unreadable_form
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings, checked_setting
 from convlab.reference.block import Tensors
 from convlab.reference.workspace import HOST, Array
-from convlab.settings import Settings, checked_setting
-from convlab.units import size_text
+from convlab.text.errors import ConvlabError
+from convlab.text.units import size_text
 
 
 def _array(name: str, value: Any) -> Array:
@@ -96,12 +96,12 @@ def expected(
     return reference.assembled(case, direction, tensors)
 
 
-def run_on_own_tensors(
+def run_on_user_tensors(
     case: Case, settings: Settings, tensors: Tensors, values: Array, indices: Array
 ) -> Run:
     budget = budget_for(case, settings)
     if settings.direction != "forward" and case.activation != "none":
-        budget = replace(budget, slack=_kink_slack(case, settings, tensors))
+        budget = replace(budget, slack=_threshold_slack(case, settings, tensors))
     blocks = partial(reference.blocks, case, settings.direction, tensors)
     return Run(Grader(case, settings, HOST, budget), tensors, values, indices, blocks)
 
@@ -110,7 +110,7 @@ def run_on_own_tensors(
 class SingleResult:
     """The evidence of a result that a user computed. There can be no further runs."""
 
-    own: Run
+    main_run: Run
     under_development = False
     runs_any_inputs = False
 
@@ -124,11 +124,11 @@ class SingleResult:
         return [Finding(Remark.SINGLE_RESULT)]
 
 
-def _kink_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
+def _threshold_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
     """What the gradients that may or may not have passed the activation could add up to."""
     sizes = {name: abs(HOST.read(tensor)) for name, tensor in tensors.items()}
     margin = budget_for(case, replace(settings, direction="forward"))
-    for where, near in near_kinks(case, tensors, HOST, margin):
+    for where, near in near_thresholds(case, tensors, HOST, margin):
         sizes["dy"][where] *= near
     slack = np.empty(case.result_shape(settings.direction))
     with reference.quiet():
@@ -155,10 +155,10 @@ def compare(
 ) -> Judgement:
     """Judges a result that you computed, in `dtype` or else in its own."""
     given = {"x": x, "weight": weight, "bias": bias, "dy": dy}
-    return judge_own_tensors(case, got, given, direction, dtype)[0]
+    return judge_user_tensors(case, got, given, direction, dtype)[0]
 
 
-def judge_own_tensors(
+def judge_user_tensors(
     case: Case, got: Any, given: dict[str, Any], direction: str, dtype: Any
 ) -> tuple[Judgement, Run | None]:
     """Returns the verdict, and the run that it is about if the result has the right form."""
@@ -169,11 +169,11 @@ def judge_own_tensors(
     values, indices = _floats("got", got), None if indices is None else _array("indices", indices)
     if finding := wrong_form(case, direction, values, indices):
         return Judgement("wrong", findings=(finding,)), None
-    run = run_on_own_tensors(case, settings, tensors, values, indices)
-    if not run.tally.passes and any(t.itemsize > settings.format.bytes for t in tensors.values()):
+    run = run_on_user_tensors(case, settings, tensors, values, indices)
+    if not run.stats.passes and any(t.itemsize > settings.format.bytes for t in tensors.values()):
         # The inputs were given wider than the result, so the kernel may have had them rounded.
         with reference.quiet():
             tensors = {n: narrowed(HOST, HOST.read(t), settings.format) for n, t in tensors.items()}
-        other = run_on_own_tensors(case, settings, tensors, values, indices)
-        run = min(other, run, key=lambda one: (not one.tally.passes, one.tally.over))
+        other = run_on_user_tensors(case, settings, tensors, values, indices)
+        run = min(other, run, key=lambda one: (not one.stats.passes, one.stats.over))
     return judge(SingleResult(run))[0], run

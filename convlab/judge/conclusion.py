@@ -27,19 +27,19 @@ _PROVABLE = (
 def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
     """Returns the verdict, and the inputs that show it best."""
     inquiry = Inquiry(evidence)
-    own = inquiry.seen(inquiry.own)
+    main_run = inquiry.seen(inquiry.main_run)
     try:
         for check in CHECKS:
             check(inquiry)
     except FaultFoundError as error:
         return _judgement(inquiry, "wrong", *_with_best_evidence(inquiry, error))
     except ViolationError as error:
-        return _judgement(inquiry, "wrong", error.finding, replace(own, inputs=error.inputs))
+        return _judgement(inquiry, "wrong", error.finding, replace(main_run, inputs=error.inputs))
     if inquiry.imprecision:
         return _judgement(inquiry, "imprecise", *inquiry.imprecision)
     if inquiry.over_budget:
         return _judgement(inquiry, "imprecise", *_coarser_arithmetic(inquiry))
-    return _judgement(inquiry, "exact" if own.tally.exact else "rounding", None, own)
+    return _judgement(inquiry, "exact" if main_run.stats.exact else "rounding", None, main_run)
 
 
 def _coarser_arithmetic(inquiry: Inquiry) -> tuple[Finding, Observation]:
@@ -57,9 +57,9 @@ def _coarser_arithmetic(inquiry: Inquiry) -> tuple[Finding, Observation]:
 
 def _with_best_evidence(inquiry: Inquiry, error: FaultFoundError) -> tuple[Finding, Observation]:
     """Adds a proof from a failed probe, and prefers the row's own run if it shows the fault."""
-    finding, seen, own = error.finding, error.seen, inquiry.seen(inquiry.own)
-    if finding.proof and own.errors:
-        return finding, own
+    finding, seen, main_run = error.finding, error.seen, inquiry.seen(inquiry.main_run)
+    if finding.proof and main_run.errors:
+        return finding, main_run
     if finding.kind in _PROVABLE and inquiry.failed_probes and inquiry.case.terms <= COSTLY_TERMS:
         shrinker = inquiry.shrinker(inquiry.failed_probes[0])
         finding = replace(finding, proof=shrinker.proof() if shrinker else None)
@@ -69,25 +69,25 @@ def _with_best_evidence(inquiry: Inquiry, error: FaultFoundError) -> tuple[Findi
 def _judgement(
     inquiry: Inquiry, verdict: str, finding: Finding | None, seen: Observation
 ) -> tuple[Judgement, InputSet | None]:
-    tally, own, findings = seen.tally, inquiry.own, []
+    stats, main_run, findings = seen.stats, inquiry.main_run, []
     if finding and not isinstance(finding.kind, BrokenRule) and not finding.element:
-        element = tally.worst if isinstance(finding.kind, Imprecision) else tally.largest
-        if tally.over:
-            finding = replace(finding, element=element, extent=(tally.over, seen.size))
+        element = stats.worst if isinstance(finding.kind, Imprecision) else stats.largest
+        if stats.over:
+            finding = replace(finding, element=element, extent=(stats.over, seen.size))
     if finding:
-        other = seen.inputs and seen.inputs != own.inputs
+        other = seen.inputs and seen.inputs != main_run.inputs
         findings.append(
             replace(finding, inputs=seen.inputs.fills) if other and seen.inputs else finding
         )
-    if own.tally.overflows:
-        numbers = {"count": own.tally.overflows, "dtype": inquiry.settings.format.storage}
+    if main_run.stats.overflows:
+        numbers = {"count": main_run.stats.overflows, "dtype": inquiry.settings.format.storage}
         findings.append(Finding(Remark.OVERFLOW, numbers))
-    has_numbers = verdict != "wrong" or not (tally.stray or tally.dropped)
+    has_numbers = verdict != "wrong" or not (stats.stray or stats.dropped)
     judgement = Judgement(
         verdict,
         budget_used=seen.budget_used if has_numbers else None,
-        max_abs_error=tally.max_abs_error
-        if has_numbers and isfinite(tally.max_abs_error)
+        max_abs_error=stats.max_abs_error
+        if has_numbers and isfinite(stats.max_abs_error)
         else None,
         findings=(*findings, *inquiry.evidence.remarks()),
     )

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from convlab.backends.protocol.execute import DeclinedError, Outcome
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Remark
 from convlab.findings.text import inputs_text
@@ -16,6 +15,7 @@ from convlab.judge.recipes import InputSet
 from convlab.judge.shrink_probe import Shrinker
 from convlab.judge.trial import Inputs, Trial
 from convlab.judge.verdict import Judgement
+from convlab.kernels.execute import DeclinedError, KernelResult
 
 
 class CallableKernel:
@@ -23,16 +23,16 @@ class CallableKernel:
 
     runs_any_inputs = True
 
-    def __init__(self, trial: Trial, inputs: Inputs, outcome: Outcome) -> None:
+    def __init__(self, trial: Trial, inputs: Inputs, outcome: KernelResult) -> None:
         self._trial, self.under_development = trial, trial.kernel.guarded
         self._declined: list[Finding] = []
-        self.own = self._kept(inputs, outcome)
+        self.main_run = self._kept(inputs, outcome)
 
-    def _kept(self, inputs: Inputs, outcome: Outcome) -> Run:
+    def _kept(self, inputs: Inputs, outcome: KernelResult) -> Run:
         """Copies the result of a user's kernel, which may write the next one into the same buffer."""
         if self.under_development:
             indices = None if outcome.indices is None else outcome.indices.clone()
-            outcome = Outcome(outcome.values.clone(), indices)
+            outcome = KernelResult(outcome.values.clone(), indices)
         return self._trial.as_run(inputs, outcome)
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
@@ -67,9 +67,9 @@ def examine(
     trial: Trial, warm: bool = False, name_kernels: bool = False
 ) -> tuple[Judgement, Inputs]:
     """Returns the verdict, and the inputs on which the kernel fails, if it does."""
-    own = trial.draw(trial.settings.fill)
-    judgement, shown = _judged(trial, own, warm, name_kernels)
-    return judgement, own if shown in (None, own.drawn_from) else trial.draw(shown)
+    main_run = trial.draw(trial.settings.fill)
+    judgement, shown = _judged(trial, main_run, warm, name_kernels)
+    return judgement, main_run if shown in (None, main_run.drawn_from) else trial.draw(shown)
 
 
 def _judged(
@@ -79,12 +79,12 @@ def _judged(
         outcome = trial.run(inputs, warm or trial.device.type != "cpu", name_kernels)
         evidence = CallableKernel(trial, inputs, outcome)
         if trial.kernel.guarded:
-            check_repeats(evidence.own, lambda: trial.run(inputs, poisoned=False).values)
+            check_repeats(evidence.main_run, lambda: trial.run(inputs, poisoned=False).values)
     except ViolationError as error:
         return Judgement("wrong", findings=(error.finding,)), None
     judgement, shown = judge(evidence)
     is_fault = judgement.verdict == "wrong" and isinstance(judgement.findings[0].kind, Fault)
-    is_wrong_later = is_fault and trial.kernel.guarded and evidence.own.tally.passes
+    is_wrong_later = is_fault and trial.kernel.guarded and evidence.main_run.stats.passes
     if is_wrong_later and (kept := kept_inputs(trial, inputs)):
         judgement = Judgement("wrong", findings=(kept, *judgement.findings[1:]))
         shown = later_inputs(trial)

@@ -5,12 +5,12 @@ from itertools import combinations
 
 from torch import Tensor, zeros_like
 
-from convlab.backends.protocol.execute import DeclinedError
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
 from convlab.judge.recipes import InputSet, Recipe, factor_roles
 from convlab.judge.trial import Inputs, Trial
+from convlab.kernels.execute import DeclinedError
 
 # A kernel can agree with ones or small integers without ever having read them.
 _UNGUESSABLE_FILLS = ("uniform", "normal", "positive", "negative")
@@ -36,7 +36,7 @@ def kept_inputs(trial: Trial, first: Inputs) -> Finding | None:
 
     def fits(replaced: dict[str, Tensor], budgets: int) -> bool:
         run = trial.as_run(Inputs(later.tensors | replaced), outcome)
-        return run.tally_by(run.grader.budget.times(budgets)).passes
+        return run.grade(run.grader.budget.times(budgets)).passes
 
     if fits({}, _CLEARLY_WRONG):
         return None

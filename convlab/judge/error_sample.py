@@ -10,9 +10,9 @@ import numpy as np
 from convlab import reference
 from convlab.judge.budget import narrowed
 from convlab.judge.evidence import Run
-from convlab.judge.tally import Graded
+from convlab.judge.grading import Graded
+from convlab.problem.settings import DTYPES, Format
 from convlab.reference.workspace import HOST
-from convlab.settings import DTYPES, Format
 
 _MOST_ELEMENTS = 1 << 16
 
@@ -62,7 +62,7 @@ class ErrorSample:
             for column, array in zip(columns, arrays, strict=False):
                 column[inside] = ws.to_host(array[local])
 
-        run.tally_by(watch=collect)
+        run.grade(watch=collect)
         # NaN and infinity have checks of their own.
         columns[:, ~np.isfinite(columns).all(0)] = 0
         terms = reference.terms(run.grader.case, run.grader.settings.direction)
@@ -130,5 +130,5 @@ def _chosen_places(run: Run) -> np.ndarray:
             at = np.add(run.grader.ws.highest(scores), corner)
             chosen.append(np.ravel_multi_index(tuple(at[:, None]), shape))
 
-    run.tally_by(watch=add_worst)
+    run.grade(watch=add_worst)
     return np.array(np.unravel_index(np.unique(np.concatenate(chosen)), shape))

@@ -6,12 +6,12 @@ from functools import cached_property
 from math import prod
 from typing import Any, Protocol
 
-from convlab.case import Case
 from convlab.findings.finding import RESULT_NAMES, Finding, Proof
 from convlab.findings.kinds import BrokenRule
 from convlab.judge.budget import Budget
+from convlab.judge.grading import ErrorStats, Graded, Grader
 from convlab.judge.recipes import InputSet
-from convlab.judge.tally import Graded, Grader, Tally
+from convlab.problem.case import Case
 from convlab.reference.block import Block, Tensors
 from convlab.reference.workspace import Array
 
@@ -30,19 +30,19 @@ class Run:
     """What the tensors were drawn from. A user's own tensors have no recipe."""
 
     @cached_property
-    def tally(self) -> Tally:
-        return self.tally_by()
+    def stats(self) -> ErrorStats:
+        return self.grade()
 
-    def tally_by(
+    def grade(
         self,
         budget: Budget | None = None,
         watch: Callable[[Graded], None] | None = None,
         blocks: Iterable[Block] | None = None,
-    ) -> Tally:
+    ) -> ErrorStats:
         """Grades the result again, by another budget or against other blocks."""
         grader = self.grader if budget is None else replace(self.grader, budget=budget)
         blocks = self.reference() if blocks is None else blocks
-        return grader.tally(blocks, self.values, self.indices, self.tensors.get("x"), watch)
+        return grader.grade(blocks, self.values, self.indices, self.tensors.get("x"), watch)
 
     @property
     def size(self) -> int:
@@ -74,7 +74,7 @@ class Evidence(Protocol):
         """Whether the kernel can be run on inputs that were not planned in advance."""
 
     @property
-    def own(self) -> Run:
+    def main_run(self) -> Run:
         """The run on the row's own inputs."""
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:

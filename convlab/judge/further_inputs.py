@@ -7,11 +7,11 @@ from math import floor, log2, sqrt
 from typing import NamedTuple
 
 from convlab import reference
-from convlab.case import Case
 from convlab.judge.probe import Probe
-from convlab.judge.recipes import NARROW_KINK_MARGIN, InputSet, factor_roles
+from convlab.judge.recipes import NARROW_THRESHOLD_MARGIN, InputSet, factor_roles
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 from convlab.reference.winograd import coefficients
-from convlab.settings import Settings
 
 PROBE_DRAWS = 4
 LEAST_STALLING_TERMS = 256
@@ -93,7 +93,7 @@ class FurtherInputs:
         uniform = self.filled("uniform")
         if self.case.activation != "relu6":
             return uniform
-        # A larger bias would push whole channels out of the range between the kinks.
+        # A larger bias would push whole channels out of the range between the thresholds.
         power = self._branch_power
         factors = {self._scaled_role: 2.0**power, "bias": 2.0 ** min(power, 1)}
         return uniform.scaled("branches", factors)
@@ -127,10 +127,10 @@ class FurtherInputs:
     def ones(self) -> InputSet:
         return self._kept_below_6(self.filled("ones").with_fills("ones", bias="zeros"))
 
-    def near_kinks(self) -> Iterator[InputSet]:
+    def near_thresholds(self) -> Iterator[InputSet]:
         """Yields the base inputs with a gradient nearer to relu6's ceiling, for a precise kernel."""
         if self.case.activation == "relu6" and self.direction != "forward":
-            yield replace(self.base, name="near-kinks", kink_margin=NARROW_KINK_MARGIN)
+            yield replace(self.base, name="near-kinks", threshold_margin=NARROW_THRESHOLD_MARGIN)
 
     def patterns(self) -> Iterator[InputSet]:
         """Yields inputs with exact zeros, equal values and outliers and, for a maximum, slopes and near ties."""
@@ -213,7 +213,7 @@ class FurtherInputs:
     def every_set(self) -> Iterator[InputSet]:
         """Yields the sets that a dump holds: all that the checks plan in advance."""
         yield from (self.base, self.zeros, self.positive, self.negative, *self.patterns())
-        yield from (*self.near_kinks(), *map(self.scaled, self.below_ceiling()))
+        yield from (*self.near_thresholds(), *map(self.scaled, self.below_ceiling()))
         for span in self.ranges:
             yield from map(self.scaled, self.scalings(span))
         if self.has_sums:

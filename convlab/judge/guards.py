@@ -6,13 +6,13 @@ from math import inf, nan
 
 from torch import Tensor
 
-from convlab.backends.protocol.execute import Outcome
-from convlab.backends.protocol.fence import Fenced, bits
-from convlab.case import Case
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
 from convlab.judge.evidence import Run
+from convlab.kernels.execute import KernelResult
+from convlab.kernels.fence import Fenced, bits
+from convlab.problem.case import Case
 
 
 def poison_for(case: Case) -> float:
@@ -21,8 +21,10 @@ def poison_for(case: Case) -> float:
 
 
 def fenced_call(
-    call: Callable[[Mapping[str, Tensor]], Outcome], tensors: Mapping[str, Tensor], poison: float
-) -> Outcome:
+    call: Callable[[Mapping[str, Tensor]], KernelResult],
+    tensors: Mapping[str, Tensor],
+    poison: float,
+) -> KernelResult:
     """Calls a kernel on fenced copies of its inputs, and sees that it leaves them as they were."""
     fenced = {role: Fenced.around(tensor, poison) for role, tensor in tensors.items()}
     outcome = call({role: copy.tensor for role, copy in fenced.items()})
@@ -59,4 +61,4 @@ def _differ(run: Run, a: Tensor, b: Tensor) -> bool:
         for block in run.reference()
     )
     other = replace(run, values=b, indices=None)
-    return not other.tally_by(run.grader.budget.times(2), blocks=blocks).passes
+    return not other.grade(run.grader.budget.times(2), blocks=blocks).passes

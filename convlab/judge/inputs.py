@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.steps import strides
 from convlab.judge.recipes import Recipe
-from convlab.spatial import Shape
+from convlab.kernels.layout import strides
+from convlab.problem.spatial import Shape
 
 # A large tensor repeats one pool of numbers. Its length is prime, so that no stride of a tensor
 # lines up with it.

@@ -13,9 +13,9 @@ from convlab.judge.budget import Budget
 from convlab.judge.error_sample import ErrorSample, rms
 from convlab.judge.evidence import Evidence, ProbeShrinker, Run
 from convlab.judge.further_inputs import FurtherInputs
+from convlab.judge.grading import ErrorStats
 from convlab.judge.recipes import InputSet
 from convlab.judge.special_values import holds_specials, misplaced_special
-from convlab.judge.tally import Tally
 
 COSTLY_TERMS = 50_000_000
 """On a case this large, runs that would only sharpen a message are left out."""
@@ -28,15 +28,15 @@ class Observation:
     """What is kept of a run once its tensors are released."""
 
     inputs: InputSet | None
-    tally: Tally
+    stats: ErrorStats
     size: int
     errors: ErrorSample | None = None
     """Is taken only of a run that is outside its budget."""
 
     @property
     def budget_used(self) -> float | None:
-        tally = self.tally
-        used = max(tally.used, tally.unshared if tally.unshared > 1 else 0)
+        stats = self.stats
+        used = max(stats.used, stats.tie_gradient_error if stats.tie_gradient_error > 1 else 0)
         return used if isfinite(used) else None
 
 
@@ -49,8 +49,8 @@ class FaultFoundError(Exception):
 
 class Inquiry:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.own = evidence, evidence.own
-        self.case, self.settings = self.own.grader.case, self.own.grader.settings
+        self.evidence, self.main_run = evidence, evidence.main_run
+        self.case, self.settings = self.main_run.grader.case, self.main_run.grader.settings
         self.further = FurtherInputs(self.case, self.settings)
         self.over_budget: list[Observation] = []
         """The runs with finite results that are outside their budgets."""
@@ -58,7 +58,7 @@ class Inquiry:
         """What makes the row imprecise other than the size of an error."""
         self.failed_probes: list[InputSet] = []
         self.exact_on_probes: bool | None = None
-        self.has_specials = holds_specials(self.own)
+        self.has_specials = holds_specials(self.main_run)
         self._rescaled: list[ErrorSample] = []
         self._shrinkers: dict[str, ProbeShrinker | None] = {}
 
@@ -76,8 +76,8 @@ class Inquiry:
     def base(self) -> Run:
         """The run that others are compared with: on signed random inputs, if there can be one."""
         inputs = self.further.base
-        if inputs == self.own.inputs or not (run := self.evidence.run(inputs, keep=True)):
-            return self.own
+        if inputs == self.main_run.inputs or not (run := self.evidence.run(inputs, keep=True)):
+            return self.main_run
         self.observe(run)
         return run
 
@@ -89,7 +89,7 @@ class Inquiry:
     def emulation(self) -> Emulation | None:
         """The narrower arithmetic that gives the base run's result, if one is found."""
         needed = self.case.is_max or self.base.inputs is None
-        if self.base.tally.passes or not (needed or self.case.terms <= COSTLY_TERMS):
+        if self.base.stats.passes or not (needed or self.case.terms <= COSTLY_TERMS):
             return None
         return find_emulation(self.base, self.base_errors)
 
@@ -124,38 +124,40 @@ class Inquiry:
 
     def seen(self, run: Run) -> Observation:
         """Returns the observation of a run, which holds its errors if it was over budget."""
-        known = (seen for seen in self.over_budget if seen.tally is run.tally)
-        return next(known, None) or Observation(run.inputs, run.tally, run.size)
+        known = (seen for seen in self.over_budget if seen.stats is run.stats)
+        return next(known, None) or Observation(run.inputs, run.stats, run.size)
 
     def seen_on(self, inputs: InputSet) -> Observation:
         """Returns the observation of a failed probe or, if that was within its budget, the row's own."""
         known = (seen for seen in self.over_budget if seen.inputs == inputs)
-        return next(known, None) or self.seen(self.own)
+        return next(known, None) or self.seen(self.main_run)
 
     def observe(self, run: Run) -> Observation:
         """Makes the checks that every run gets, and records the run if it is over budget."""
-        if not run.tally.passes:
+        if not run.stats.passes:
             self._refuse_plain_faults(run)
             self.over_budget.append(replace(self.seen(run), errors=ErrorSample.of(run)))
         return self.seen(run)
 
     def observe_on(self, inputs: InputSet) -> Observation | None:
-        if inputs == self.own.inputs:
-            return self.seen(self.own)
+        if inputs == self.main_run.inputs:
+            return self.seen(self.main_run)
         run = self.evidence.run(inputs)
         return self.observe(run) if run else None
 
     def _refuse_plain_faults(self, run: Run) -> None:
-        judged_apart = run is self.own and self.has_specials
-        finding = None if judged_apart else misplaced_special(run.tally)
+        judged_apart = run is self.main_run and self.has_specials
+        finding = None if judged_apart else misplaced_special(run.stats)
         finding = finding or self._outside_activation(run)
         all_tied = run.inputs == self.further.ties
-        if not finding and run.tally.unshared > 1 and (all_tied or not run.tally.over):
+        if not finding and run.stats.tie_gradient_error > 1 and (all_tied or not run.stats.over):
             # The room is for a half-precision sum over all the windows of a plane.
             share = 0.1 if all_tied else 1 / 64
             coarse = Budget(1 / 64, share, run.grader.budget.floor)
             finding = (
-                Finding(BrokenRule.TIES_NOT_SHARED) if run.tally_by(coarse).unshared > 1 else None
+                Finding(BrokenRule.TIES_NOT_SHARED)
+                if run.grade(coarse).tie_gradient_error > 1
+                else None
             )
         if finding:
             raise FaultFoundError(finding, self.seen(run))

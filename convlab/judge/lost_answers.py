@@ -8,7 +8,7 @@ from convlab.judge.error_sample import ErrorSample, rms
 from convlab.judge.further_inputs import LEAST_STALLING_TERMS
 from convlab.judge.inquiry import FaultFoundError, Inquiry, Observation
 from convlab.judge.recipes import InputSet
-from convlab.settings import DTYPES
+from convlab.problem.settings import DTYPES
 
 LOST = 0.1
 """An error above this share of the largest Σ|terms| is no longer an answer."""
@@ -51,7 +51,7 @@ def check_stalled_sum(inquiry: Inquiry) -> None:
             and seen.inputs
             and _is_lost_on_one_sign(seen.errors, seen.inputs, inquiry.direct)
         ):
-            can_stall = outgrows_dtype or not inquiry.base.tally.passes
+            can_stall = outgrows_dtype or not inquiry.base.stats.passes
             kind = Fault.STALLED_SUM if inquiry.direct else Fault.LOST_ON_ONE_SIGN
             if not can_stall or seen.inputs == further.negative:
                 kind = Fault.WRONG_ON_SOME_VALUES

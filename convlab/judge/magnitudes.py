@@ -9,9 +9,9 @@ from convlab.judge.error_sample import ErrorSample, Level
 from convlab.judge.evidence import Run
 from convlab.judge.further_inputs import FLOAT16, FLOAT16_TRANSFORM, Scaled
 from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
-from convlab.judge.recipes import WIDE_KINK_MARGIN, InputSet
+from convlab.judge.recipes import WIDE_THRESHOLD_MARGIN, InputSet
 from convlab.judge.rounding import chance_margin, rounding_spare
-from convlab.settings import DTYPES
+from convlab.problem.settings import DTYPES
 
 # How many times the base run's error another run may have. Scaling by a power of two leaves an
 # honest error as it is, to the bit. Other data rounds in other ways.
@@ -34,10 +34,10 @@ def within_range(
     """Runs a kernel, and again on smaller inputs while an honest float16 intermediate overflows."""
     run = inquiry.evidence.run(inputs, keep)
     for _ in range(4):
-        if not (run and may_overflow and run.tally.stray):
+        if not (run and may_overflow and run.stats.stray):
             break
         if not inquiry.over_budget and not inquiry.imprecision:
-            finding = Finding(Imprecision.NARROW_RANGE, element=run.tally.stray)
+            finding = Finding(Imprecision.NARROW_RANGE, element=run.stats.stray)
             inquiry.imprecision = finding, inquiry.seen(run)
         recipes = inputs.recipes
         largest = max(inquiry.further.factors, key=lambda role: recipes[role].scale)
@@ -103,7 +103,7 @@ def check_magnitudes(inquiry: Inquiry) -> None:
             if (
                 is_small
                 and inquiry.settings.dtype == "float16"
-                and error.seen.tally.over < error.seen.size / 10
+                and error.seen.stats.over < error.seen.size / 10
             ):
                 # So few errors may come from values that have underflowed to zero, and not from size.
                 raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), error.seen) from None
@@ -125,7 +125,7 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> bool:
         may_overflow |= sum_overflows or base.size < 16
     inputs = further.scaled(scaling)
     if in_float16 and not inquiry.direct:
-        inputs = replace(inputs, kink_margin=WIDE_KINK_MARGIN)
+        inputs = replace(inputs, threshold_margin=WIDE_THRESHOLD_MARGIN)
     if not (run := within_range(inquiry, inputs, is_large and may_overflow and further.has_sums)):
         return False
     homogeneous = case.activation != "relu6" and base.inputs == further.base
@@ -155,7 +155,7 @@ def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_flo
     # A few errors can vanish by chance, and another check looks at those.
     if (
         case.is_max
-        or base.tally.over <= max(base.size / 100, 3)
+        or base.stats.over <= max(base.size / 100, 3)
         or base.inputs != inquiry.further.base
     ):
         return False

@@ -8,10 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from convlab.backends.protocol.execute import Outcome
-from convlab.backends.protocol.load import load
-from convlab.case import Case
-from convlab.errors import ConvlabError
+from convlab.backends._load import load
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
@@ -22,7 +19,10 @@ from convlab.judge.further_inputs import FurtherInputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.trial import Inputs, Trial
 from convlab.judge.verdict import Judgement
-from convlab.settings import Settings
+from convlab.kernels.execute import KernelResult
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
+from convlab.text.errors import ConvlabError
 
 
 class Recorded:
@@ -36,11 +36,11 @@ class Recorded:
         self.direction = settings.direction
         # It only draws inputs and grades results, so its kernel is never called.
         self._trial = Trial(case, replace(settings, backend="torch", device="cpu"), load("torch"))
-        self._own_inputs = self._trial.input_set(settings.fill)
+        self._main_inputs = self._trial.input_set(settings.fill)
         self._unanswered: dict[str, None] = {}
 
     def _place(self, inputs: InputSet) -> Path:
-        return self.folder / ("main" if inputs == self._own_inputs else inputs.name)
+        return self.folder / ("main" if inputs == self._main_inputs else inputs.name)
 
     def _moved(self, name: str, ndim: int) -> bool:
         """Files are C-ordered, so under channels_last the channel is their last axis."""
@@ -50,7 +50,7 @@ class Recorded:
 
     @cached_property
     def _planned(self) -> dict[Path, InputSet]:
-        sets = (self._own_inputs, *FurtherInputs(self.case, self.settings).every_set())
+        sets = (self._main_inputs, *FurtherInputs(self.case, self.settings).every_set())
         return {self._place(inputs): inputs for inputs in sets}
 
     def dump(self) -> int:
@@ -83,13 +83,13 @@ class Recorded:
         checked_tensors(self.case, self.direction, tensors)
         indexed = self.case.indices and (place / "indices.npy").exists()
         indices = self._load(place, "indices") if indexed and self.direction == "forward" else None
-        outcome = Outcome(self._load(place, "out"), indices)
+        outcome = KernelResult(self._load(place, "out"), indices)
         self._trial.check_form(outcome)
         return self._trial.as_run(Inputs(tensors, inputs), outcome)
 
     @cached_property
-    def own(self) -> Run:
-        return self._read(self._own_inputs)
+    def main_run(self) -> Run:
+        return self._read(self._main_inputs)
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
         place = self._place(inputs)

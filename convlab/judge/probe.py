@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
 
 from convlab import reference
-from convlab.case import Case
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.budget import Budget, budget_for
 from convlab.judge.evidence import Run
 from convlab.judge.recipes import InputSet, Recipe, factor_roles
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 from convlab.reference.winograd import coefficients
 from convlab.reference.workspace import Array
-from convlab.settings import Settings
 
 MOST_PARTS = 16
 # What a maximum's gradient is routed by, draw after draw.
@@ -81,13 +81,11 @@ class Probe:
         """Judges a failed probe that cannot be shrunk: its errors are whole units, or gross."""
         if self.whole:
             # A half-precision accumulator also gives whole errors, once its sums pass 256.
-            tally = run.tally_by(
-                replace(self.budget, per_value=1 / 32, exact_up_to=128 * self.unit)
-            )
+            stats = run.grade(replace(self.budget, per_value=1 / 32, exact_up_to=128 * self.unit))
             proven = self.case.is_max or self.is_whole(run.values)
         else:
-            tally, proven = run.tally_by(Budget(1 / 256, 1 / 32, 2**-20)), True
-        return Finding(Fault.WRONG_ON_INTEGERS) if proven and tally.used > 1 else None
+            stats, proven = run.grade(Budget(1 / 256, 1 / 32, 2**-20)), True
+        return Finding(Fault.WRONG_ON_INTEGERS) if proven and stats.used > 1 else None
 
     def input_sets(self, draws: int) -> Iterator[InputSet]:
         """Where a dense sum would outgrow the dtype, a draw is several sparse ones that cover it."""

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from convlab.case import Case
 from convlab.findings.finding import Fill
+from convlab.problem.case import Case
 
 WHOLE_FILLS = frozenset(("probe", "integers", "sparse", "outliers", "ones", "zeros"))
 """The fills whose values are small integers, before they are scaled."""
 _SAME_SIGN_FILLS = frozenset(("positive", "negative", "ones", "zeros"))
-# Near an activation's kink, rounding decides whether a gradient passes, so dy is set to zero there.
+# Near an activation's threshold, rounding decides whether a gradient passes, so dy is set to zero there.
 # These are how near, as a share of a typical sum: for any kernel, a precise one, and a transform.
-KINK_MARGIN = 2.0**-4
-NARROW_KINK_MARGIN = 2.0**-6
-WIDE_KINK_MARGIN = 2.0**-1
+THRESHOLD_MARGIN = 2.0**-4
+NARROW_THRESHOLD_MARGIN = 2.0**-6
+WIDE_THRESHOLD_MARGIN = 2.0**-1
 
 
 class Recipe(NamedTuple):
@@ -35,7 +35,7 @@ class InputSet:
 
     name: str
     recipes: Mapping[str, Recipe] = field(hash=False)
-    kink_margin: float = field(default=KINK_MARGIN, compare=False)
+    threshold_margin: float = field(default=THRESHOLD_MARGIN, compare=False)
 
     @classmethod
     def filled(cls, case: Case, direction: str, fill: str) -> "InputSet":

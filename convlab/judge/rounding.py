@@ -11,15 +11,15 @@ from math import prod, sqrt
 
 import numpy as np
 
-from convlab.case import Case
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.affine_fit import AffineFit
 from convlab.judge.budget import narrowed
 from convlab.judge.error_sample import ErrorSample, Level, rms
+from convlab.problem.case import Case
+from convlab.problem.settings import DTYPES, Format, Settings
 from convlab.reference.pooling import divisors
 from convlab.reference.workspace import HOST
-from convlab.settings import DTYPES, Format, Settings
 
 # Truncation and rounded constants give errors that lean one way, by up to about three times their
 # scatter.

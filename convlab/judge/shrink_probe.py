@@ -8,18 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.backends.protocol.execute import DeclinedError
 from convlab.findings.finding import Element, Finding, Proof
 from convlab.findings.kinds import Fault
+from convlab.judge.grading import ErrorStats
 from convlab.judge.probe import Probe
-from convlab.judge.tally import Tally
 from convlab.judge.trial import Inputs, Trial
+from convlab.kernels.execute import DeclinedError
 from convlab.reference.adjoint import factor_gradient
 from convlab.reference.pooling import divisors
 from convlab.reference.winograd import coefficients
 from convlab.reference.workspace import HOST
-
-Tensors = dict[str, Tensor]
 
 _MOST_RUNS_FOR_PROOF = 150
 _MOST_VALUES_IN_PROOF = 8
@@ -90,17 +88,17 @@ class Shrinker:
     def _count(self) -> int:
         return sum(int(self._tensors[role].count_nonzero()) for role in self._roles)
 
-    def _measure(self, changes: Tensors) -> Tally:
+    def _measure(self, changes: dict[str, Tensor]) -> ErrorStats:
         inputs = self._trial.placed(self._tensors | changes)
         try:
             return self._trial.measure(inputs, self._probe.budget)
         except DeclinedError:
-            return Tally()
+            return ErrorStats()
 
-    def _keep_if_failing(self, changes: Tensors) -> bool:
-        if (tally := self._measure(changes)).used > 1:
-            self._tensors, self._tally = self._tensors | changes, tally
-        return tally.used > 1
+    def _keep_if_failing(self, changes: dict[str, Tensor]) -> bool:
+        if (stats := self._measure(changes)).used > 1:
+            self._tensors, self._tally = self._tensors | changes, stats
+        return stats.used > 1
 
     @cached_property
     def _halves_to_one_term(self) -> bool:
@@ -109,7 +107,7 @@ class Shrinker:
         if trial.case.is_average:
             self._keep_terms_of_worst()
         while role := self._fullest():
-            best: tuple[Tally, Tensor] | None = None
+            best: tuple[ErrorStats, Tensor] | None = None
             for half in _halves(self._tensors[role], signs=trial.case.activation != "none"):
                 found = self._measure({role: half})
                 if best is None or found.used > best[0].used:

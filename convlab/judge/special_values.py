@@ -5,18 +5,18 @@ import numpy as np
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Imprecision
 from convlab.judge.evidence import Run
+from convlab.judge.grading import ErrorStats
 from convlab.judge.recipes import special_role
-from convlab.judge.tally import Tally
 
 
-def misplaced_special(tally: Tally) -> Finding | None:
+def misplaced_special(stats: ErrorStats) -> Finding | None:
     """Returns a NaN, an infinity or an index that no amount of rounding explains."""
-    if tally.stray:
-        return Finding(Fault.STRAY_NAN, {"count": tally.strays}, tally.stray)
-    if tally.dropped:
-        return Finding(Fault.LOST_NAN, element=tally.dropped)
-    if tally.bad_index and tally.used <= 1:
-        numbers = {"at": tally.bad_index.at, "index": int(tally.bad_index.got)}
+    if stats.stray:
+        return Finding(Fault.STRAY_NAN, {"count": stats.strays}, stats.stray)
+    if stats.dropped:
+        return Finding(Fault.LOST_NAN, element=stats.dropped)
+    if stats.bad_index and stats.used <= 1:
+        numbers = {"at": stats.bad_index.at, "index": int(stats.bad_index.got)}
         return Finding(Fault.WRONG_INDEX, numbers)
     return None
 
@@ -31,21 +31,21 @@ def holds_specials(run: Run) -> bool:
 
 def spread_specials(run: Run, finite_run: Run | None) -> Finding | None:
     """Judges a run whose inputs hold NaN or infinity. `finite_run` is on the same inputs without."""
-    case, direction, tally = run.grader.case, run.grader.settings.direction, run.tally
+    case, direction, stats = run.grader.case, run.grader.settings.direction, run.stats
     is_maximum = case.is_max and direction == "forward"
-    leaks = not tally.planes <= _reachable_planes(run)
-    if (leaks or tally.bad_index or is_maximum) and (found := misplaced_special(tally)):
+    leaks = not stats.planes <= _reachable_planes(run)
+    if (leaks or stats.bad_index or is_maximum) and (found := misplaced_special(stats)):
         return found
-    precise = finite_run is not None and finite_run.tally.passes
-    spoiled = tally.worst if tally.used > 2 and precise else None
+    precise = finite_run is not None and finite_run.stats.passes
+    spoiled = stats.worst if stats.used > 2 and precise else None
     # An activation turns what was spread into finite values, or into gradients that it stops.
     activated = case.activation != "none" and special_role(case, direction) == "x"
-    if tally.dropped and not (activated and tally.stray):
-        return Finding(Fault.LOST_NAN, element=tally.dropped)
+    if stats.dropped and not (activated and stats.stray):
+        return Finding(Fault.LOST_NAN, element=stats.dropped)
     if spoiled and not activated:
         return Finding(Fault.NAN_SPOILS_OTHERS, element=spoiled)
-    if example := tally.stray or spoiled:
-        return Finding(Imprecision.SPREADS_NAN, {"count": tally.strays or tally.over}, example)
+    if example := stats.stray or spoiled:
+        return Finding(Imprecision.SPREADS_NAN, {"count": stats.strays or stats.over}, example)
     return None
 
 

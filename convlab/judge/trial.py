@@ -8,22 +8,22 @@ import torch
 from torch import Tensor
 
 from convlab import reference
-from convlab.backends.protocol.call import Call, Kernel
-from convlab.backends.protocol.execute import Outcome, device_for, execute
-from convlab.backends.protocol.steps import in_layout
-from convlab.case import Case
 from convlab.findings.finding import RESULT_NAMES
 from convlab.findings.violation import ViolationError
 from convlab.judge import guards
 from convlab.judge.budget import Budget, budget_for
 from convlab.judge.evidence import Run, wrong_dtype, wrong_form
+from convlab.judge.grading import ErrorStats, Grader
 from convlab.judge.inputs import drawn
-from convlab.judge.kinks import near_kinks
-from convlab.judge.recipes import KINK_MARGIN, InputSet
-from convlab.judge.tally import Grader, Tally
+from convlab.judge.recipes import THRESHOLD_MARGIN, InputSet
+from convlab.judge.thresholds import near_thresholds
+from convlab.kernels.call import Call, Kernel
+from convlab.kernels.execute import KernelResult, device_for, execute
+from convlab.kernels.layout import in_layout
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 from convlab.reference.block import Block
 from convlab.reference.workspace import FOR_SMALL_INTEGERS, HOST, workspace_for
-from convlab.settings import Settings
 
 _MOST_SHARED_ELEMENTS = 8_000_000
 # Products of small integers are at most 96 units, so that no sum of this many leaves float32's integers.
@@ -79,7 +79,7 @@ class Trial:
         }
         return self.placed(tensors, source)
 
-    def is_own(self, inputs: Inputs) -> bool:
+    def is_main(self, inputs: Inputs) -> bool:
         """Whether these are the row's own inputs, and not those of a further check."""
         return inputs.drawn_from == self.input_set(self.settings.fill)
 
@@ -88,10 +88,10 @@ class Trial:
         tensors = dict(tensors)
         if "dy" in tensors and self.case.activation != "none":
             underflow = 2**-20 if self.dtype == torch.float16 else 0
-            share = drawn_from.kink_margin if drawn_from else KINK_MARGIN
+            share = drawn_from.threshold_margin if drawn_from else THRESHOLD_MARGIN
             margin = Budget(share / sqrt(reference.terms(self.case, "forward")), 2**-7, underflow)
             dy = tensors["dy"] = tensors["dy"].clone()
-            for where, near in near_kinks(self.case, tensors, self.ws, margin):
+            for where, near in near_thresholds(self.case, tensors, self.ws, margin):
                 dy[where].masked_fill_(torch.as_tensor(near, device=self.device), 0)
         if self.settings.layout != "channels_first":
             tiles = "x" if self.case.op == "winograd_output" else None
@@ -101,8 +101,8 @@ class Trial:
 
     def run(
         self, inputs: Inputs, warm: bool = False, name_kernels: bool = False, poisoned: bool = True
-    ) -> Outcome:
-        def call(tensors: Mapping[str, Tensor]) -> Outcome:
+    ) -> KernelResult:
+        def call(tensors: Mapping[str, Tensor]) -> KernelResult:
             given = Call(self.case, self.settings, **tensors)  # type: ignore[arg-type]
             self.pulse()
             return execute(self.kernel, given, warm, name_kernels)
@@ -115,19 +115,19 @@ class Trial:
         self.check_form(outcome)
         return outcome
 
-    def check_form(self, outcome: Outcome) -> None:
+    def check_form(self, outcome: KernelResult) -> None:
         if finding := wrong_form(self.case, self.direction, outcome.values, outcome.indices):
             raise ViolationError(finding)
         if outcome.values.dtype != self.dtype:
             name = RESULT_NAMES[self.direction]
             raise ViolationError(wrong_dtype(name, outcome.values.dtype, self.dtype))
 
-    def result(self, inputs: Inputs) -> Outcome | None:
+    def result(self, inputs: Inputs) -> KernelResult | None:
         """As `run`, for a picture or a diagnosis: None where there is nothing to look at."""
         try:
             return self.run(inputs)
         except ViolationError as error:
-            return None if error.values is None else Outcome(error.values)
+            return None if error.values is None else KernelResult(error.values)
 
     def _reference(self, inputs: Inputs) -> Iterable[Block]:
         case, source = self.case, inputs.drawn_from
@@ -143,17 +143,17 @@ class Trial:
         shared = self.shared
         if shared is None or inputs.drawn_from is None:
             return fresh
-        key = (self.ws, inputs.drawn_from.kink_margin, *inputs.drawn_from.recipes.items())
+        key = (self.ws, inputs.drawn_from.threshold_margin, *inputs.drawn_from.recipes.items())
         if key not in shared.blocks:
             size = prod(self.case.result_shape(self.direction))
             if shared.elements + size > _MOST_SHARED_ELEMENTS:
                 return fresh
             with reference.quiet():
-                shared.blocks[key] = [block.settled() for block in fresh]
+                shared.blocks[key] = [block.materialize() for block in fresh]
             shared.elements += size
         return shared.blocks[key]
 
-    def as_run(self, inputs: Inputs, outcome: Outcome) -> Run:
+    def as_run(self, inputs: Inputs, outcome: KernelResult) -> Run:
         """Joins inputs and their result to the reference and the budget for those inputs."""
 
         def blocks() -> Iterator[Block]:
@@ -166,5 +166,5 @@ class Trial:
         source = inputs.drawn_from
         return Run(grader, inputs.tensors, outcome.values, outcome.indices, blocks, source)
 
-    def measure(self, inputs: Inputs, budget: Budget | None = None) -> Tally:
-        return self.as_run(inputs, self.run(inputs)).tally_by(budget)
+    def measure(self, inputs: Inputs, budget: Budget | None = None) -> ErrorStats:
+        return self.as_run(inputs, self.run(inputs)).grade(budget)

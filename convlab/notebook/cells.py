@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from convlab.errors import ConvlabError, shown
 from convlab.sweeps.statements import tidy
+from convlab.text.errors import ConvlabError, shown
 
 VERSION = "1"
 MOST_CELLS = 200

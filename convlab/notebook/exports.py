@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from convlab.errors import ConvlabError
 from convlab.notebook.cells import Cell, title_of
 from convlab.notebook.prose import prose
+from convlab.text.errors import ConvlabError
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, page, script_json, scripts, styles, tag
 from convlab.views.registry import find, views

@@ -7,7 +7,7 @@ from math import isfinite, prod
 
 import numpy as np
 
-from convlab.case import Case
+from convlab.problem.case import Case
 from convlab.reference import convolution, pooling, winograd
 from convlab.reference.block import Block, Tensors, finite
 from convlab.reference.workspace import HOST, Array, Workspace

@@ -1,7 +1,7 @@
 """Traces a result back to one factor: which of its elements feed which elements of the result."""
 
 from convlab import reference
-from convlab.case import Case
+from convlab.problem.case import Case
 from convlab.reference.block import Tensors
 from convlab.reference.workspace import Array
 

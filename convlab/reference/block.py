@@ -31,7 +31,7 @@ class Block:
         """A new array of the sizes that were rounded on the way to `value`."""
         return abs(value) if self.rounded is None else self.rounded()
 
-    def settled(self) -> "Block":
+    def materialize(self) -> "Block":
         """For keeping: its sizes are worked out once, and what they were made from is let go."""
         if self.norm is None:
             return self

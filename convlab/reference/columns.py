@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from convlab.geometry import Axis
+from convlab.problem.geometry import Axis
 from convlab.reference.windows import Box, Stretch, index, reading
 from convlab.reference.workspace import Array, Index, Workspace
 

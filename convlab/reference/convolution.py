@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from math import isfinite, prod
 
-from convlab.case import Case
-from convlab.geometry import Axis
+from convlab.problem.case import Case
+from convlab.problem.geometry import Axis
 from convlab.reference import columns, windows
 from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, Stretch, boxes, index, scaled

@@ -6,8 +6,8 @@ from math import isfinite, isnan, prod
 
 import numpy as np
 
-from convlab.case import Case
-from convlab.geometry import Axis
+from convlab.problem.case import Case
+from convlab.problem.geometry import Axis
 from convlab.reference import columns, windows
 from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, Stretch, boxes, index

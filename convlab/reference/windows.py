@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import product
 from math import inf, prod
 
-from convlab.geometry import Axis
+from convlab.problem.geometry import Axis
 from convlab.reference.workspace import Array, Index, Workspace
 
 Box = tuple[range, ...]

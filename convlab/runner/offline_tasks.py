@@ -1,10 +1,10 @@
 """What `dump` and `compare` have workers do. A request's `detail` is its row's folder."""
 
-from convlab.errors import ConvlabError
 from convlab.judge.offline import Recorded
 from convlab.judge.verdict import Judgement
 from convlab.runner.request import Request
 from convlab.runner.tasks import attempt, versions
+from convlab.text.errors import ConvlabError
 
 
 def dump(request: Request) -> int:

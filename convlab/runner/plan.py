@@ -8,20 +8,20 @@ from itertools import islice
 from typing import Any
 
 from convlab.backends import EXTERNAL, check_backend
-from convlab.backends.protocol.source import Source
-from convlab.errors import ConvlabError, shown
 from convlab.formats.imports import Unread
 from convlab.judge.verdict import Judgement
-from convlab.row import Row
-from convlab.runner.job import Crash, Job, Task
+from convlab.kernels.source import Source
+from convlab.problem.row import Row
+from convlab.problem.settings import names_code
 from convlab.runner.request import Request, seconds, task_for
 from convlab.runner.versions import installed_versions
-from convlab.settings import names_code
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import LeftOut, Sweep
-from convlab.values import flag
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.values import flag
+from convlab.workers.job import Crash, Job, Task
 
-Record = dict[str, Any]
+ResultRecord = dict[str, Any]
 Kernels = Mapping[str, Source]
 
 _MOST_KEPT_ROWS = 10_000
@@ -83,7 +83,7 @@ class Options:
             pattern = shown(self.expect_algorithm)
             raise ConvlabError(f"{pattern} is not a regular expression: {error}") from None
 
-    def expects(self, record: Record) -> bool:
+    def expects(self, record: ResultRecord) -> bool:
         """Whether what ran, if anything did, is what was asked for."""
         if not self.expect_algorithm or record["verdict"] in ("unsupported", "crashed"):
             return True
@@ -139,7 +139,7 @@ class Plan:
         return range(options.shard[0] - 1, self.count, options.shard[1])
 
     def job(
-        self, deliver: Callable[[Record], None], options: Options, done: Collection[int] = ()
+        self, deliver: Callable[[ResultRecord], None], options: Options, done: Collection[int] = ()
     ) -> Job:
         """Checks each row whose number is not in `done`."""
         numbers = self.numbers(options)
@@ -209,7 +209,7 @@ def crashed(crash: Crash) -> Judgement:
     return Judgement("crashed", message, crash_kind=crash.kind)
 
 
-def result_record(task: Task, answer: Any) -> Record:
+def result_record(task: Task, answer: Any) -> ResultRecord:
     number, row = task.tag
     judgement, versions = (
         (crashed(answer), installed_versions()) if isinstance(answer, Crash) else answer

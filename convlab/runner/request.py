@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from convlab.backends.protocol.source import Source
-from convlab.case import Case
-from convlab.row import Row
-from convlab.runner.job import Task
-from convlab.settings import Settings
+from convlab.kernels.source import Source
+from convlab.problem.case import Case
+from convlab.problem.row import Row
+from convlab.problem.settings import Settings
+from convlab.workers.job import Task
 
 
 @dataclass(frozen=True)

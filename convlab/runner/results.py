@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any, overload
 
-from convlab.errors import plural
 from convlab.findings.kinds import Remark
 from convlab.formats.imports import Unread
 from convlab.formats.rows import flat
 from convlab.judge.verdict import PASSING, VERDICTS
-from convlab.runner.plan import Options, Record
-from convlab.runner.result_file import as_row
-from convlab.values import frozen
+from convlab.runner.plan import Options, ResultRecord
+from convlab.runner.result_files.reading import as_row
+from convlab.text.errors import plural
+from convlab.text.values import frozen
 
 _EXAMPLES = 3
 # What the summary says of the rows that passed with a remark, by the remark's name in a result row.
@@ -28,16 +28,16 @@ _REMARKS = {
 class Summary:
     options: Options = field(default_factory=Options)
     counts: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, list[Record]] = field(default_factory=dict)
+    examples: dict[str, list[ResultRecord]] = field(default_factory=dict)
     """The first few rows of each kind that did not pass, or passed with a remark."""
-    worst: Record | None = None
+    worst: ResultRecord | None = None
     unexpected: int = 0
     """Rows that ran another algorithm than the expected one."""
     remarks: Counter[str] = field(default_factory=Counter)
     """Rows that passed with a remark."""
     unread: Unread = field(default_factory=Unread)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ResultRecord) -> None:
         kind = record["verdict"]
         self.counts[kind] += 1
         if not self.options.expects(record):
@@ -93,18 +93,18 @@ class ResultRow(dict[str, Any]):
         return self[name]
 
 
-class Results(Sequence[Record]):
+class Results(Sequence[ResultRecord]):
     """The result rows of a run, as dicts, in the sweep's order."""
 
-    def __init__(self, rows: list[Record], summary: Summary, left_out: str = "") -> None:
-        self.rows: list[Record] = sorted(map(ResultRow, rows), key=lambda row: row["row"])
+    def __init__(self, rows: list[ResultRecord], summary: Summary, left_out: str = "") -> None:
+        self.rows: list[ResultRecord] = sorted(map(ResultRow, rows), key=lambda row: row["row"])
         self.summary, self.left_out = summary, left_out
 
     @overload
-    def __getitem__(self, place: int) -> Record: ...
+    def __getitem__(self, place: int) -> ResultRecord: ...
     @overload
-    def __getitem__(self, place: slice) -> list[Record]: ...
-    def __getitem__(self, place: int | slice) -> Record | list[Record]:
+    def __getitem__(self, place: slice) -> list[ResultRecord]: ...
+    def __getitem__(self, place: int | slice) -> ResultRecord | list[ResultRecord]:
         return self.rows[place]
 
     def __len__(self) -> int:
@@ -127,7 +127,7 @@ class Results(Sequence[Record]):
         """A pandas DataFrame, with each helper variable in a column `vars.NAME`."""
         import pandas
 
-        def hashable(row: Record) -> Record:
+        def hashable(row: ResultRecord) -> ResultRecord:
             return {k: frozen(v) if isinstance(v, list) else v for k, v in flat(row).items()}
 
         return pandas.DataFrame(map(hashable, self.rows))

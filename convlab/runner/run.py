@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from convlab.errors import ConvlabError, plural
-from convlab.runner.cluster import Cluster
-from convlab.runner.job import Runner
-from convlab.runner.plan import Options, Plan, Record
-from convlab.runner.pool import Pool, default_workers, shared_pool
-from convlab.runner.result_writer import ResultWriter
+from convlab.runner.plan import Options, Plan, ResultRecord
+from convlab.runner.result_files.writing import ResultWriter
 from convlab.runner.results import Results, Summary
 from convlab.runner.versions import why_outdated
-from convlab.values import whole
+from convlab.text.errors import ConvlabError, plural
+from convlab.text.values import whole
+from convlab.workers.cluster import Cluster
+from convlab.workers.job import Runner
+from convlab.workers.pool import Pool, default_workers, shared_pool
 
-Deliver = Callable[[Record], None]
+Deliver = Callable[[ResultRecord], None]
 Tell = Callable[[str], None]
 
 
@@ -48,7 +48,7 @@ def recording(
         return
     with ResultWriter(out, plan) as file:
 
-        def deliver(record: Record) -> None:
+        def deliver(record: ResultRecord) -> None:
             file.append(record)
             seen(record)
 
@@ -77,7 +77,7 @@ def run_plan(
     """`summary` is filled as rows finish, so that it is of use after an interrupt too."""
     summary.unread = plan.sweep.unread
 
-    def seen(record: Record) -> None:
+    def seen(record: ResultRecord) -> None:
         summary.add(record)
         each(record)
 
@@ -93,7 +93,7 @@ def results_of(
     resume: bool = False,
     tell: Tell = lambda _: None,
 ) -> Results:
-    rows: list[Record] = []
+    rows: list[ResultRecord] = []
     summary = Summary(options)
     run_plan(plan, pool, summary, out, resume, rows.append, tell)
     return Results(rows, summary, str(plan.left_out) if plan.left_out.count else "")

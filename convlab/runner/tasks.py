@@ -11,17 +11,18 @@ import psutil
 import torch
 
 from convlab import __version__
-from convlab.backends.protocol.execute import DeclinedError, gpu
-from convlab.backends.protocol.load import load, own_traceback
+from convlab.backends._load import load
 from convlab.judge.decide import decide
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import Judgement
-from convlab.row import Row
+from convlab.kernels.execute import DeclinedError, gpu
+from convlab.problem.row import Row
 from convlab.runner.request import Request
-from convlab.runner.serve import pulse
-from convlab.units import size_text
+from convlab.text.tracebacks import kernel_traceback
+from convlab.text.units import size_text
+from convlab.workers.serve import pulse
 
-__all__ = ["gpu", "own_traceback"]
+__all__ = ["gpu", "kernel_traceback"]
 
 T = TypeVar("T")
 

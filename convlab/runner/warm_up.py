@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from convlab.backends.protocol.global_state import blas_libraries, switches
-from convlab.case import Case
+from convlab.kernels.global_state import blas_libraries, switches
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 from convlab.runner import tasks
 from convlab.runner.request import Request
-from convlab.settings import Settings
 
 _THREADS = torch.get_num_threads()
 # Only forward passes on the CPU: autograd would look for devices, and start a thread for each.

@@ -10,9 +10,9 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from convlab.errors import ConvlabError, ImpossibleError, hint, shown
-from convlab.row import NAMES
-from convlab.values import rational, spelled
+from convlab.problem.row import NAMES
+from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
+from convlab.text.values import rational, spelled
 
 MOST_ROWS = 1_000_000
 MOST_DEPTH = 32

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from convlab.case import OPERATORS
-from convlab.errors import ConvlabError, ImpossibleError
-from convlab.row import Row
+from convlab.problem.case import OPERATORS
+from convlab.problem.row import Row
 from convlab.sweeps.sweep import LeftOut, Sweep
+from convlab.text.errors import ConvlabError, ImpossibleError
 
 _EDGES = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
 _MOST_TERMS = 20_000_000

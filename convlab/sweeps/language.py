@@ -4,11 +4,11 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from convlab.case import OPERATORS
-from convlab.errors import ConvlabError, ImpossibleError, hint, shown
-from convlab.row import NAMES, PLAIN_WORDS
+from convlab.problem.case import OPERATORS
+from convlab.problem.row import NAMES, PLAIN_WORDS
 from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
 from convlab.sweeps.statements import Statement, split
+from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
 
 MOST_STATEMENTS = 200
 # So far below the limit that further paths would tell nothing.
@@ -17,7 +17,7 @@ _SURELY_FEW = 500
 LeaveOut = Callable[[ImpossibleError], None]
 
 
-class Block:
+class SweepBlock:
     """The statements between two `---` lines, parsed."""
 
     def __init__(self, statements: list[Statement]) -> None:
@@ -133,9 +133,9 @@ def _parsed(statement: Statement, known: dict[str, int]) -> Expression:
     return expression
 
 
-def parse(text: str, copies: int = 1) -> list[Block]:
+def parse(text: str, copies: int = 1) -> list[SweepBlock]:
     """The blocks of a sweep. Refuses at once one that, run `copies` times, is past the limit."""
-    blocks = [Block(statements) for statements in split(text)]
+    blocks = [SweepBlock(statements) for statements in split(text)]
     if not blocks:
         raise ConvlabError("the sweep is empty")
     paths = 16 if len(blocks) < 100 else 1

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, quote_plus
 
-from convlab.errors import ConvlabError, shown
+from convlab.text.errors import ConvlabError, shown
 
 VERSION = "1"
 DEFAULT_BASE = "http://localhost:8501"

@@ -9,23 +9,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from convlab.case import Case
-from convlab.errors import ConvlabError, shown
 from convlab.formats import benchdnn, miopen, onnx_model, verbose
 from convlab.formats import rows as files
 from convlab.formats.imports import Import, Rows, Unread
-from convlab.row import Row
-from convlab.settings import SETTINGS
+from convlab.problem.case import Case
+from convlab.problem.row import Row
+from convlab.problem.settings import SETTINGS
 from convlab.sweeps.links import is_link, read_link
 from convlab.sweeps.presets import presets
 from convlab.sweeps.statements import tidy
 from convlab.sweeps.sweep import Sweep
-from convlab.values import listed, typed, whole
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.values import listed, typed, whole
 
 MOST_FILE_BYTES = 2_000_000_000
 
 SweepLike = str | os.PathLike[str] | Case | Row | Iterable[Case | Row | Mapping[str, Any]]
-Sizes = Mapping[str, int] | str | None
+SymbolicSizes = Mapping[str, int] | str | None
 """An ONNX model's symbolic sizes, as a dict or as `height=224,width=224`."""
 
 
@@ -90,14 +90,16 @@ def from_params(params: Mapping[str, str]) -> Sweep:
     return _from_source(tidy(params["sweep"])).with_settings(flags)
 
 
-def from_bytes(data: bytes, name: str, sizes: Sizes = None, path: Path | None = None) -> Sweep:
+def from_bytes(
+    data: bytes, name: str, sizes: SymbolicSizes = None, path: Path | None = None
+) -> Sweep:
     if onnx_model.holds(data):
         onnx_model.read(data, found := Import(onnx_model.NAME, "node"), _sizes(sizes))
         return _imported(found)
     return from_text(decoded(data, name), path)
 
 
-def _sizes(sizes: Sizes) -> dict[str, int]:
+def _sizes(sizes: SymbolicSizes) -> dict[str, int]:
     if isinstance(sizes, str):
         pairs = (word.rpartition("=") for word in listed(re.sub(r"\s*=\s*", "=", sizes)))
         return {name: whole(f"the size {name}".strip(), typed(value)) for name, _, value in pairs}
@@ -124,7 +126,7 @@ def read_text(path: Path) -> str:
     return decoded(read_bytes(path), str(path))
 
 
-def resolve(sweep: SweepLike, sizes: Sizes = None) -> Sweep:
+def resolve(sweep: SweepLike, sizes: SymbolicSizes = None) -> Sweep:
     """Any SWEEP of the command line or Python, where a path may be named."""
     if isinstance(sweep, str) and (sweep in presets() or not os.path.exists(sweep)):
         return from_text(sweep)

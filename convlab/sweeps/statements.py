@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from convlab.errors import ConvlabError, shown
-from convlab.row import NAMES
+from convlab.problem.row import NAMES
 from convlab.sweeps.expressions import canonical
+from convlab.text.errors import ConvlabError, shown
 
 MOST_CHARACTERS = 1_000_000
 

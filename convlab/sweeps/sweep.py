@@ -9,17 +9,17 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from convlab.case import FIELDS, OPERATORS
-from convlab.errors import ConvlabError, ImpossibleError, hint, plural, shown
 from convlab.formats import rows as files
 from convlab.formats.imports import Unread
-from convlab.row import NAMES, Row
-from convlab.settings import checked_setting
+from convlab.problem.case import FIELDS, OPERATORS
+from convlab.problem.row import NAMES, Row
+from convlab.problem.settings import checked_setting
 from convlab.sweeps import language
 from convlab.sweeps.expressions import MOST_ROWS, too_many
 from convlab.sweeps.links import Link
 from convlab.sweeps.presets import presets
-from convlab.values import plain
+from convlab.text.errors import ConvlabError, ImpossibleError, hint, plural, shown
+from convlab.text.values import plain
 
 Overrides = Mapping[str, tuple[Any, ...]]
 

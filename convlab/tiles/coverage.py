@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from math import prod
 from typing import Any
 
-from convlab.case import Case
-from convlab.geometry import Axis
-from convlab.spatial import Shape
-from convlab.values import per_axis, typed, whole
+from convlab.problem.case import Case
+from convlab.problem.geometry import Axis
+from convlab.problem.spatial import Shape
+from convlab.text.values import per_axis, typed, whole
 
 MOST_TAPS = 2_000_000
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from math import prod
 
-from convlab.case import Case
-from convlab.errors import ConvlabError
-from convlab.spatial import Shape
-from convlab.values import per_axis, typed, whole
+from convlab.problem.case import Case
+from convlab.problem.spatial import Shape
+from convlab.text.errors import ConvlabError
+from convlab.text.values import per_axis, typed, whole
 
 GPUS = {
     "A100": 108,

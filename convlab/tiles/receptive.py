@@ -6,8 +6,8 @@ from fractions import Fraction
 from math import ceil
 from typing import Any
 
-from convlab.case import Case
-from convlab.errors import ConvlabError
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError
 
 
 @dataclass(frozen=True)

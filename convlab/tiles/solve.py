@@ -1,7 +1,7 @@
 """The output-size formula backwards: which padding gives this size?"""
 
-from convlab.case import Case
-from convlab.errors import ConvlabError, ImpossibleError
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError, ImpossibleError
 
 _MOST = 6
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import count, islice
 from math import prod
 
-from convlab.case import Case
-from convlab.spatial import checked_points
-from convlab.values import listed, whole
+from convlab.problem.case import Case
+from convlab.problem.spatial import checked_points
+from convlab.text.values import listed, whole
 
 Matrix = tuple[tuple[Fraction, ...], ...]
 Points = tuple[Fraction, ...]

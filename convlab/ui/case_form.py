@@ -7,15 +7,15 @@ import streamlit as st
 
 from convlab.backends import backend_names
 from convlab.backends.faults import FAULTS
-from convlab.case import DEFAULTS, FIELD_CHOICES, FIELDS, FLAGS, OPERATORS
-from convlab.errors import ConvlabError
-from convlab.geometry import axis_names
-from convlab.row import NAMES, statements
-from convlab.settings import DEVICES, SETTING_CHOICES, Settings
+from convlab.problem.case import DEFAULTS, FIELD_CHOICES, FIELDS, FLAGS, OPERATORS
+from convlab.problem.geometry import axis_names
+from convlab.problem.row import NAMES, statements
+from convlab.problem.settings import DEVICES, SETTING_CHOICES, Settings
 from convlab.sweeps.sources import from_text
-from convlab.ui.show import shop
+from convlab.text.errors import ConvlabError
+from convlab.text.values import listed, rational, spelled, typed
+from convlab.ui.show import resources
 from convlab.ui.state import State
-from convlab.values import listed, rational, spelled, typed
 
 _PER_AXIS = ("size", "kernel", "stride", "dilation", "output_padding", "out_size")
 _NEEDED = {"kernel": 3, "out_size": 2}
@@ -28,7 +28,7 @@ _MOST = 2**31
 
 
 def backends() -> list[str]:
-    return [*shop().kernels, *backend_names()]
+    return [*resources().kernels, *backend_names()]
 
 
 def setting_options() -> dict[str, list[str]]:

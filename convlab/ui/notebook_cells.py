@@ -9,10 +9,10 @@ import streamlit as st
 
 from convlab.notebook.cells import Cell, read_params, write_params
 from convlab.notebook.prose import prose
+from convlab.text.values import typed
 from convlab.ui.pins import keep
 from convlab.ui.show import html, show
 from convlab.ui.state import State, explained
-from convlab.values import typed
 from convlab.views.registry import find
 
 

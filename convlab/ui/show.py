@@ -9,12 +9,12 @@ from typing import Any
 
 import streamlit as st
 
-from convlab.backends.protocol.source import KERNELS_VARIABLE, Source
+from convlab.kernels.source import KERNELS_VARIABLE, Source
 from convlab.notebook.cells import Cell
 from convlab.ui.pins import pin
 from convlab.ui.state import State, explained
 from convlab.views import markup
-from convlab.views.lab import CostlyError, Lab, Shop
+from convlab.views.lab import CostlyError, Lab, SharedResources
 from convlab.views.markup import Html, page, tag
 from convlab.views.registry import find
 
@@ -31,9 +31,9 @@ export default ({ parentElement, data, setTriggerValue }) => {
 
 
 @st.cache_resource(show_spinner=False)
-def shop() -> Shop:
+def resources() -> SharedResources:
     names = json.loads(os.environ.get(KERNELS_VARIABLE, "[]"))
-    return Shop({name: Source.named(name) for name in names})
+    return SharedResources({name: Source.named(name) for name in names})
 
 
 @st.cache_resource(show_spinner=False)
@@ -47,7 +47,7 @@ def visitor() -> str:
 
 
 def lab(waits: bool = True) -> Lab:
-    return Lab(shop(), patient=False, waits=waits)
+    return Lab(resources(), allow_slow=False, waits=waits)
 
 
 def html(picture: Html, key: str, changed: Callable[..., None] | None = None) -> None:
@@ -83,7 +83,7 @@ def show(
                 st.caption(str(error))
                 return
             with st.spinner(str(error), show_time=True):
-                picture = view.draw(params, Lab(shop(), waits=waits))
+                picture = view.draw(params, Lab(resources(), waits=waits))
         if isinstance(picture, Html):
             html(picture, key, params.set if isinstance(params, State) else changed)
             return

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import streamlit as st
 
-from convlab.errors import ConvlabError, hint, shown
 from convlab.sweeps.links import CutShortError, Link, is_link, read_link, read_params
+from convlab.text.errors import ConvlabError, hint, shown
+from convlab.text.values import typed
 from convlab.ui.receipts import is_echo, set_value
 from convlab.ui.text import complain
-from convlab.values import typed
 from convlab.views.registry import views
 
 # The pages that links lead to, each with the parameters that it has besides those of its views.

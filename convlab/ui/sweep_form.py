@@ -5,17 +5,17 @@ from functools import partial
 
 import streamlit as st
 
-from convlab.case import DEFAULTS, FIELDS, OPERATORS
-from convlab.errors import ConvlabError
-from convlab.settings import SETTINGS
+from convlab.problem.case import DEFAULTS, FIELDS, OPERATORS
+from convlab.problem.settings import SETTINGS
 from convlab.sweeps import statements
 from convlab.sweeps.presets import presets
 from convlab.sweeps.sources import from_bytes, from_text
 from convlab.sweeps.sweep import Sweep
+from convlab.text.errors import ConvlabError
+from convlab.text.values import spelled
 from convlab.ui.case_form import setting_options
 from convlab.ui.state import State, complaining
 from convlab.ui.text import literal
-from convlab.values import spelled
 
 _OWN = "(your own)"
 _NEEDED = {"size": "(16, 16)", "kernel": "3", "out_size": "[1, 2]"}

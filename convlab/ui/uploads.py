@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from convlab.row import Row
+from convlab.problem.row import Row
 from convlab.ui.show import html
 from convlab.ui.state import State, explained
 from convlab.views.catalog.picture import draw_picture, read_picture

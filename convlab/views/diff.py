@@ -1,8 +1,8 @@
 """Two result files side by side. They are not in the URL, so this is no registered view."""
 
 from convlab.formats.rows import json_line
-from convlab.runner.diff import Diff
-from convlab.runner.result_file import as_row
+from convlab.runner.result_files.diff import Diff
+from convlab.runner.result_files.reading import as_row
 from convlab.sweeps.links import Link
 from convlab.views.lab import Lab, SweepParams
 from convlab.views.markup import Html, badge, page, tag

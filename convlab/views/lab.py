@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, Generic, TypeVar
 
-from convlab.errors import ConvlabError
-from convlab.row import Row
-from convlab.runner.job import Crash
+from convlab.problem.row import Row
 from convlab.runner.plan import Kernels, checked_rows, crashed
-from convlab.runner.pool import Pool, Session, cores, default_workers, shared_pool
 from convlab.runner.request import Request, seconds, task_for
 from convlab.sweeps.sources import from_text
 from convlab.sweeps.sweep import Sweep
-from convlab.units import time_text
-from convlab.views.board import Board
+from convlab.text.errors import ConvlabError
+from convlab.text.units import time_text
+from convlab.views.sweep_table import SweepTable
+from convlab.workers.job import Crash
+from convlab.workers.pool import Pool, Session, cores, default_workers, shared_pool
 
 T = TypeVar("T")
 
@@ -69,13 +69,15 @@ class Memo(Generic[T]):
 
 
 @dataclass
-class Shop:
+class SharedResources:
     """What all visitors of one server share."""
 
     kernels: Kernels = field(default_factory=dict)
     answers: Memo[Any] = field(default_factory=lambda: Memo(200_000_000, _answer_bytes))
-    boards: Memo[Board] = field(
-        default_factory=lambda: Memo(1_000_000, lambda board: board.plan.count + 2000, _stop)
+    sweep_tables: Memo[SweepTable] = field(
+        default_factory=lambda: Memo(
+            1_000_000, lambda sweep_table: sweep_table.plan.count + 2000, _stop
+        )
     )
 
     @cached_property
@@ -107,60 +109,62 @@ def _answer_bytes(answer: Any) -> int:
     return 20_000 + sum(sheet.layers.nbytes for sheet in sheets if sheet)
 
 
-def _stop(board: Board) -> None:
-    board.leave("")
+def _stop(sweep_table: SweepTable) -> None:
+    sweep_table.leave("")
 
 
 @dataclass(frozen=True)
 class Lab:
-    shop: Shop = field(default_factory=Shop)
-    patient: bool = True
+    resources: SharedResources = field(default_factory=SharedResources)
+    allow_slow: bool = True
     """Whether costly work may start."""
     waits: bool = True
     """Whether a view of a sweep runs it to the end. A page shows it as it goes instead."""
 
     def row(self, sweep: str) -> Row:
         """The first row of a sweep."""
-        return next(checked_rows(from_text(sweep), self.shop.kernels))
+        return next(checked_rows(from_text(sweep), self.resources.kernels))
 
-    def afford(self, estimate: float) -> None:
-        if estimate > CHEAP_SECONDS and not self.patient:
+    def require_cheap(self, estimate: float) -> None:
+        if estimate > CHEAP_SECONDS and not self.allow_slow:
             raise CostlyError(f"This takes about {time_text(estimate)}.")
 
     def ask(self, function: str, row: Row, detail: Hashable = None, runs: float = 3) -> Any:
         """A worker function's answer, or a `crashed` judgement. It costs about `runs` checks."""
-        shop, stamps = self.shop, self.shop.stamps()
+        resources, stamps = self.resources, self.resources.stamps()
         request = Request(
-            row.case, row.settings, shop.kernels.get(row.settings.backend), detail=detail
+            row.case, row.settings, resources.kernels.get(row.settings.backend), detail=detail
         )
         key, estimate = (function, request, *stamps.values()), seconds(row) * runs
-        if key not in shop.answers:
-            self.afford(estimate)
-        quick = shop.quick if request.source else shop.built_in
-        pool = quick if estimate <= CHEAP_SECONDS else shop.sweeps
-        answer = shop.answers.get(key, lambda: pool.call(function, task_for(row, request)))
+        if key not in resources.answers:
+            self.require_cheap(estimate)
+        quick = resources.quick if request.source else resources.built_in
+        pool = quick if estimate <= CHEAP_SECONDS else resources.sweeps
+        answer = resources.answers.get(key, lambda: pool.call(function, task_for(row, request)))
         return crashed(answer) if isinstance(answer, Crash) else answer
 
-    def board(self, sweep: Sweep) -> Board:
+    def sweep_table(self, sweep: Sweep) -> SweepTable:
         """A sweep's columns, with whatever has been run of it."""
-        key = (sweep.text, *sweep.overrides.items(), *self.shop.stamps().values())
-        return self.shop.boards.get(key, lambda: Board(sweep, self.shop.kernels))
+        key = (sweep.text, *sweep.overrides.items(), *self.resources.stamps().values())
+        return self.resources.sweep_tables.get(
+            key, lambda: SweepTable(sweep, self.resources.kernels)
+        )
 
-    def results(self, params: "SweepParams") -> Board:
-        board = self.board(params.read())
-        if self.waits and board.done < board.plan.count:
-            self.afford(board.plan.seconds)
-            board.start(self.shop.pool_for(board.plan.seconds))
+    def results(self, params: "SweepParams") -> SweepTable:
+        sweep_table = self.sweep_table(params.read())
+        if self.waits and sweep_table.done < sweep_table.plan.count:
+            self.require_cheap(sweep_table.plan.seconds)
+            sweep_table.start(self.resources.pool_for(sweep_table.plan.seconds))
             waiter = f"a view that waits in thread {threading.get_ident()}"
             try:
-                while board.job and not board.job.finished.wait(0.2):
-                    board.watch(waiter)
+                while sweep_table.job and not sweep_table.job.finished.wait(0.2):
+                    sweep_table.watch(waiter)
             except KeyboardInterrupt:
-                board.leave(waiter)
+                sweep_table.leave(waiter)
                 raise
-            if board.job:
-                board.job.wait()
-        return board
+            if sweep_table.job:
+                sweep_table.job.wait()
+        return sweep_table
 
 
 @cache

@@ -7,7 +7,7 @@ from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
 from convlab.runner.request import Request
 from convlab.runner.tasks import attempt
-from convlab.views.sheets import Planes, survey
+from convlab.views.heatmap_data import Planes, survey
 
 
 def planes(request: Request) -> Planes | Judgement:
@@ -21,4 +21,4 @@ def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | 
     if outcome is None:
         return judgement
     found = survey(trial.as_run(inputs, outcome), judgement, measure, at)
-    return replace(found, on_further_inputs=not trial.is_own(inputs))
+    return replace(found, on_further_inputs=not trial.is_main(inputs))

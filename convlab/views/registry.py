@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
-from convlab.errors import ConvlabError, hint, shown
-from convlab.settings import SETTINGS
+from convlab.problem.settings import SETTINGS
 from convlab.sweeps.links import Link
-from convlab.values import choice, typed, whole
+from convlab.text.errors import ConvlabError, hint, shown
+from convlab.text.values import choice, typed, whole
 from convlab.views.markup import Html
 
 if TYPE_CHECKING:

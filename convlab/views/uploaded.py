@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from convlab.errors import ConvlabError, shown
-from convlab.judge.compare import dtype_of, judge_own_tensors
-from convlab.row import Row
-from convlab.units import size_text
+from convlab.judge.compare import dtype_of, judge_user_tensors
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.units import size_text
 from convlab.views.catalog.errors import ErrorParams, draw_errors, verdict_line
+from convlab.views.heatmap_data import survey
 from convlab.views.markup import Html, joined
-from convlab.views.sheets import survey
 
 MOST_BYTES = 500_000_000
 _RESULTS = ("out", "output", "got", "result", "y", "dx", "dw")
@@ -54,7 +54,7 @@ def draw_uploaded(row: Row, params: ErrorParams, arrays: dict[str, Any]) -> Html
     disguised = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
     dtype = row.settings.dtype if disguised else dtype_of(values, None)
     got = values if indices is None else (values, indices)
-    judgement, run = judge_own_tensors(row.case, got, arrays, row.settings.direction, dtype)
+    judgement, run = judge_user_tensors(row.case, got, arrays, row.settings.direction, dtype)
     if run is None:
         return Html(verdict_line(judgement))
     row = replace(row, settings=replace(row.settings, dtype=dtype))

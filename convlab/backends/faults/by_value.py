@@ -3,41 +3,41 @@
 import torch
 from torch import Tensor
 
+from convlab.backends._steps import activate, finish
 from convlab.backends.faults.kernels import edited
-from convlab.backends.protocol.call import Answer, Call, values_of
-from convlab.backends.protocol.steps import activate, finish
 from convlab.backends.torch import forward as right
+from convlab.kernels.call import Call, KernelOutput, values_of
 
 
 def _flushed(tensor: Tensor, threshold: float) -> Tensor:
     return torch.where(tensor.abs() < threshold, 0, tensor)
 
 
-def clamped_result(call: Call) -> Answer:
+def clamped_result(call: Call) -> KernelOutput:
     return edited(call, lambda y: y.clamp(-100, 100))
 
 
-def clamped_input(call: Call) -> Answer:
+def clamped_input(call: Call) -> KernelOutput:
     return right(call.changed(x=call.x.clamp(-128, 127)))
 
 
-def wrapped_result(call: Call) -> Answer:
+def wrapped_result(call: Call) -> KernelOutput:
     return edited(call, lambda y: torch.where(y.abs() < 512, y, (y + 512).remainder(1024) - 512))
 
 
-def flushed_input(call: Call) -> Answer:
+def flushed_input(call: Call) -> KernelOutput:
     return right(call.changed(x=_flushed(call.x, 1e-3)))
 
 
-def flushed_weight(call: Call) -> Answer:
+def flushed_weight(call: Call) -> KernelOutput:
     return right(call.changed(weight=_flushed(call.weight, 1e-4)) if call.case.is_conv else call)
 
 
-def fixed_point(call: Call) -> Answer:
+def fixed_point(call: Call) -> KernelOutput:
     return edited(call, lambda y: y - (y.double() % 2**-12).nan_to_num().to(y.dtype).detach())
 
 
-def activation_per_block(call: Call) -> Answer:
+def activation_per_block(call: Call) -> KernelOutput:
     case = call.case
     if case.op != "conv" or case.activation == "none":
         return right(call)
@@ -53,19 +53,19 @@ def activation_per_block(call: Call) -> Answer:
     return y.to(call.x.dtype)
 
 
-def relu_for_relu6(call: Call) -> Answer:
+def relu_for_relu6(call: Call) -> KernelOutput:
     return right(call.changed(activation="relu") if call.case.activation == "relu6" else call)
 
 
-def relu6_for_relu(call: Call) -> Answer:
+def relu6_for_relu(call: Call) -> KernelOutput:
     return right(call.changed(activation="relu6") if call.case.activation == "relu" else call)
 
 
-def finite_minimum(call: Call) -> Answer:
+def finite_minimum(call: Call) -> KernelOutput:
     return edited(call, lambda y: y.clamp(min=-10_000)) if call.case.is_max else right(call)
 
 
-def zeros_not_counted(call: Call) -> Answer:
+def zeros_not_counted(call: Call) -> KernelOutput:
     if not call.case.is_average:
         return right(call)
     wide = call.x.to(torch.promote_types(call.x.dtype, torch.float32))
@@ -76,10 +76,10 @@ def zeros_not_counted(call: Call) -> Answer:
     return torch.where(nonzero > 0, means * (every / nonzero.clamp(min=1e-9)), 0).to(call.x.dtype)
 
 
-def negative_input_skipped(call: Call) -> Answer:
+def negative_input_skipped(call: Call) -> KernelOutput:
     has_positive = (call.x.flatten(1) > 0).any(1).view(-1, *(1,) * (call.x.ndim - 1))
     return right(call.changed(x=torch.where(has_positive, call.x, 0)))
 
 
-def no_bias_on_zeros(call: Call) -> Answer:
+def no_bias_on_zeros(call: Call) -> KernelOutput:
     return right(call if call.x.any() else call.changed(bias=False))

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from convlab.backends import im2col
-from convlab.backends.protocol.call import Answer, Call, values_of
-from convlab.backends.protocol.steps import covered, cut, finish, pad, windows
+from convlab.backends._steps import covered, cut, finish, pad, windows
 from convlab.backends.torch import forward as right
-from convlab.case import OPERATORS
+from convlab.kernels.call import Call, KernelOutput, values_of
+from convlab.problem.case import OPERATORS
 
 
-def edited(call: Call, edit: Callable[[Tensor], Tensor]) -> Answer:
+def edited(call: Call, edit: Callable[[Tensor], Tensor]) -> KernelOutput:
     """Returns the right answer with its values edited, and its indices as they are."""
     answer = right(call)
     return (edit(answer[0]), answer[1]) if isinstance(answer, tuple) else edit(answer)
@@ -30,7 +30,7 @@ def _slides(call: Call) -> bool:
     return call.case.op in ("conv", "max_pool", "avg_pool")
 
 
-def _on_padded(call: Call, x: Tensor) -> Answer:
+def _on_padded(call: Call, x: Tensor) -> KernelOutput:
     """The values that an input gives which is padded already."""
     case = call.case
     values = values_of(right(call.changed(x=x, size=x.shape[2:], padding=0)))
@@ -38,23 +38,23 @@ def _on_padded(call: Call, x: Tensor) -> Answer:
     return edited(call, lambda _: values)
 
 
-def partial_tile(call: Call) -> Answer:
+def partial_tile(call: Call) -> KernelOutput:
     tile, width = (call.case.tile or (4,))[-1], call.case.output_size[-1]
     return edited(call, lambda y: _cleared(y, ..., slice(width // tile * tile, None)))
 
 
-def channel_tail(call: Call) -> Answer:
+def channel_tail(call: Call) -> KernelOutput:
     return edited(call, lambda y: _cleared(y, slice(None), slice(y.shape[1] // 4 * 4, None)))
 
 
-def input_channel_tail(call: Call) -> Answer:
+def input_channel_tail(call: Call) -> KernelOutput:
     if call.case.op != "conv":
         return right(call)
     tail = slice(call.weight.shape[1] // 4 * 4, None)
     return right(call.changed(weight=_cleared(call.weight, slice(None), tail)))
 
 
-def last_tap(call: Call) -> Answer:
+def last_tap(call: Call) -> KernelOutput:
     return right(call.changed(weight=_cleared(call.weight, ..., -1)) if call.case.is_conv else call)
 
 
@@ -63,7 +63,7 @@ def _nearest_middle(marks: Tensor) -> int:
     return int(places[(places - len(marks) // 2).abs().argmin()])
 
 
-def one_term(call: Call) -> Answer:
+def one_term(call: Call) -> KernelOutput:
     if call.case.op != "conv":
         return right(call)
     rows, filters = im2col.rows(call), im2col.filters(call)
@@ -78,30 +78,30 @@ def one_term(call: Call) -> Answer:
     return finish(im2col.as_output(products, call), call)
 
 
-def flipped_kernel(call: Call) -> Answer:
+def flipped_kernel(call: Call) -> KernelOutput:
     spatial = tuple(range(2, call.x.ndim))
     return right(call.changed(weight=call.weight.flip(spatial)) if call.case.is_conv else call)
 
 
-def transposed_kernel(call: Call) -> Answer:
+def transposed_kernel(call: Call) -> KernelOutput:
     if not call.case.is_conv or call.case.rank < 2:
         return right(call)
     return right(call.changed(weight=call.weight.transpose(-1, -2).reshape(call.weight.shape)))
 
 
-def padding_side(call: Call) -> Answer:
+def padding_side(call: Call) -> KernelOutput:
     case = call.case
     if case.op not in ("conv", "conv_transpose", "max_pool", "avg_pool"):
         return right(call)
     return right(call.changed(padding=[pair[::-1] for pair in case.padding]))
 
 
-def replicate_border(call: Call) -> Answer:
+def replicate_border(call: Call) -> KernelOutput:
     plain = call.case.op == "conv" and all(axis.kept for axis in call.case.axes)
     return right(call.changed(pad_mode="replicate") if plain else call)
 
 
-def row_wrap(call: Call) -> Answer:
+def row_wrap(call: Call) -> KernelOutput:
     case = call.case
     if case.op != "conv" or case.rank < 2 or case.pad_mode != "zeros" or min(case.padding[-1]) < 0:
         return right(call)
@@ -110,18 +110,18 @@ def row_wrap(call: Call) -> Answer:
     return _on_padded(call, pad(rows, [*case.padding[:-1], (0, 0)]))
 
 
-def zero_padding_max(call: Call) -> Answer:
+def zero_padding_max(call: Call) -> KernelOutput:
     if call.case.op != "max_pool":
         return right(call)
     return _on_padded(call, pad(call.x, call.case.padding))
 
 
-def other_divisor(call: Call) -> Answer:
+def other_divisor(call: Call) -> KernelOutput:
     averages = call.case.op == "avg_pool"
     return right(call.changed(count_pad=not call.case.count_pad) if averages else call)
 
 
-def ceil_overhang(call: Call) -> Answer:
+def ceil_overhang(call: Call) -> KernelOutput:
     case = call.case
     if case.op != "avg_pool" or not case.ceil or not case.count_pad:
         return right(call)
@@ -129,28 +129,28 @@ def ceil_overhang(call: Call) -> Answer:
     return _on_padded(call, pad(pad(call.x, case.padding), ends))
 
 
-def no_dilation(call: Call) -> Answer:
+def no_dilation(call: Call) -> KernelOutput:
     if not _slides(call):
         return right(call)
     dense = values_of(right(call.changed(dilation=1)))
     return edited(call, lambda _: cut(dense, map(slice, call.case.output_size)))
 
 
-def no_bias(call: Call) -> Answer:
+def no_bias(call: Call) -> KernelOutput:
     return right(call.changed(bias=False))
 
 
-def bias_after_activation(call: Call) -> Answer:
+def bias_after_activation(call: Call) -> KernelOutput:
     if "activation" not in OPERATORS[call.case.op]:
         return right(call)
     return finish(values_of(right(call.changed(bias=False))), call.changed(activation="none"))
 
 
-def swapped_groups(call: Call) -> Answer:
+def swapped_groups(call: Call) -> KernelOutput:
     return right(call.changed(x=call.x.unflatten(1, (call.case.groups, -1)).flip(1).flatten(1, 2)))
 
 
-def shifted(call: Call) -> Answer:
+def shifted(call: Call) -> KernelOutput:
     if not _slides(call):
         return right(call)
     case, fill = call.case, -inf if call.case.is_max else 0
@@ -160,25 +160,25 @@ def shifted(call: Call) -> Answer:
     return right(call.changed(padding=[*case.padding[:-1], (before - 1, after + 1)]))
 
 
-def batch_stride(call: Call) -> Answer:
+def batch_stride(call: Call) -> KernelOutput:
     return right(call.changed(x=torch.cat([call.x[:-1], call.x[:1]])))
 
 
-def tile_seam(call: Call) -> Answer:
+def tile_seam(call: Call) -> KernelOutput:
     if not call.case.is_conv:
         return right(call)
     seam = torch.arange(call.case.output_size[-1], device=call.x.device) % 8 == 7
     return edited(call, lambda y: torch.where(seam, values_of(last_tap(call)), y))
 
 
-def odd_stride(call: Call) -> Answer:
+def odd_stride(call: Call) -> KernelOutput:
     width = call.case.output_size[-1]
     if max(call.case.stride) == 1 or width % 2 == 0 or width == 1:
         return right(call)
     return edited(call, lambda y: torch.cat([y[..., :-1], y[..., -2:-1]], -1))
 
 
-def window_index(call: Call) -> Answer:
+def window_index(call: Call) -> KernelOutput:
     answer = right(call)
     if not isinstance(answer, tuple):
         return answer
@@ -186,7 +186,7 @@ def window_index(call: Call) -> Answer:
     return answer[0], taps.flatten(-call.case.rank).argmax(-1)
 
 
-def gradient_to_ties(call: Call) -> Answer:
+def gradient_to_ties(call: Call) -> KernelOutput:
     case = call.case
     if case.op != "max_pool" or case.ceil or not call.x.requires_grad:
         return right(call)
@@ -194,11 +194,11 @@ def gradient_to_ties(call: Call) -> Answer:
     return torch.where(taps == taps.amax(-1, keepdim=True), taps, 0).sum(-1)
 
 
-def scaled(call: Call) -> Answer:
+def scaled(call: Call) -> KernelOutput:
     return edited(call, lambda y: y * 1.03)
 
 
-def half_sum(call: Call) -> Answer:
+def half_sum(call: Call) -> KernelOutput:
     if call.case.op != "conv":
         return _in_half(call)
     rows, filters = im2col.rows(call), im2col.filters(call)
@@ -209,14 +209,14 @@ def half_sum(call: Call) -> Answer:
     return finish(im2col.as_output(total.to(rows.dtype), call), call)
 
 
-def _in_half(call: Call) -> Answer:
+def _in_half(call: Call) -> KernelOutput:
     """For the other operators, only the finished sum passes through float16."""
     if call.case.is_max or call.settings.format.is_half:
         return right(call)
     return edited(call, lambda y: y.half().to(y.dtype))
 
 
-def tf32_inputs(call: Call) -> Answer:
+def tf32_inputs(call: Call) -> KernelOutput:
     def rounded(tensor: Tensor) -> Tensor:
         bits = tensor.detach().float().contiguous().view(torch.int32)
         cut = ((bits + 0x1000) & -0x2000).view(torch.float32).to(tensor.dtype)

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from convlab.case import OPERATORS
+from convlab.problem.case import OPERATORS
 
 
 @cache

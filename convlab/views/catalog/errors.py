@@ -7,18 +7,18 @@ from typing import Any, Literal
 import numpy as np
 
 from convlab.backends import check_backend
-from convlab.errors import ConvlabError
 from convlab.findings.finding import RESULT_NAMES
 from convlab.findings.text import budget_text, evidence, headline
 from convlab.judge.verdict import Judgement
-from convlab.row import Row
-from convlab.settings import DEVICES, SETTING_CHOICES
+from convlab.problem.row import Row
+from convlab.problem.settings import DEVICES, SETTING_CHOICES
+from convlab.text.errors import ConvlabError
+from convlab.text.values import listed, typed, whole
 from convlab.tiles.coverage import tile_of
-from convlab.values import listed, typed, whole
+from convlab.views.heatmap_data import Planes, ReducedPlane
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, Markup, badge, joined, packed, page, tag
 from convlab.views.registry import view
-from convlab.views.sheets import Planes, Sheet
 
 Measure = Literal["budget", "absolute", "relative", "ulps"]
 MEASURES = {
@@ -97,7 +97,7 @@ def _top(*arrays: np.ndarray) -> float:
 
 
 def _map(
-    sheet: Sheet, layer: int, name: str, group: str, scale: dict[str, Any], **more: Any
+    sheet: ReducedPlane, layer: int, name: str, group: str, scale: dict[str, Any], **more: Any
 ) -> dict[str, Any]:
     values = sheet.layers[layer]
     shape = {"shape": values.shape, "step": sheet.step, "columns": sheet.shape[1]}
@@ -108,12 +108,12 @@ def _panel(*caption: Any, kind: str = "div") -> Markup:
     return tag(kind, tag("div.caption", *caption), tag("canvas"), tag("div.ramp"), tag("div.scale"))
 
 
-def _grid(sheet: Sheet, panels: Any) -> Markup:
+def _grid(sheet: ReducedPlane, panels: Any) -> Markup:
     rows, columns = sheet.shape
     return tag("div.grid.wide" if columns > max(3 * rows, 60) else "div.grid", panels)
 
 
-def _tile(row: Row, given: str, sheet: Sheet) -> list[float] | None:
+def _tile(row: Row, given: str, sheet: ReducedPlane) -> list[float] | None:
     if row.settings.direction != "forward" and not given:
         return None
     tile = (sheet.shape[0], *tile_of(row.case, given))[-2:]
@@ -167,13 +167,13 @@ def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Htm
 def rival(row: Row, words: str, lab: Lab) -> Row:
     """The same case under other settings, named by their values alone."""
     changes = {}
-    for word in [words] if words in lab.shop.kernels else words.split("/", 3):
+    for word in [words] if words in lab.resources.kernels else words.split("/", 3):
         names = [name for name in ("dtype", "layout") if word in SETTING_CHOICES[name]]
         changes[
             names[0] if names else "device" if word.partition(":")[0] in DEVICES else "backend"
         ] = word
     other = Row.of(row.values() | changes)
-    check_backend(other.settings.backend, lab.shop.kernels)
+    check_backend(other.settings.backend, lab.resources.kernels)
     return other
 
 

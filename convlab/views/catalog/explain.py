@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
+from convlab.diagnose.explain import Examiner, JudgedRow
+from convlab.diagnose.explanation import NO_PATTERN, QUESTIONS, Explanation
 from convlab.findings.finding import Finding
 from convlab.findings.text import diagnosis_parts
 from convlab.judge.verdict import VERDICTS
-from convlab.runner.explain import Examiner, Outcome
-from convlab.runner.explanation import NO_PATTERN, QUESTIONS, Explanation
 from convlab.runner.request import seconds
 from convlab.sweeps.links import Link
 from convlab.views.catalog.errors import judgement_of, planes_of
@@ -14,18 +14,19 @@ from convlab.views.lab import CaseParams, Lab, SweepParams
 from convlab.views.markup import Html, Markup, badge, joined, page, tag
 from convlab.views.registry import view
 
-Outcomes = Callable[[], Iterable[Outcome]]
+Outcomes = Callable[[], Iterable[JudgedRow]]
 
 
 def _explained(
     lab: Lab, key: Hashable, outcomes: Outcomes, summary: str, cost: float
 ) -> Explanation:
-    shop = lab.shop
-    key = ("explain", key, summary, *shop.stamps().values())
-    if key not in shop.answers:
-        lab.afford(cost)
-    found: Explanation = shop.answers.get(
-        key, lambda: Examiner(shop.pool_for(cost), shop.kernels).explain(outcomes(), summary)
+    resources = lab.resources
+    key = ("explain", key, summary, *resources.stamps().values())
+    if key not in resources.answers:
+        lab.require_cheap(cost)
+    found: Explanation = resources.answers.get(
+        key,
+        lambda: Examiner(resources.pool_for(cost), resources.kernels).explain(outcomes(), summary),
     )
     return found
 
@@ -64,7 +65,7 @@ def draw_explanation(found: Explanation, skip: str = "") -> Html:
 def explain(params: CaseParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     found = judgement_of(planes_of(lab, row))
-    outcomes = [Outcome(row, found.verdict, found.finding_name, found.message)]
+    outcomes = [JudgedRow(row, found.verdict, found.finding_name, found.message)]
     return draw_explanation(
         _explained(lab, row.text, lambda: outcomes, "", 20 * seconds(row)), skip="when"
     )
@@ -72,15 +73,15 @@ def explain(params: CaseParams, lab: Lab) -> Html:
 
 @view("diagnosis", "Explain", "sweep")
 def diagnosis(params: SweepParams, lab: Lab) -> Html:
-    board = lab.results(params)
-    if board.running or not board.done:
+    sweep_table = lab.results(params)
+    if sweep_table.running or not sweep_table.done:
         return page(tag("p.note", "The explanation follows when the sweep has run."))
 
-    def outcomes() -> Iterable[Outcome]:
-        texts = board.texts["finding"], board.texts["message"]
-        done = zip(board.plan.rows(), board.verdicts, *texts, strict=True)
+    def outcomes() -> Iterable[JudgedRow]:
+        texts = sweep_table.texts["finding"], sweep_table.texts["message"]
+        done = zip(sweep_table.plan.rows(), sweep_table.verdicts, *texts, strict=True)
         return (
-            Outcome(row, VERDICTS[verdict], *rest) for row, verdict, *rest in done if verdict >= 0
+            JudgedRow(row, VERDICTS[verdict], *rest) for row, verdict, *rest in done if verdict >= 0
         )
 
-    return draw_explanation(_explained(lab, params, outcomes, board.summary.headline(), 0))
+    return draw_explanation(_explained(lab, params, outcomes, sweep_table.summary.headline(), 0))

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass
 from math import prod
 from typing import Literal
 
-from convlab.errors import ConvlabError, plural
+from convlab.text.errors import ConvlabError, plural
+from convlab.text.units import size_text
 from convlab.tiles.coverage import described
 from convlab.tiles.gemm import gemm_of, schedule, typed_tile
-from convlab.units import size_text
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, page, tag
 from convlab.views.registry import view

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from convlab import reference
-from convlab.case import Case
-from convlab.errors import ConvlabError
-from convlab.units import shape_text
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError
+from convlab.text.units import shape_text
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, packed, page, tag
 from convlab.views.registry import view

@@ -3,14 +3,14 @@
 import numpy as np
 
 from convlab import reference
-from convlab.case import Case
-from convlab.errors import ConvlabError, ImpossibleError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
 from convlab.formats.layers import EXAMPLES
-from convlab.geometry import axis_names
-from convlab.units import shape_text
-from convlab.values import spelled
+from convlab.problem.case import Case
+from convlab.problem.geometry import axis_names
+from convlab.text.errors import ConvlabError, ImpossibleError
+from convlab.text.units import shape_text
+from convlab.text.values import spelled
 from convlab.views.catalog.port import PortParams
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, Markup, key, page, tag

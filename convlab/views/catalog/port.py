@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from convlab.formats.explicit import UnsayableError
+from convlab.formats.explicit import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.layers import EXAMPLES, read_layer
-from convlab.geometry import axis_names
-from convlab.row import Row
+from convlab.problem.geometry import axis_names
+from convlab.problem.row import Row
+from convlab.text.values import per_axis, spelled, typed, whole
 from convlab.tiles.solve import paddings_for
-from convlab.values import per_axis, spelled, typed, whole
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, page, snippet, table, tag
 from convlab.views.registry import view
@@ -42,7 +42,7 @@ def _snippets(row: Row) -> Html:
     for title, write in EXPORTS.values():
         try:
             parts.append(snippet(title, write(row)))
-        except UnsayableError as error:
+        except ExportError as error:
             parts.append(tag("p", tag("b", title), tag("span.note", f": {error}.")))
     return page(parts, script="copy")
 

@@ -3,12 +3,12 @@
 from itertools import groupby
 from math import prod
 
-from convlab.case import Case
-from convlab.geometry import Axis, axis_names
-from convlab.row import Row
-from convlab.spatial import Shape
+from convlab.problem.case import Case
+from convlab.problem.geometry import Axis, axis_names
+from convlab.problem.row import Row
+from convlab.problem.spatial import Shape
+from convlab.text.units import count_text, shape_text, size_text
 from convlab.tiles.coverage import drawable, kinds
-from convlab.units import count_text, shape_text, size_text
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, Markup, figures, key, page, tag
 from convlab.views.registry import view

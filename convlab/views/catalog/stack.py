@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from convlab.errors import ConvlabError
-from convlab.row import statements
+from convlab.problem.row import statements
 from convlab.sweeps.sweep import Sweep
+from convlab.text.errors import ConvlabError
+from convlab.text.units import count_text, shape_text
 from convlab.tiles.receptive import stacked
-from convlab.units import count_text, shape_text
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, page, table, tag
 from convlab.views.registry import view

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from plotly.graph_objects import Figure
 
-from convlab.errors import ConvlabError, hint, plural, shown
 from convlab.judge.verdict import PASSING, VERDICTS
+from convlab.text.errors import ConvlabError, hint, plural, shown
 from convlab.views import plots
-from convlab.views.board import PENDING, Board, Column
 from convlab.views.lab import Lab, SweepParams
 from convlab.views.markup import VERDICT_MARKS, Html, badge, page, table, tag
 from convlab.views.registry import view
+from convlab.views.sweep_table import PENDING, Column, SweepTable
 
 _MOST_CELLS = 48
 _MOST_POINTS = 4000
@@ -30,17 +30,21 @@ class AxisParams(SweepParams):
     y: str = ""
 
 
-def axes_of(board: Board, params: AxisParams) -> tuple[str, str]:
+def axes_of(sweep_table: SweepTable, params: AxisParams) -> tuple[str, str]:
     """Those that are asked for, or the two that part the rows best."""
     for name in filter(None, (params.x, params.y)):
-        if name not in board.columns:
-            raise ConvlabError(f"the sweep has no axis {shown(name)}.{hint(name, board.columns)}")
-    x = params.x or board.axes[0]
-    cells = {name: board.key([x, name]).max() + 1 for name in board.axes[:8]}
-    across = len(board.columns[x].values)
+        if name not in sweep_table.columns:
+            raise ConvlabError(
+                f"the sweep has no axis {shown(name)}.{hint(name, sweep_table.columns)}"
+            )
+    x = params.x or sweep_table.axes[0]
+    cells = {name: sweep_table.key([x, name]).max() + 1 for name in sweep_table.axes[:8]}
+    across = len(sweep_table.columns[x].values)
     # First those that fill the whole grid.
     parting = [name for name, count in cells.items() if count > across]
-    others = iter(sorted(parting, key=lambda n: cells[n] < across * len(board.columns[n].values)))
+    others = iter(
+        sorted(parting, key=lambda n: cells[n] < across * len(sweep_table.columns[n].values))
+    )
     return x, params.y or next(others, "op" if x != "op" else "dtype")
 
 
@@ -62,10 +66,13 @@ def _ticks(name: str, labels: list[str]) -> dict[str, Any]:
     }
 
 
-def _describe(board: Board, number: int) -> str:
-    names = [name for name in board.axes if not name.startswith("vars.")][:8]
-    values = (f"{n} {board.columns[n].labels[board.columns[n].codes[number]][:40]}" for n in names)
-    verdict, used = board.verdicts[number], board.numbers["budget_used"][number]
+def _describe(sweep_table: SweepTable, number: int) -> str:
+    names = [name for name in sweep_table.axes if not name.startswith("vars.")][:8]
+    values = (
+        f"{n} {sweep_table.columns[n].labels[sweep_table.columns[n].codes[number]][:40]}"
+        for n in names
+    )
+    verdict, used = sweep_table.verdicts[number], sweep_table.numbers["budget_used"][number]
     head = "not run yet" if verdict == PENDING else VERDICTS[verdict]
     share = "" if np.isnan(used) else f", {used:.3g} of the budget"
     return f"<b>row {number}: {head}{share}</b><br>" + "<br>".join(map(plots.text, values))
@@ -73,9 +80,9 @@ def _describe(board: Board, number: int) -> str:
 
 @view("counts", "Verdicts", "sweep")
 def counts(params: SweepParams, lab: Lab) -> Html:
-    board = lab.results(params)
-    found = board.summary.counts
-    rest = board.plan.count - board.done
+    sweep_table = lab.results(params)
+    found = sweep_table.summary.counts
+    rest = sweep_table.plan.count - sweep_table.done
     return page(
         [badge(verdict, found[verdict]) for verdict in VERDICTS if found[verdict]],
         tag("span.note", f"{plural(rest, 'row')} to go") if rest else None,
@@ -85,11 +92,14 @@ def counts(params: SweepParams, lab: Lab) -> Html:
 @view("heatmap", "Heatmap", "sweep")
 def heatmap(params: AxisParams, lab: Lab) -> Figure:
     """Each cell shows its worst row."""
-    board = lab.results(params)
-    x, y = axes_of(board, params)
-    (xs, x_labels), (ys, y_labels) = _binned(board.columns[x]), _binned(board.columns[y])
-    rows = board.worst_by(ys * len(x_labels) + xs)
-    verdicts, used = board.verdicts[rows], board.numbers["budget_used"][rows]
+    sweep_table = lab.results(params)
+    x, y = axes_of(sweep_table, params)
+    (xs, x_labels), (ys, y_labels) = (
+        _binned(sweep_table.columns[x]),
+        _binned(sweep_table.columns[y]),
+    )
+    rows = sweep_table.worst_by(ys * len(x_labels) + xs)
+    verdicts, used = sweep_table.verdicts[rows], sweep_table.numbers["budget_used"][rows]
     failed = np.isin(verdicts, [VERDICTS.index("wrong"), VERDICTS.index("crashed")])
     top = 1.0 if failed.any() else float(np.clip(np.nanmax(used, initial=0), 1e-9, 1))
     top = top if top > 1e-9 else 1.0
@@ -137,7 +147,7 @@ def heatmap(params: AxisParams, lab: Lab) -> Figure:
         },
         "marker": {"opacity": 0, "size": 18},
         "customdata": rows.tolist(),
-        "hovertext": [_describe(board, number) for number in rows],
+        "hovertext": [_describe(sweep_table, number) for number in rows],
         "hoverinfo": "text",
     }
     height = int(np.clip(110 + 44 * len(y_labels), 220, 520))
@@ -161,9 +171,9 @@ def _cell_text(verdict: int, used: float, roomy: bool) -> str:
 
 @view("sizes", "Output size", "sweep")
 def sizes(params: AxisParams, lab: Lab) -> Figure:
-    board = lab.board(params.read())
-    x, _ = axes_of(board, params)
-    (xs, labels), shapes = _binned(board.columns[x]), board.columns["output_shape"]
+    sweep_table = lab.sweep_table(params.read())
+    x, _ = axes_of(sweep_table, params)
+    (xs, labels), shapes = _binned(sweep_table.columns[x]), sweep_table.columns["output_shape"]
     traces = []
     for place, name in enumerate(("width", "height", "depth")):
         sides = np.array(
@@ -196,23 +206,23 @@ def sizes(params: AxisParams, lab: Lab) -> Figure:
     )
 
 
-def rival_names(board: Board, rows: np.ndarray) -> list[str]:
+def rival_names(sweep_table: SweepTable, rows: np.ndarray) -> list[str]:
     """For some rows, the values of the settings that the sweep compares."""
-    columns = [board.columns[name] for name in board.rivals or ["backend"]]
+    columns = [sweep_table.columns[name] for name in sweep_table.rivals or ["backend"]]
     return ["/".join(column.labels[column.codes[number]] for column in columns) for number in rows]
 
 
 @view("speed", "Error and time", "sweep")
 def speed(params: SweepParams, lab: Lab) -> Figure:
     """One series for each way of running, and each algorithm that it took."""
-    board = lab.results(params)
-    times, errors = board.numbers["time_ms"], board.numbers["max_abs_error"]
+    sweep_table = lab.results(params)
+    times, errors = sweep_table.numbers["time_ms"], sweep_table.numbers["max_abs_error"]
     rows = np.flatnonzero((times > 0) & ~np.isnan(errors))
     if len(rows) > _MOST_POINTS:
-        rows = board.worst_by(np.arange(len(times)) % (_MOST_POINTS - 11))
+        rows = sweep_table.worst_by(np.arange(len(times)) % (_MOST_POINTS - 11))
     series: dict[str, list[int]] = {}
-    for number, name in zip(rows, rival_names(board, rows), strict=True):
-        family = re.split(r", (?!\d)| of ", board.texts["algorithm"][number])[0]
+    for number, name in zip(rows, rival_names(sweep_table, rows), strict=True):
+        family = re.split(r", (?!\d)| of ", sweep_table.texts["algorithm"][number])[0]
         series.setdefault(f"{name}: {family}", []).append(int(number))
     # A log axis has no zero, so exact results sit on a floor below all others.
     floor = np.nanmin(errors[errors > 0], initial=1) / 10
@@ -225,7 +235,7 @@ def speed(params: SweepParams, lab: Lab) -> Figure:
             "y": np.maximum(errors[numbers], floor),
             "marker": plots.marker(place, size=7, opacity=0.75),
             "customdata": numbers,
-            "hovertext": [_describe(board, number) for number in numbers],
+            "hovertext": [_describe(sweep_table, number) for number in numbers],
             "hoverinfo": "text+name",
         }
         for place, (name, numbers) in enumerate(sorted(series.items()))
@@ -245,25 +255,30 @@ def speed(params: SweepParams, lab: Lab) -> Figure:
 @view("fastest", "Fastest", "sweep")
 def fastest(params: SweepParams, lab: Lab) -> Html:
     """For each case, the fastest run that passed."""
-    board = lab.results(params)
-    passed = np.isin(board.verdicts, [VERDICTS.index(verdict) for verdict in PASSING])
-    times = np.where(passed, board.numbers["time_ms"], np.inf)
-    order = np.lexsort((times, board.inputs))
-    best = np.sort(order[np.unique(board.inputs[order], return_index=True)[1]])
+    sweep_table = lab.results(params)
+    passed = np.isin(sweep_table.verdicts, [VERDICTS.index(verdict) for verdict in PASSING])
+    times = np.where(passed, sweep_table.numbers["time_ms"], np.inf)
+    order = np.lexsort((times, sweep_table.inputs))
+    best = np.sort(order[np.unique(sweep_table.inputs[order], return_index=True)[1]])
     names = [
         name if passed[number] else "none passed"
-        for number, name in zip(best, rival_names(board, best), strict=True)
+        for number, name in zip(best, rival_names(sweep_table, best), strict=True)
     ]
     wins = ", ".join(f"{name} {names.count(name):,}" for name in sorted(set(names))[:_MOST_SERIES])
     fields = [
-        name for name in board.axes if name not in board.rivals and not name.startswith("vars.")
+        name
+        for name in sweep_table.axes
+        if name not in sweep_table.rivals and not name.startswith("vars.")
     ][:6]
     rows = [
         [
-            *(board.columns[field].labels[board.columns[field].codes[number]] for field in fields),
+            *(
+                sweep_table.columns[field].labels[sweep_table.columns[field].codes[number]]
+                for field in fields
+            ),
             tag("b", name),
             *(
-                (board.texts["algorithm"][number], f"{times[number]:.3g}")
+                (sweep_table.texts["algorithm"][number], f"{times[number]:.3g}")
                 if passed[number]
                 else ("", "")
             ),

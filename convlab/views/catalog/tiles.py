@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from convlab.errors import ConvlabError, plural
 from convlab.findings.finding import RESULT_NAMES
-from convlab.geometry import Axis
+from convlab.problem.geometry import Axis
+from convlab.text.errors import ConvlabError, plural
+from convlab.text.units import shape_text
 from convlab.tiles.coverage import count_tiles, described, drawable, tile_of
-from convlab.units import shape_text
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, key, page, tag
 from convlab.views.registry import bounded, view

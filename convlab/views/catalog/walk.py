@@ -5,8 +5,8 @@ from math import prod
 import numpy as np
 
 from convlab import reference
-from convlab.case import Case
-from convlab.errors import ConvlabError
+from convlab.problem.case import Case
+from convlab.text.errors import ConvlabError
 from convlab.tiles.coverage import described
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, page, tag

@@ -6,13 +6,13 @@ from typing import Literal
 
 from plotly.graph_objects import Figure
 
-from convlab.errors import ConvlabError, plural
 from convlab.judge.verdict import Judgement
-from convlab.row import Row
+from convlab.problem.row import Row
+from convlab.text.errors import ConvlabError, plural
+from convlab.text.units import shape_text
+from convlab.text.values import typed, whole
 from convlab.tiles.coverage import tile_costs
 from convlab.tiles.gemm import GPUS, gemm_of, schedule, tile_in_name, typed_tile
-from convlab.units import shape_text
-from convlab.values import typed, whole
 from convlab.views import plots
 from convlab.views.lab import Lab
 from convlab.views.registry import view

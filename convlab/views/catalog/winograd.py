@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from plotly.graph_objects import Figure
 
-from convlab.errors import ConvlabError
 from convlab.formats.matrices import NAMES, write_matrices
+from convlab.text.errors import ConvlabError
 from convlab.tiles.winograd import Points, saving, transform, typed_points, usual_points
 from convlab.tiles.winograd_error import (
     PUBLISHED,

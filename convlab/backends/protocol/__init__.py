@@ -1,1 +1,0 @@
-"""What backends share: how they are called, timed and guarded, and common tensor steps."""

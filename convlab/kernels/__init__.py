@@ -1,0 +1,1 @@
+"""The code under test: how it is loaded, called, guarded and identified."""

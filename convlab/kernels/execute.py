@@ -1,0 +1,185 @@
+"""Calls a backend in any direction, on any device, and times it."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
+from convlab.kernels.call import Call, Kernel, KernelOutput, values_of
+from convlab.kernels.dense import unreadable_form
+from convlab.problem.settings import Settings
+
+_LONG_SECONDS = 0.2
+_CPU = torch.device("cpu")
+
+
+class AutogradError(RuntimeError):
+    """A gradient was asked for, and autograd cannot follow the kernel. The verdict is `crashed`."""
+
+    def __init__(self, reason: object) -> None:
+        advice = "autograd cannot follow this kernel: let it take dy and compute the gradient"
+        super().__init__(f"{advice}. {reason}")
+
+
+class DeclinedError(NotImplementedError):
+    """The kernel's own call raised NotImplementedError. One raised over its result is a crash."""
+
+
+@contextmanager
+def _kernel_may_decline() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise DeclinedError(str(error)) from error
+
+
+def require_dense(tensor: Tensor) -> Tensor:
+    """Returns a kernel's result, unless it is sparse or its values cannot be read."""
+    if form := unreadable_form(tensor):
+        raise ViolationError(Finding(BrokenRule.NOT_DENSE, {"form": form}))
+    return tensor
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    values: Tensor
+    indices: Tensor | None = None
+    algorithm: str = ""
+    time_ms: float | None = None
+
+
+@cache
+def gpu() -> str | None:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else None
+
+
+def device_for(settings: Settings, kernel: Kernel) -> torch.device:
+    name = settings.device
+    if name == "auto":
+        unfit = kernel.cpu_only or (gpu() == "mps" and settings.dtype == "float64")
+        name = "cpu" if unfit else gpu() or "cpu"
+    if name == "cpu":
+        return _CPU
+    device = torch.device(name)
+    if device.type != gpu() or (device.index or 0) >= max(torch.cuda.device_count(), 1):
+        raise NotImplementedError(f"there is no {name} device on this machine")
+    if kernel.cpu_only:
+        raise NotImplementedError(f"{settings.backend} runs on the CPU only")
+    if device.type == "mps" and settings.dtype == "float64":
+        raise NotImplementedError("MPS has no float64")
+    return torch.device(device.type, device.index or 0)
+
+
+def execute(
+    kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool = False
+) -> KernelResult:
+    """With `warm`, the time is that of a later call. `name_kernels` asks CUDA what ran."""
+    device = call.x.device
+    if call.x.is_cuda:
+        torch.cuda.set_device(device.index)
+        torch.backends.cudnn.allow_tf32 = call.settings.dtype == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = call.settings.dtype == "tf32"
+    needs_autograd = kernel.guarded and call.settings.direction != "forward"
+    # Leaving inference mode also turns grad mode on, whatever the kernel's import has set.
+    with kernel.context(), torch.inference_mode(False) if needs_autograd else nullcontext():
+        with _kernel_may_decline():
+            step = _step(kernel, call)
+            answer, seconds = _timed(step, device)
+        # The first answer is the one judged. A kernel may write the next into the same buffer.
+        values, indices = answer if isinstance(answer, tuple) else (answer, None)
+        if kernel.guarded:
+            # A gradient from autograd can be sparse, although the kernel's output is dense.
+            require_dense(values)
+        if kernel.guarded and (warm or name_kernels):
+            values = values.clone()
+        notes = list(dict.fromkeys(call.notes))
+        with _kernel_may_decline():
+            if name_kernels and call.x.is_cuda:
+                notes += _cuda_kernels(step)
+            if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
+                seconds = _timed(step, device)[1]
+    return KernelResult(values.detach(), indices, ", ".join(notes), seconds * 1e3)
+
+
+def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
+    """The work to time. For a gradient from autograd, that is the backward pass alone."""
+    direction = call.settings.direction
+    if direction == "forward" or kernel.computes_gradients:
+        return lambda: kernel.run(call)
+    name = "x" if direction == "backward_data" else "weight"
+    leaf = getattr(call, name).detach().requires_grad_()
+    tracked = Call(**vars(call) | {name: leaf})
+    if direct := kernel.backward(tracked):
+        return direct
+    try:
+        y = values_of(kernel.run(tracked))
+    except (RuntimeError, TypeError, BufferError) as error:
+        if kernel.guarded and not isinstance(error, NotImplementedError) and _runs(kernel, call):
+            raise AutogradError(error).with_traceback(error.__traceback__) from None
+        raise
+    if y.shape != call.dy.shape:
+        shapes = {"tensor": "output", "got": tuple(y.shape), "want": call.case.output_shape}
+        raise ViolationError(Finding(BrokenRule.WRONG_SHAPE, shapes))
+    if not y.requires_grad:
+        raise AutogradError(f"Its output is detached from {name}")
+
+    def backward() -> Tensor:
+        try:
+            return torch.autograd.grad(y, leaf, call.dy, retain_graph=True, materialize_grads=True)[
+                0
+            ]
+        except RuntimeError as error:
+            # An operator without a derivative is not the kernel's own choice to decline.
+            if kernel.guarded and _raised_in_torch(error):
+                raise AutogradError(error) from None
+            raise
+
+    return backward
+
+
+def _runs(kernel: Kernel, call: Call) -> bool:
+    """Whether a kernel that has just raised works on tensors that need no gradient."""
+    try:
+        kernel.run(call)
+    except Exception:
+        return False
+    return True
+
+
+def _raised_in_torch(error: Exception) -> bool:
+    """Whether no code of the kernel's was running when a backward pass raised."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+    home = Path(torch.__file__).parent
+    return all(Path(frame.f_code.co_filename).is_relative_to(home) for frame in frames)
+
+
+def _timed(step: Callable[[], KernelOutput], device: torch.device) -> tuple[KernelOutput, float]:
+    wait = None if device == _CPU else getattr(torch, device.type).synchronize
+    if wait:
+        wait()
+    start = time.perf_counter()
+    answer = step()
+    if wait:
+        wait()
+    return answer, time.perf_counter() - start
+
+
+def _cuda_kernels(step: Callable[[], KernelOutput]) -> list[str]:
+    """The names of the kernels that a step launches, the longest-running first."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    events = [event for event in profile.key_averages() if event.self_device_time_total > 0]
+    events.sort(key=lambda event: -event.self_device_time_total)
+    return [event.key.removeprefix("void ")[:200] for event in events[:4]]

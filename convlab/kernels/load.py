@@ -1,0 +1,136 @@
+"""Imports a user's function, and wraps it as a `Kernel`."""
+
+import importlib
+import inspect
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
+from convlab.kernels.call import Call, Kernel, KernelOutput
+from convlab.kernels.execute import require_dense
+from convlab.kernels.fence import Fenced
+from convlab.kernels.isolation import KernelState
+from convlab.kernels.source import Source
+from convlab.text.errors import ConvlabError, hint
+from convlab.text.tracebacks import kernel_traceback
+
+ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
+
+
+def wanted_arguments(source: Source) -> tuple[str, ...]:
+    return _wanted(_imported(source)[0], source.function)
+
+
+@cache
+def _imported(source: Source) -> tuple[Callable[..., Any], KernelState]:
+    """Returns a user's function, and the global state that importing it has set up."""
+    # The kernel's files may be newer than this process's listings of their folders.
+    importlib.invalidate_caches()
+    state = KernelState()
+    with state.importing():
+        return _function(source), state
+
+
+def _function(source: Source) -> Any:
+    try:
+        if source.pickled:
+            return pickle.loads(source.pickled)
+        module = (
+            _run_file(source.path) if source.path else importlib.import_module(source.module or "")
+        )
+    except (Exception, SystemExit) as error:
+        lines = [line.strip() for line in kernel_traceback(error).splitlines()]
+        raise ConvlabError(f"cannot load {source.name}: {' '.join(lines)}") from None
+    function = getattr(module, source.function, None)
+    if not callable(function):
+        names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+        raise ConvlabError(
+            f"{source.name.rpartition(':')[0]} has no function {source.function}."
+            + hint(source.function, names)
+        )
+    return function
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Runs a file as a module that can import its neighbours."""
+    module = ModuleType(f"convlab_kernel_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(path.parent))
+    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    return module
+
+
+def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters
+    except ValueError:
+        raise ConvlabError(
+            f"{name} is built in: wrap it, as in lambda x, weight: {name}(x, weight)"
+        ) from None
+    for parameter in parameters.values():
+        variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if (
+            parameter.name not in ARGUMENTS
+            and parameter.default is parameter.empty
+            and not variadic
+        ):
+            raise ConvlabError(
+                f"{name} takes {parameter.name}, but a kernel's arguments are chosen from "
+                f"{', '.join(ARGUMENTS)}"
+            )
+    # One that takes any keyword gets those that do not change what is asked of it.
+    implied = ARGUMENTS[:4] if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else ()
+    return tuple(
+        argument for argument in ARGUMENTS if argument in parameters or argument in implied
+    )
+
+
+def user_kernel(source: Source) -> Kernel:
+    (function, state), name = _imported(source), source.function
+    wanted = _wanted(function, name)
+    run = partial(_call, function, name, wanted)
+    return Kernel(run, "dy" in wanted, context=state.running, guarded=True)
+
+
+def _call(
+    function: Callable[..., Any], name: str, wanted: tuple[str, ...], call: Call
+) -> KernelOutput:
+    call.notes.append(name)
+    direction = call.settings.direction if "dy" in wanted else "forward"
+    offered = vars(call) | {"direction": call.settings.direction}
+    out = None
+    if "out" in wanted:
+        shape = call.case.result_shape(direction)
+        tiles = call.case.op == "winograd_output" and direction != "forward"
+        out = Fenced.blank(shape, call.x, "channels_first" if tiles else call.settings.layout)
+        offered["out"] = out.tensor
+    try:
+        answer = function(**{argument: offered[argument] for argument in wanted})
+    except ConvlabError as error:
+        # From a kernel it is that row's failure, not bad input to the run.
+        raise RuntimeError(f"ConvlabError: {error}").with_traceback(error.__traceback__) from None
+    if out is not None:
+        out.check_written()
+        answer = (out.tensor, answer[1]) if isinstance(answer, tuple | list) else out.tensor
+    if isinstance(answer, tuple | list) and len(answer) == 2:
+        return _tensor(answer[0]), _tensor(answer[1])
+    return _tensor(answer)
+
+
+def _tensor(value: Any) -> torch.Tensor:
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value.copy())
+    if not isinstance(value, torch.Tensor):
+        raise ViolationError(Finding(BrokenRule.NOT_A_TENSOR, {"type": type(value).__name__}))
+    return require_dense(value)

@@ -1,0 +1,149 @@
+"""A user's kernel as it travels to a worker. Only a flag or a Python call makes one."""
+
+import hashlib
+import inspect
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from convlab.kernels.code_files import checksum, code_files, module_files
+from convlab.kernels.function_digest import FunctionDigest, digest_function
+from convlab.text.errors import ConvlabError, shown
+
+KERNELS_VARIABLE = "CONVLAB_KERNELS"
+"""How `convlab app --kernel` tells the app, as a JSON list."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """The `backend` of its rows."""
+    function: str
+    path: Path | None = None
+    module: str | None = None
+    pickled: bytes | None = None
+    text: str | None = None
+    """For a reproducer: lines that define `kernel`, where no file can be trusted to."""
+    digest: FunctionDigest | None = field(default=None, compare=False)
+    """What a function given from Python held when it was given."""
+
+    @classmethod
+    def named(cls, name: str) -> "Source":
+        """From FILE.py:FUNCTION or MODULE:FUNCTION."""
+        place, _, function = name.rpartition(":")
+        if not place or not function.isidentifier():
+            raise ConvlabError(
+                f"a kernel is FILE.py:FUNCTION or MODULE:FUNCTION, not {shown(name)}"
+            )
+        if not place.endswith(".py") and os.sep not in place:
+            return cls(name, function, module=place)
+        path = Path(place).expanduser().resolve()
+        if not path.is_file():
+            raise ConvlabError(f"there is no file {place}")
+        return cls(name, function, path=path)
+
+    @classmethod
+    def of(cls, kernel: Callable[..., Any]) -> "Source":
+        """From a function, which may live in a Jupyter cell or a test."""
+        function = getattr(kernel, "__name__", type(kernel).__name__)
+        module = getattr(kernel, "__module__", None) or "__main__"
+        try:
+            pickled = _pickled(kernel, module)
+        except Exception as error:
+            raise ConvlabError(
+                f"{function} cannot be sent to a worker process ({error}): "
+                "put it in a file and give FILE.py:FUNCTION"
+            ) from None
+        home = sys.modules.get(module)
+        file = getattr(home, "__file__", None)
+        # Running a script again to get at its function would repeat all else that it does.
+        importable = file and module != "__main__" and getattr(home, function, None) is kernel
+        path = Path(file) if file and importable and "." not in module else None
+        text = None if importable else _own_text(kernel, function)
+        return cls(
+            f"{module}:{function}", function, path, module, pickled, text, digest_function(kernel)
+        )
+
+    def own_files(self) -> list[Path]:
+        """Returns the files that define the kernel."""
+        if self.digest:
+            return list(self.digest.files)
+        return [self.path] if self.path else module_files(self.module or "")
+
+    def files(self) -> list[Path]:
+        """Returns the files that hold the kernel's code, as far as reading that code can tell."""
+        own = self.own_files()
+        if self.digest:
+            # A script is not run again. What the function takes from it is in the digest.
+            return code_files(own, self.digest.folder, self.digest.names, self.digest.script)
+        if self.path:
+            return code_files(own, self.path.parent)
+        return code_files(own, own[-1].parent if own else Path.cwd(), [self.module or ""])
+
+    def stamp(self) -> str:
+        """Returns text that changes when one of the kernel's files is edited or built again."""
+        return _hashed([(file.name, checksum(file)) for file in self.files()])
+
+    def fingerprint(self) -> str:
+        """Returns text that identifies the kernel's code, and is the same in every process."""
+        return _hashed([self.stamp(), self.digest and self.digest.value])
+
+
+def _hashed(facts: list[Any]) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def _own_text(kernel: Callable[..., Any], name: str) -> str:
+    """A function's source, after the imports, constants and functions that it names."""
+    try:
+        return "\n".join([*_definitions(kernel, set()), f"kernel = {name}\n"])
+    except (OSError, TypeError):
+        return f"kernel = ...  # define {name!r} here: its source could not be found\n"
+
+
+def _definitions(function: Any, seen: set[str]) -> Iterator[str]:
+    if not inspect.isfunction(function) or not function.__name__.isidentifier():
+        raise TypeError
+    source = textwrap.dedent(inspect.getsource(function))
+    seen.add(function.__name__)
+    known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    for name in dict.fromkeys(re.findall(r"(?<![\w.])[^\W\d]\w*", source)):
+        if name in known and name not in seen:
+            seen.add(name)
+            value = known[name]
+            home = getattr(value, "__module__", None)
+            if inspect.ismodule(value):
+                yield f"import {value.__name__} as {name}"
+            elif isinstance(value, int | float | str | tuple) or _is_empty_cache(value):
+                yield f"{name} = {value!r}"
+            elif inspect.isfunction(value) and home == function.__module__:
+                yield from _definitions(value, seen)
+            elif home and hasattr(value, "__name__"):
+                yield f"from {home} import {value.__name__} as {name}"
+    yield f"\n\n{source}\n"
+
+
+def _is_empty_cache(value: object) -> bool:
+    return type(value) in (dict, list) and not value
+
+
+def _pickled(kernel: Callable[..., Any], module_name: str) -> bytes:
+    """By value, as the function is now: its file may have changed, or not be importable."""
+    import cloudpickle
+
+    module = sys.modules.get(module_name)
+    if module is not None and "site-packages" not in (getattr(module, "__file__", None) or ""):
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(kernel))
+        except Exception:
+            # It uses what cannot be pickled, such as a compiled library. The worker imports it.
+            pass
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    return bytes(cloudpickle.dumps(kernel))

@@ -1,0 +1,111 @@
+"""`Row`: a case, its settings and the columns that travel with it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+from convlab.problem.case import FIELDS, WORDS, Case
+from convlab.problem.settings import DEVICES, SETTING_CHOICES, SETTINGS, Settings, row_setting
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.values import plain, spelled, whole
+
+NAMES = (*FIELDS, *SETTINGS, "label", "count")
+"""Every name that a sweep or a file can set. Any other is a helper variable."""
+RESULT_COLUMNS = (
+    *("row", "output_shape", "verdict", "budget_used", "max_abs_error"),
+    *("algorithm", "time_ms", "finding", "message", "versions"),
+)
+PLAIN_WORDS = WORDS.union(DEVICES, *SETTING_CHOICES.values())
+_FIELDS = frozenset(FIELDS)
+_NAMES = frozenset(NAMES)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    settings: Settings = field(default_factory=Settings)
+    named: tuple[str, ...] = ()
+    """The settings that the sweep named; the others have their defaults."""
+    label: str | None = None
+    count: int | None = None
+    vars: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Row":
+        """The row that flat names and values describe."""
+        case = Case(**{name: value for name, value in values.items() if name in _FIELDS})
+        named = tuple([name for name in SETTINGS if name in values])
+        settings = _settings(named, tuple([row_setting(n, values[n]) for n in named]))
+        if settings.direction == "backward_weight":
+            case.result_shape(settings.direction)
+        label, count = values.get("label"), values.get("count")
+        if isinstance(label, tuple | list | dict):
+            raise ConvlabError(f"label must be text, not {shown(label)}")
+        helpers = {name: value for name, value in values.items() if name not in _NAMES}
+        for text in (label, *helpers.values()):
+            if isinstance(text, str) and not text.isascii() and _SURROGATE.search(text):
+                raise ConvlabError(f"{ascii(text)[:80]} is not valid text")
+        return cls(
+            case,
+            settings,
+            named,
+            None if label is None else str(label),
+            None if count is None else whole("count", count),
+            helpers,
+        )
+
+    def values(self) -> dict[str, Any]:
+        """The inverse of `of`."""
+        return self.case.fields() | self._columns(self.named) | dict(self.vars)
+
+    def record(self, *, every_setting: bool = False) -> dict[str, Any]:
+        """The row as a line of a file."""
+        fields = self.case.fields().items()
+        record = {name: plain(value) if type(value) is tuple else value for name, value in fields}
+        record |= self._columns(SETTINGS if every_setting else self.named)
+        if self.vars:
+            record["vars"] = {name: plain(value) for name, value in self.vars.items()}
+        record["output_shape"] = list(self.case.output_shape)
+        return record
+
+    def brief(self) -> dict[str, Any]:
+        """The fewest values that give this run."""
+        changed = [n for n in SETTINGS if getattr(self.settings, n) != getattr(Settings, n)]
+        return self.case.brief() | {name: getattr(self.settings, name) for name in changed}
+
+    @property
+    def text(self) -> str:
+        """Sweep text that gives this run alone."""
+        return statements(self.brief())
+
+    @property
+    def bytes(self) -> int:
+        """The memory that the kernel's own tensors take."""
+        case, direction = self.case, self.settings.direction
+        shapes = [*case.tensor_shapes(direction).values(), case.result_shape(direction)]
+        indices = 8 * prod(case.output_shape) if case.indices else 0
+        return sum(map(prod, shapes)) * self.settings.format.bytes + indices
+
+    def _columns(self, settings: tuple[str, ...]) -> dict[str, Any]:
+        columns = {name: getattr(self.settings, name) for name in settings}
+        if self.label is not None:
+            columns["label"] = self.label
+        if self.count is not None:
+            columns["count"] = self.count
+        return columns
+
+
+def statements(values: Mapping[str, Any]) -> str:
+    """Names and values as one line of sweep text."""
+    backend = str(values.get("backend", ""))
+    words = PLAIN_WORDS | {backend} if backend.isidentifier() else PLAIN_WORDS
+    return "; ".join(f"{name} = {spelled(value, words)}" for name, value in values.items())
+
+
+@lru_cache(maxsize=1024)
+def _settings(names: tuple[str, ...], values: tuple[Any, ...]) -> Settings:
+    return Settings(**dict(zip(names, values, strict=True)))

@@ -1,0 +1,117 @@
+"""How a case is run, and what each number format promises."""
+
+import re
+from dataclasses import dataclass, fields
+from typing import Any
+
+from convlab.text.errors import ConvlabError, hint, shown
+from convlab.text.values import choice, whole
+
+
+@dataclass(frozen=True)
+class Format:
+    """A `dtype` setting: the tensors' type, and the precision of its arithmetic."""
+
+    storage: str
+    bytes: int
+    bits: int
+    """Of the significand, the hidden one included."""
+    largest: float
+    tiniest: float
+    """The step between subnormal numbers."""
+
+    @property
+    def roundoff(self) -> float:
+        return 2.0**-self.bits
+
+    @property
+    def is_half(self) -> bool:
+        return self.bytes == 2
+
+
+_FLOAT32 = Format("float32", 4, 24, (2 - 2**-23) * 2.0**127, 2.0**-149)
+DTYPES = {
+    "float64": Format("float64", 8, 53, (2 - 2**-52) * 2.0**1023, 2.0**-1074),
+    "float32": _FLOAT32,
+    "tf32": _FLOAT32,
+    "float16": Format("float16", 2, 11, 65504.0, 2.0**-24),
+    "bfloat16": Format("bfloat16", 2, 8, (2 - 2**-7) * 2.0**127, 2.0**-133),
+}
+_NUMBER_TYPE = re.compile(
+    r"q?u?int(2|4|8|16|32|64)(x4)?|b?float[468](_e[0-9]m[0-9][a-z]*)?|complex(32|64|128)|bool"
+)
+"""The names of other types that another tool's rows may have."""
+SETTING_CHOICES = {
+    "dtype": tuple(DTYPES),
+    "layout": ("channels_first", "channels_last"),
+    "direction": ("forward", "backward_data", "backward_weight"),
+    "fill": ("uniform", "normal", "positive", "ones", "integers", "special"),
+}
+DEVICES = ("auto", "cpu", "cuda", "mps")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str = "torch"
+    device: str = "auto"
+    dtype: str = "float32"
+    layout: str = "channels_first"
+    direction: str = "forward"
+    fill: str = "uniform"
+    seed: int = 0
+
+    @property
+    def format(self) -> Format:
+        """Of a type that convlab lacks, this holds only the size, which estimates of cost need."""
+        if self.dtype in DTYPES:
+            return DTYPES[self.dtype]
+        width = re.search(r"[0-9]+", self.dtype)
+        return Format(self.dtype, max(int(width[0]) // 8, 1) if width else 1, 0, 0.0, 0.0)
+
+    @property
+    def why_unsupported(self) -> str | None:
+        """The reason that no backend can run these settings, if there is one."""
+        if self.dtype in DTYPES:
+            return None
+        return (
+            f"convlab has no {self.dtype}. To check this shape in another type, "
+            "give --dtype (dtype= in Python), as in --dtype float32"
+        )
+
+
+SETTINGS = tuple(field.name for field in fields(Settings))
+
+
+def names_code(backend: str) -> bool:
+    return ":" in backend
+
+
+def is_lacking_dtype(name: str) -> bool:
+    """Whether this names a number type that convlab cannot compute in."""
+    return name not in DTYPES and _NUMBER_TYPE.fullmatch(name) is not None
+
+
+def row_setting(name: str, value: Any) -> Any:
+    """A row's setting in stored form. Unlike a flag, a row may have a type that convlab lacks."""
+    if name == "dtype" and is_lacking_dtype(word := str(value).strip().lower()):
+        return word
+    return checked_setting(name, value)
+
+
+def checked_setting(name: str, value: Any) -> Any:
+    """A setting's value in stored form. Whether a backend exists is for `backends` to say."""
+    if name in SETTING_CHOICES:
+        # torch.float16 and the like stand for their names.
+        word = str(value).removeprefix("torch.") if name == "dtype" else value
+        return choice(name, word, SETTING_CHOICES[name])
+    if name == "seed":
+        digits = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}\s*", value)
+        return whole(name, int(value) if digits else value, -(2**63), 2**64 - 1)
+    word = str(value).strip()
+    if name == "backend":
+        return word if names_code(word) else word.lower()
+    if name != "device":
+        raise ConvlabError(f"there is no setting {shown(name)}.{hint(name, SETTINGS)}")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", word.lower()):
+        raise ConvlabError(f"device must be auto, cpu, cuda, cuda:N or mps, not {shown(value)}")
+    return word.lower()

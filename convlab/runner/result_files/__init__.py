@@ -1,0 +1,1 @@
+"""Reads, writes, resumes and compares result files."""

@@ -1,0 +1,1 @@
+"""Messages, numbers and values as people read and type them."""

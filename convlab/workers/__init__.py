@@ -1,0 +1,1 @@
+"""Runs tasks in worker processes or on a cluster. It knows nothing of convolution."""
