@@ -23,7 +23,7 @@ def compute(row: Row, tensors: dict[str, Tensor]) -> Tensor:
     """Torch's operator, with the explicit padding that a user would need where torch refuses."""
     name = {"backward_data": "x", "backward_weight": "weight"}.get(row.settings.direction)
     given = tensors | {name: tensors[name].detach().requires_grad_()} if name else tensors
-    y = values_of(forward(Call(row.case, row.settings, **given)))  # type: ignore[arg-type]
+    y = values_of(forward(Call(row.case, row.settings, given)))
     return torch.autograd.grad(y, given[name], given["dy"])[0] if name else y
 
 
@@ -38,6 +38,6 @@ def loop(rows: Iterable[Row], device: str = "cpu") -> None:
             torch.testing.assert_close(got, want.to(got.dtype), rtol=rtol, atol=atol)
 
 
-def kernel(case: Case, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> KernelOutput:
+def kernel(case: Case, x: Tensor, weight: Tensor, bias: Tensor) -> KernelOutput:
     """The same operator as a user's kernel, which gets the guards and the probe."""
-    return forward(Call(case, Settings(), x, weight, bias))
+    return forward(Call(case, Settings(), {"x": x, "weight": weight, "bias": bias}))

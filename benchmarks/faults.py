@@ -60,10 +60,10 @@ VALUE_SWEEPS = {
 
 def changes_answer(row: Row) -> bool:
     """Whether a faulty kernel differs from torch's in float64, on any of several inputs."""
-    settings = replace(row.settings, dtype="float64", device="cpu")
+    settings = replace(row.settings, dtype="float64", device="cpu", fill="uniform")
     faulty, right = (Trial(row.case, settings, load(name)) for name in (settings.backend, "torch"))
     for fill in ("uniform", "negative", "rising", "falling", "ones"):
-        inputs = right.draw(right.input_set("uniform").with_fills(fill, x=fill))
+        inputs = right.inputs.draw(right.inputs.main.with_fills(fill, x=fill))
         a, b = faulty.run(inputs), right.run(inputs)
         if not torch.allclose(a.values, b.values, rtol=1e-9, atol=1e-9):
             return True
@@ -76,13 +76,13 @@ def alarms(row: Row) -> dict[str, bool] | None:
     """Which of the three checks call a run wrong. None if the backend declines."""
     settings = replace(row.settings, device="cpu")
     trial = Trial(row.case, settings, load(settings.backend))
-    inputs = trial.draw(settings.fill)
+    inputs = trial.inputs.draw()
     try:
         got = trial.run(inputs)
     except NotImplementedError:
         return None
     wide = Trial(row.case, replace(settings, dtype="float64"), load("torch"))
-    want = wide.run(wide.placed({name: t.double() for name, t in inputs.tensors.items()}))
+    want = wide.run(wide.inputs.prepare({name: t.double() for name, t in inputs.tensors.items()}))
     values = want.values.to(got.values.dtype)
     indices = want.indices is not None and not np.array_equal(got.indices, want.indices)  # type: ignore[arg-type]
     try:

@@ -26,16 +26,16 @@ def stages(row: Row) -> list[float]:
     """Seconds of the kernel, the reference's values, the budget with the comparison, and the rest."""
     request = Request(row.case, row.settings)
     trial = trial_for(request)
-    inputs = trial.draw(row.settings.fill)
+    inputs = trial.inputs.draw()
     outcome = trial.run(inputs)
 
     def values() -> None:
         with reference.quiet():
-            for _ in trial.blocks(inputs):
+            for _ in trial.references.blocks(inputs):
                 pass
 
     kernel = min(trial.run(inputs).time_ms or 0 for _ in range(3)) / 1e3
-    works = (values, trial.as_run(inputs, outcome).grade, partial(check, request))
+    works = (values, trial.references.as_run(inputs, outcome).grade, partial(check, request))
     wanted, tallied, whole = (best(work, 0.02) for work in works)
     return [kernel, wanted, tallied - wanted, whole - tallied - kernel]
 
@@ -50,6 +50,8 @@ def measure(quick: bool) -> Iterator[str]:
         rows = [row for row in rows if row.bytes < _MOST_BYTES]
         each = [worker.call("benchmarks.stages:stages", Task(row, 60)) for row in rows]
         kernel, wanted, *others = 1e6 * np.mean(each, 0)
-        matmul = 1e6 * np.mean([row.case.flops * row.case.is_conv for row in rows]) / rate
+        matmul = (
+            1e6 * np.mean([row.case.flops * row.case.operator.has_weight for row in rows]) / rate
+        )
         yield cells + "".join(f" {figure:,.0f} |" for figure in (kernel, wanted, matmul, *others))
     worker.close()

@@ -1,8 +1,10 @@
 """A lab for convolution, pooling and Winograd. Importing it imports neither torch nor Streamlit."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from convlab import operators  # noqa: F401 (importing it registers the operators)
 from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
 
@@ -27,6 +29,11 @@ __all__ = [
 ]
 
 _HOMES = {"compare": "judge.compare", "expected": "judge.compare", "trace": "formats.trace"}
+
+if "IPython" in sys.modules:
+    from convlab.notebook.jupyter import register_case_display
+
+    register_case_display()
 
 
 def __getattr__(name: str) -> Any:

@@ -31,17 +31,19 @@ if row:
         if name in ("errors", "compare"):
             state.choice("measure", "measure", MEASURES, width=165)
             state.text("slice", "slice", placeholder="worst", width=90)
-        if name in ("tiles", "errors", "compare") and row.case.op != "winograd_output":
+        if name in ("tiles", "errors", "compare") and row.case.operator.windows != "tiled":
             own = shape_text(row.case.tile or [4])
             state.text("tile size", "tile", placeholder=own, width=80)
         if name == "tiles" and row.case.rank == 3:
-            direction = "forward" if row.case.op == "winograd_output" else row.settings.direction
+            direction = (
+                "forward" if row.case.operator.windows == "tiled" else row.settings.direction
+            )
             state.number("slice", "depth", 0, 0, row.case.result_shape(direction)[2] - 1, width=130)
         if name == "compare":
             options = setting_options()
             words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
             state.several("against", "against", words, CompareParams.against)
-        if name == "picture" and row.case.is_conv:
+        if name == "picture" and row.case.operator.has_weight:
             state.choice("filter", "filter", list(FILTERS), width=165)
         if name == "stack":
             state.text("Further layers, one to a line", "layers", StackParams.layers, st.text_area)

@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from convlab.problem.case import OPERATORS, Case
+from convlab.problem.case import Case
 from convlab.problem.geometry import PADDINGS
+from convlab.problem.operator import OPERATORS
 from convlab.text.errors import ImpossibleError
 
 
@@ -16,7 +17,7 @@ def cases(draw, ops=tuple(OPERATORS), largest=9):
     def each(values):
         return st.tuples(*[values] * rank)
 
-    groups = draw(st.integers(1, 3)) if "groups" in OPERATORS[op] else 1
+    groups = draw(st.integers(1, 3)) if "groups" in OPERATORS[op].fields else 1
     side = st.integers(-2, 4)
     steps = st.integers(1, 1 if op == "winograd_output" else 3)
     choices = {
@@ -37,7 +38,7 @@ def cases(draw, ops=tuple(OPERATORS), largest=9):
         **dict.fromkeys(["bias", "ceil", "count_pad", "indices"], st.booleans()),
     }
     try:
-        return Case(op=op, **{n: draw(choices[n]) for n in OPERATORS[op] if n in choices})
+        return Case(op=op, **{n: draw(choices[n]) for n in OPERATORS[op].fields if n in choices})
     except ImpossibleError:
         reject()
 
@@ -46,7 +47,7 @@ def cases(draw, ops=tuple(OPERATORS), largest=9):
 def runs(draw, **limits):
     """A case and a direction."""
     case = draw(cases(**limits))
-    directions = ["forward", "backward_data"] + ["backward_weight"] * case.is_conv
+    directions = ["forward", "backward_data"] + ["backward_weight"] * case.operator.has_weight
     return case, draw(st.sampled_from(directions))
 
 

@@ -14,7 +14,7 @@ from torch import nn
 
 import convlab
 from convlab import Case, ConvlabError
-from convlab.formats.explicit import ExportError
+from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
 from convlab.formats.layers import read_layer
@@ -192,7 +192,11 @@ def test_the_pytorch_export_runs(case):
 def test_the_keras_export_runs(case):
     tensors = {name: t.astype("float32") for name, t in tensors_for(case).items()}
     given = tensors | {"x": np.moveaxis(tensors["x"], 1, -1)}
-    given |= {"weight": tensors["weight"].transpose(weight_order(case))} if case.is_conv else {}
+    given |= (
+        {"weight": tensors["weight"].transpose(weight_order(case))}
+        if case.operator.has_weight
+        else {}
+    )
     got = built("keras", case)["kernel"](**given)
     assert convlab.compare(case, got.movedim(-1, 1), **tensors).passed
 
@@ -203,7 +207,10 @@ def test_the_onnx_export_runs_and_reads_back(case):
     model = built("onnx", case)["model"]
     assert [row.case for row in convlab.cases(model)] == [case]
     # ONNX Runtime refuses these, though the format allows them.
-    assume(case.is_conv or all(max(axis.before, axis.after) < axis.kernel for axis in case.axes))
+    assume(
+        case.operator.has_weight
+        or all(max(axis.before, axis.after) < axis.kernel for axis in case.axes)
+    )
     assume(case.op != "conv_transpose" or all(map(int.__lt__, case.output_padding, case.stride)))
     tensors = {name: t.astype("float32") for name, t in tensors_for(case).items()}
     want = convlab.expected(case, **tensors)
@@ -335,7 +342,7 @@ def test_a_keras_layer_is_read_as_keras_runs_it(layer):
     x = np.random.default_rng(0).random((1, 8, 7, 3), "float32")
     real, case = eval(layer, vars(keras.layers)), read_layer("keras", layer, x.shape)
     got, tensors = real(x).movedim(-1, 1), {"x": np.moveaxis(x, -1, 1)}
-    if case.is_conv:
+    if case.operator.has_weight:
         weight, tensors["bias"] = real.get_weights()
         tensors["weight"] = weight.reshape(
             [case.weight_shape[dim] for dim in weight_order(case)]

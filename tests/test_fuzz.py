@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from convlab import Case, ConvlabError
 from convlab.formats.layers import EXAMPLES, read_layer
 from convlab.notebook.cells import read_notebook, write_notebook
-from convlab.problem.case import FIELDS
+from convlab.problem.fields import FIELDS
 from convlab.problem.row import NAMES, RESULT_COLUMNS
 from convlab.runner.result_files.diff import diff
 from convlab.sweeps.sources import from_text

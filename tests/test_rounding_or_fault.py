@@ -12,7 +12,7 @@ from honest_kernels import HONEST
 from torch.nn import functional as F
 
 import convlab
-from convlab import Case, reference
+from convlab import Case
 from convlab.backends._load import load
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
 from convlab.judge.offline import Recorded
@@ -58,7 +58,7 @@ def test_an_honest_kernel_is_never_wrong(name):
     )
 
     def is_modest(row):
-        terms = (reference.terms(row.case, way) for way in ("forward", row.settings.direction))
+        terms = (row.case.terms_per_element(way) for way in ("forward", row.settings.direction))
         return row.case.terms < 100_000 and max(terms) <= 256
 
     for row in islice(filter(is_modest, rows), 60):
@@ -278,9 +278,9 @@ def test_compare_finds_faults_no_larger_than_coarse_rounding(kernel, kind, numbe
 )
 def test_compare_calls_honest_coarse_arithmetic_imprecise(name, fill):
     dtype = "float16" if name == "winograd" else "float32"
-    (row,) = convlab.cases(CONV + "; bias = true; tile = 4", dtype=dtype)
+    (row,) = convlab.cases(CONV + "; bias = true; tile = 4", dtype=dtype, fill=fill)
     trial = Trial(row.case, row.settings, Kernel((HONEST | TRANSFORMS)[name][0]))
-    inputs = trial.draw(fill)
+    inputs = trial.inputs.draw()
     assert (
         convlab.compare(row.case, trial.run(inputs).values, **inputs.tensors).verdict == "imprecise"
     )
@@ -302,7 +302,7 @@ def test_compare_and_uploads_want_the_indices_that_the_case_has():
 def test_compare_takes_a_spread_nan_as_run_does():
     (row,) = convlab.cases(CONV, backend="winograd", fill="special")
     trial = Trial(row.case, row.settings, load("winograd"))
-    inputs = trial.draw("special")
+    inputs = trial.inputs.draw()
     found = convlab.compare(row.case, trial.run(inputs).values, **inputs.tensors)
     assert (
         found.findings[0].kind is judge_text(row.text).findings[0].kind is Imprecision.SPREADS_NAN
@@ -316,7 +316,7 @@ def answered_dump(row, folder, kernel, sets="*"):
     for place in folder.glob(sets):
         given = {p.stem: torch.from_numpy(np.load(p)).to(dtype) for p in place.glob("*.npy")}
         trial = Trial(row.case, row.settings, kernel)
-        values = trial.run(trial.placed(given)).values
+        values = trial.run(trial.inputs.prepare(given)).values
         np.save(place / "out.npy", (values.float() if dtype == torch.bfloat16 else values).numpy())
     return recorded.judge()
 
@@ -331,7 +331,9 @@ def answered_dump(row, folder, kernel, sets="*"):
     ],
 )
 def test_a_dump_gets_the_verdict_of_a_run(backend, dtype, tmp_path):
-    (row,) = convlab.cases(CONV + "; bias = true; activation = relu; tile = 4", dtype=dtype)
+    (row,) = convlab.cases(
+        CONV + "; bias = true; activation = relu; tile = 4", dtype=dtype, fill=fill
+    )
     kernel = Kernel(load(backend).run, guarded=True)
     assert (
         answered_dump(row, tmp_path, kernel).verdict

@@ -20,7 +20,8 @@ from convlab.backends.torch import forward
 from convlab.judge.budget import rounded
 from convlab.judge.decide import decide
 from convlab.judge.probe import Probe
-from convlab.judge.trial import Shared, Trial
+from convlab.judge.references import ReferenceCache
+from convlab.judge.trial import Trial
 from convlab.judge.verdict import PASSING
 from convlab.kernels.call import Kernel
 from convlab.problem.settings import DTYPES, SETTING_CHOICES, Settings
@@ -189,9 +190,9 @@ def test_a_nan_must_be_neither_lost_nor_leaked():
 
 
 def test_runs_with_the_same_inputs_share_a_reference():
-    (row,), shared = convlab.cases(CONV, device="cpu"), Shared()
+    (row,), shared = convlab.cases(CONV, device="cpu"), ReferenceCache()
     trials = [Trial(row.case, row.settings, load(name), shared) for name in ("torch", "fft")]
-    first, second = (trial.blocks(trial.draw("uniform")) for trial in trials)
+    first, second = (trial.references.blocks(trial.inputs.draw()) for trial in trials)
     assert first is second
 
 
@@ -207,8 +208,9 @@ def test_the_judge_gives_the_same_verdict_with_its_reference_on_a_torch_device(
 ):
     """The path that CUDA takes, on CPU tensors that are as strict about devices as CUDA's."""
     chosen = Settings(backend, "cpu", dtype, direction=run[1], fill=fill)
-    host, device = (Trial(run[0], chosen, load(backend)) for _ in "12")
-    device.ws = on_torch("cpu", chunk=50)
+    host = Trial(run[0], chosen, load(backend))
+    with mock.patch("convlab.judge.trial.workspace_for", return_value=on_torch("cpu", chunk=50)):
+        device = Trial(run[0], chosen, load(backend))
     theirs = decide(host)
     # A tensor made with no device lands on another one, and NumPy cannot read any unasked.
     with torch.device("meta"), mock.patch.object(torch.Tensor, "__array__", side_effect=TypeError):
@@ -221,8 +223,8 @@ def test_the_judge_gives_the_same_verdict_with_its_reference_on_a_torch_device(
 def test_cuda_has_the_same_inputs_names_its_kernel_and_keeps_tf32_off():
     text = "op = conv; batch = 8; channels = 64; size = (32, 32); kernel = 3"
     cpu, cuda = (
-        Trial(r.case, r.settings, load("torch")).draw("normal")
-        for r in convlab.cases(text, device="cpu,cuda")
+        Trial(r.case, r.settings, load("torch")).inputs.draw()
+        for r in convlab.cases(text, device="cpu,cuda", fill="normal")
     )
     assert torch.equal(cpu.tensors["x"], cuda.tensors["x"].cpu())
     plain, tf32 = convlab.run(text, device="cuda", dtype="float32,tf32")
@@ -317,9 +319,9 @@ def test_narrowed_values_do_not_excuse_wrong_indices():
 def test_a_probes_reference_equals_float64_to_the_bit(run, dtype):
     case, direction = run
     trial = Trial(case, Settings(device="cpu", dtype=dtype, direction=direction), load("torch"))
-    inputs = trial.draw(next(Probe(case, trial.settings).input_sets(1)))
+    inputs = trial.inputs.draw(next(Probe(case, trial.settings).input_sets(1)))
     want = convlab.expected(case, direction=direction, **inputs.tensors)
-    for block in trial.blocks(inputs):
+    for block in trial.references.blocks(inputs):
         np.testing.assert_array_equal(block.value, want[block.index], strict=True)
 
 
@@ -336,7 +338,7 @@ def test_torchs_gradient_without_a_forward_pass_is_autograds(device, case, direc
         device=device, dtype="float64", layout=layout, direction=direction, fill="integers"
     )
     trials = [Trial(plain, run, kernel) for kernel in (load("torch"), Kernel(forward))]
-    direct, autograd = (trial.run(trial.draw("integers")) for trial in trials)
+    direct, autograd = (trial.run(trial.inputs.draw()) for trial in trials)
     assert direct.algorithm == autograd.algorithm
     assert torch.equal(direct.values, autograd.values)
 
@@ -345,14 +347,14 @@ def test_torchs_gradient_without_a_forward_pass_is_autograds(device, case, direc
 def test_no_backend_changes_the_inputs_of_later_rows(fill):
     (row,) = convlab.cases(CONV)
     trial = Trial(row.case, row.settings, load("torch"))
-    before = {role: tensor.clone() for role, tensor in trial.draw("uniform").tensors.items()}
+    before = {role: tensor.clone() for role, tensor in trial.inputs.draw().tensors.items()}
     for backend in backend_names():
         judge_text(CONV, backend=backend, fill=fill)
     assert (
         judge_text(CONV, lambda x, weight: F.conv2d(x.mul_(2), weight), fill=fill).verdict
         == "wrong"
     )
-    assert all(torch.equal(before[role], t) for role, t in trial.draw("uniform").tensors.items())
+    assert all(torch.equal(before[role], t) for role, t in trial.inputs.draw().tensors.items())
 
 
 def test_infinities_that_meet_before_an_activation_raise_no_warning():

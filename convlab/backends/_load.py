@@ -14,7 +14,7 @@ def load(backend: str | Source) -> Kernel:
     if isinstance(backend, Source):
         return user_kernel(backend)
     if backend in FAULTS:
-        module = "by_value" if backend in VALUE_FAULTS else "kernels"
+        module = "by_value" if backend in VALUE_FAULTS else "by_shape"
         kernels = importlib.import_module(f"convlab.backends.faults.{module}")
         return Kernel(getattr(kernels, backend.removeprefix("fault_")), guarded=True)
     kernel: Kernel = importlib.import_module(f"convlab.backends.{backend}").KERNEL

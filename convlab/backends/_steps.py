@@ -26,10 +26,10 @@ def padded_input(call: Call) -> Tensor:
     return pad(call.x, call.case.padding, call.case.pad_mode)
 
 
-def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
-    """Padded to just what the windows cover."""
-    ends = [(0, axis.overrun - axis.after) for axis in case.axes]
-    return pad(pad(x, case.padding, value=value), ends, value=overhang)
+def covered(x: Tensor, case: Case, value: float = 0) -> Tensor:
+    """Pads a tensor to just what the windows cover."""
+    ends = [(0, axis.overhang) for axis in case.axes]
+    return pad(pad(x, case.padding, value=value), ends, value=value)
 
 
 def cut(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
@@ -52,6 +52,6 @@ def activate(y: Tensor, case: Case) -> Tensor:
 
 def finish(y: Tensor, call: Call) -> Tensor:
     """Adds the bias, then applies the activation."""
-    if call.bias is not None:
-        y = y + call.bias.reshape(-1, *(1,) * call.case.rank)
+    if call.case.bias:
+        y = y + call.tensors["bias"].reshape(-1, *(1,) * call.case.rank)
     return activate(y, call.case)

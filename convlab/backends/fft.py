@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from convlab.backends._steps import cut, finish, padded_input
-from convlab.kernels.call import Call, Kernel, only
+from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 from convlab.text.units import shape_text
 
 
 def forward(call: Call) -> Tensor:
-    only(call, "fft", "conv")
     if call.x.element_size() == 2:
         raise NotImplementedError(f"torch has no FFT of every size in {call.settings.dtype}")
     case, x = call.case, padded_input(call)
@@ -37,10 +36,8 @@ def forward(call: Call) -> Tensor:
 
 def workspace(case: Case) -> int:
     """Counts the elements of the padded filters and of their spectra."""
-    if case.op != "conv":
-        return 0
     plane = prod(axis.before + axis.size + axis.after for axis in case.axes)
     return 2 * case.out_channels * case.channels // case.groups * plane
 
 
-KERNEL = Kernel(forward, workspace=workspace)
+KERNEL = Kernel(by_operator("fft", {"conv": forward}), workspace={"conv": workspace})

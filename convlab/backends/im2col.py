@@ -5,7 +5,7 @@ from math import prod
 from torch import Tensor
 
 from convlab.backends._steps import finish, padded_input, windows
-from convlab.kernels.call import Call, Kernel, only
+from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 
 
@@ -19,8 +19,7 @@ def rows(call: Call) -> Tensor:
 
 def filters(call: Call) -> Tensor:
     """The weight as (group, channel * tap, filter)."""
-    weight: Tensor = call.weight
-    return weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
+    return call.weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
 
 
 def as_output(products: Tensor, call: Call) -> Tensor:
@@ -29,16 +28,13 @@ def as_output(products: Tensor, call: Call) -> Tensor:
 
 
 def forward(call: Call) -> Tensor:
-    only(call, "im2col", "conv")
     call.notes.append("im2col and matmul")
     return finish(as_output(rows(call) @ filters(call), call), call)
 
 
 def workspace(case: Case) -> int:
     """Counts the elements of `rows`."""
-    if case.op != "conv":
-        return 0
     return case.batch * case.channels * prod(case.output_size) * prod(case.kernel)
 
 
-KERNEL = Kernel(forward, workspace=workspace)
+KERNEL = Kernel(by_operator("im2col", {"conv": forward}), workspace={"conv": workspace})

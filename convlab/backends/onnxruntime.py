@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from convlab.formats import onnx_nodes
+from convlab.formats.code import ExportError
 from convlab.kernels.call import Call, Kernel, KernelOutput
 
 
@@ -22,9 +23,12 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
         raise NotImplementedError("onnxruntime takes neither channels_last nor bfloat16 here")
     from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-    chain = onnx_nodes.nodes(case, auto_pad)
+    try:
+        chain = onnx_nodes.nodes(case, auto_pad)
+    except ExportError as error:
+        raise NotImplementedError(str(error)) from None
     call.notes.extend([node.op for node in chain] + [f"auto_pad={auto_pad}"] * bool(auto_pad))
-    arrays = {name: getattr(call, name).numpy() for name in case.tensor_shapes()}
+    arrays = {name: call.tensors[name].numpy() for name in case.tensor_shapes()}
     try:
         session = _session(onnx_nodes.model(case, chain, arrays).SerializeToString())
         values, *indices = map(torch.from_numpy, session.run(None, {"x": arrays["x"]}))

@@ -3,14 +3,14 @@
 from torch.backends import cudnn
 
 from convlab.backends import torch as plain
-from convlab.kernels.call import Call, Kernel, KernelOutput, only, switched
+from convlab.kernels.call import Call, Kernel, KernelOutput, by_operator, switched
 
 
 def forward(call: Call) -> KernelOutput:
-    only(call, "cuDNN's autotuner", "conv", "conv_transpose")
     if call.x.device.type != "cuda":
         raise NotImplementedError("cuDNN's autotuner needs a CUDA device")
     return plain.forward(call)
 
 
-KERNEL = Kernel(forward, context=lambda: switched(cudnn, "benchmark", True))
+_run = by_operator("cuDNN's autotuner", {"conv": forward, "conv_transpose": forward})
+KERNEL = Kernel(_run, context=lambda: switched(cudnn, "benchmark", True))

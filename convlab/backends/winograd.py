@@ -1,12 +1,15 @@
 """Winograd's convolution, Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A, with every step in the run's dtype."""
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
+from operator import attrgetter
 
 import torch
 from torch import Tensor
 
 from convlab.backends._steps import cut, finish, pad, padded_input
-from convlab.kernels.call import Call, Kernel, only
+from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 from convlab.problem.spatial import MOST_POINTS
 from convlab.text.units import shape_text
@@ -54,8 +57,7 @@ def products(call: Call) -> Tensor:
     return torch.einsum("nvtgc,vgkc->nvtgk", d, g).flatten(3)
 
 
-def forward(call: Call) -> Tensor:
-    only(call, "winograd", "conv", "winograd_output")
+def _forward(transformed_tiles: Callable[[Call], Tensor], call: Call) -> Tensor:
     case = call.case
     if max(case.stride + case.dilation) > 1:
         raise NotImplementedError("Winograd's algorithm needs stride 1 and dilation 1")
@@ -63,7 +65,11 @@ def forward(call: Call) -> Tensor:
         raise NotImplementedError(f"a transformed tile is limited to {MOST_POINTS + 1} a side")
     tile, kernel = shape_text(case.winograd_tile), shape_text(case.kernel)
     call.notes.append(f"F({tile}, {kernel})")
-    return finish(untile_transformed(products(call) if case.op == "conv" else call.x, case), call)
+    return finish(untile_transformed(transformed_tiles(call), case), call)
 
 
-KERNEL = Kernel(forward)
+_OPERATORS = {
+    "conv": partial(_forward, products),
+    "winograd_output": partial(_forward, attrgetter("x")),
+}
+KERNEL = Kernel(by_operator("winograd", _OPERATORS))

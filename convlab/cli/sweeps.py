@@ -12,7 +12,7 @@ import typer
 
 from convlab.cli.options import Out, Strict, Timeout, Workers, lists_sweep, takes_sweep
 from convlab.findings.text import budget_text
-from convlab.formats.explicit import ExportError
+from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
 from convlab.judge.verdict import PASSING

@@ -106,12 +106,12 @@ def _support(
 def miscounted_parts(first: Sample) -> Mistakes:
     """Fits how many times each tap, or each summed channel, was counted."""
     if (
-        not first.case.is_conv
+        not first.case.operator.has_weight
         or first.case.activation != "none"
         or first.direction == "backward_weight"
     ):
         return
-    if (first.case.op == "conv") == (first.direction == "forward"):
+    if not first.case.operator.dependence(first.case, first.direction).scatters:
         for block, last in product((4, 8, 16, 32, 64), (False, True)):
             order = "tap · channel" if last else "channel · tap"
             words = (
@@ -119,7 +119,7 @@ def miscounted_parts(first: Sample) -> Mistakes:
             )
             yield words, on("weight", partial(_without_tail, block, last))
     case, shape = first.case, first.tensors["weight"].shape
-    summed = int((case.op == "conv") == (first.direction == "forward"))
+    summed = int(not case.operator.dependence(case, first.direction).scatters)
     for dim, name in enumerate(axis_names(case.rank), 2):
         if found := _counts(first, (dim,)):
             yield from _miscounted(found, shape[dim], "tap", f" along the {name}", dim)

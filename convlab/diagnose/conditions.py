@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from convlab.problem.case import FLAGS, OPERATORS
+from convlab.problem.fields import FIELDS, of_kind
 from convlab.problem.geometry import axis_names
 from convlab.problem.row import Row
 
@@ -70,14 +70,13 @@ def _differs(subject: str, rest: str, cost: float) -> Fact:
 
 
 def _settings_and_fields(row: Row) -> Iterator[tuple[Fact, Any]]:
-    case, own = row.case, OPERATORS[row.case.op]
+    case, own = row.case, row.case.operator.fields
     yield from ((Fact(name, 1), v) for name, v in vars(row.settings).items() if name != "seed")
-    for name in ("op", "batch", "channels", "out_channels", "groups", "pad_mode", "activation"):
-        if name in own:
+    for name in own:
+        if FIELDS[name].kind in ("count", "choice"):
             yield Fact(name, 1), getattr(case, name)
-    for name in FLAGS:
-        if name in own:
-            yield _statement(name, "is true", "is false", 1), getattr(case, name)
+    for name in of_kind("flag", own):
+        yield _statement(name, "is true", "is false", 1), getattr(case, name)
     yield Fact("the number of axes", 1.2), case.rank
     each = {
         "stride": case.stride,
@@ -102,7 +101,7 @@ def _settings_and_fields(row: Row) -> Iterator[tuple[Fact, Any]]:
         if case.tile:
             is_partial = case.output_size[dim] % case.tile[dim] > 0
             yield _is(f"the last tile along the {name}", "partial", 1.3), is_partial
-    if case.is_conv:
+    if case.operator.has_weight:
         inputs = case.channels // case.groups
         yield Fact("the input channel count of a group", 1.2), inputs
         yield Fact("the output channel count of a group", 1.2), case.out_channels // case.groups
@@ -124,7 +123,7 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
     hangs = _statement(
         last, "hangs out past the padding", "does not hang out past the padding", 1.5
     )
-    yield hangs, any(axis.overrun > axis.after for axis in axes)
+    yield hangs, any(axis.overhang > 0 for axis in axes)
     unread = _statement("the end of the input", "is never read", "is read", 1.5)
     yield unread, any(axis.overrun < 0 for axis in axes)
     yield _is("the stride", "longer than the window", 1.5), any(a.stride > a.span for a in axes)

@@ -10,9 +10,11 @@ import numpy as np
 
 from convlab import reference
 from convlab.diagnose.sample import Sample
-from convlab.problem.case import FIELD_CHOICES, OPERATORS, Case
+from convlab.problem.case import Case
+from convlab.problem.fields import FIELDS
 from convlab.problem.geometry import axis_names
-from convlab.reference.adjoint import SHAPED_LIKE
+from convlab.problem.operator import OPERATORS, Operator
+from convlab.problem.tensors import SHAPED_LIKE
 
 _FIXED_WINDOWS: dict[str, Callable[[int, int], int]] = {
     "of the same length": lambda size, out: size // out,
@@ -247,7 +249,7 @@ def _window_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
         "It swaps stride and dilation",
         _fields(lambda c: {"stride": c.dilation, "dilation": c.stride}),
     )
-    if case.op != "conv_transpose":
+    if case.operator.windows == "sliding":
         for dim, along in _along(case)[1:]:
             yield (
                 f"It repeats the border{along}, where padding belongs",
@@ -294,8 +296,8 @@ def _convolution_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
             "weight", lambda w: _first_only(w.reshape(s.case.groups, -1), 0).reshape(w.shape)
         )(s),
     )
-    if case.op == "conv":
-        for mode in FIELD_CHOICES["pad_mode"]:
+    if "pad_mode" in case.operator.fields:
+        for mode in FIELDS["pad_mode"].choices:
             yield f"It pads as with pad_mode = {mode}", _with(pad_mode=mode)
         yield (
             "Its reflection repeats the border element",
@@ -303,8 +305,13 @@ def _convolution_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
         )
 
 
+def _as_operator(other: Operator, sample: Sample) -> np.ndarray:
+    fields = {name: value for name, value in sample.case.fields().items() if name in other.fields}
+    return answer(sample, Case(**fields | {"op": other.name}))
+
+
 def _pooling_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
-    if case.op == "avg_pool":
+    if "count_pad" in case.operator.fields:
         counts = "leaves out" if case.count_pad else "counts"
         yield (
             f"It uses the other divisor, which {counts} the padding",
@@ -323,7 +330,7 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
             "It repeats the border where zeros belong",
             prepadded(partial(padded_with, mode="edge")),
         )
-    if case.is_max:
+    if case.operator.selects:
         yield "It pads with zero, not with -inf", prepadded(padded_with)
         yield (
             "Its maximum starts from zero, not from -inf",
@@ -332,13 +339,13 @@ def _pooling_mistakes(case: Case) -> Iterator[tuple[str, MistakenResult]]:
         yield "It picks the element of largest magnitude", _forward(_largest_magnitude)
         yield "It takes the minimum", _forward(lambda s: -answer(s, x=-s.tensors["x"]))
         yield "It takes the largest magnitude", _forward(lambda s: answer(s, x=abs(s.tensors["x"])))
-    other = case.op.replace("max", "avg") if case.is_max else case.op.replace("avg", "max")
-
-    def exchanged(sample: Sample) -> np.ndarray:
-        fields = {n: v for n, v in sample.case.fields().items() if n in OPERATORS[other]}
-        return answer(sample, Case(**fields | {"op": other}))
-
-    yield f"It computes {other}", exchanged
+    for other in OPERATORS.values():
+        if (
+            other.windows == case.operator.windows
+            and other.name != case.op
+            and not other.multiplies
+        ):
+            yield f"It computes {other.name}", partial(_as_operator, other)
     if case.out_size:
         for words, kernel in _FIXED_WINDOWS.items():
             yield (
@@ -364,8 +371,8 @@ def neighbours(case: Case) -> Iterator[tuple[str, MistakenResult]]:
             _bias(lambda b: _first_only(b, 0)),
         )
         yield "It adds the bias after the activation", _forward(_bias_last)
-    if "activation" in OPERATORS[case.op]:
-        for name in FIELD_CHOICES["activation"]:
+    if "activation" in case.operator.fields:
+        for name in FIELDS["activation"].choices:
             instead = "" if case.activation == "none" else f", not {case.activation}"
             yield (
                 "It ignores the activation" if name == "none" else f"It applies {name}{instead}",
@@ -377,12 +384,15 @@ def neighbours(case: Case) -> Iterator[tuple[str, MistakenResult]]:
                 f"It masks the gradient by the sign of {role}, not of the sum",
                 partial(_masked, role),
             )
+    for name in case.operator.fields:
+        for value in dict.fromkeys(FIELDS[name].samples):
+            yield f"It computes as with {name} = {value}", _with(**{name: value})
     yield "It averages over the batch, where it should sum", _batch_mean
-    if case.is_max or case.is_average:
+    if not case.operator.multiplies:
         yield from _pooling_mistakes(case)
-    if case.is_conv:
+    if case.operator.has_weight:
         yield from _convolution_mistakes(case)
-    if case.kernel and case.op != "winograd_output":
+    if case.operator.windows in ("sliding", "transposed"):
         yield from _window_mistakes(case)
     yield "It reads the first batch element's input", on("x", lambda x: _first_only(x, 0))
     yield "It reads the input as channels-last", on("x", _as_channels_last)

@@ -1,6 +1,8 @@
 """A failing case as a script that needs only NumPy, torch and the kernel. Pytest can run it too."""
 
+import inspect
 import pprint
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,51 +11,44 @@ import numpy as np
 from convlab import reference
 from convlab.formats import pytorch
 from convlab.judge.budget import Budget, budget_for
-from convlab.judge.trial import Inputs, Trial
+from convlab.judge.inputs import Inputs
+from convlab.judge.trial import Trial
+from convlab.kernels import fence
+from convlab.kernels.layout import strides_of, torch_dtype
 from convlab.kernels.load import wanted_arguments
 from convlab.kernels.source import Source
-from convlab.problem.case import FIELDS
+from convlab.problem.fields import FIELDS
 from convlab.problem.row import Row
+from convlab.problem.tensors import SHAPED_LIKE
 from convlab.reference.workspace import HOST
 from convlab.text.values import plain
 
 MOST_ELEMENTS = 200_000
 
-_HELPERS = '''
-
-def fenced(values, channels_last):
-    """A tensor inside a larger buffer of POISON, and that buffer."""
-    values = torch.tensor(values, dtype=torch.float64).to(DEVICE, DTYPE)
-    moved = channels_last and values.ndim > 2
-    values = values.movedim(1, -1) if moved else values
-    buffer = values.new_full((values.numel() + 2048,), POISON)
-    inside = buffer[1024:-1024].view(values.shape).copy_(values).detach()
-    return (inside.movedim(-1, 1) if moved else inside), buffer
-
+_HELPERS = """
 
 def host(tensor):
     return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
 
 
 def run(inputs=INPUTS):
-    held = {name: fenced(values, name in CHANNELS_LAST) for name, values in inputs.items()}
-    before = {name: host(buffer) for name, (_, buffer) in held.items()}
-    given = dict(case=CASE, direction=DIRECTION, weight=None, bias=None, dy=None)
-    given |= {name: tensor for name, (tensor, _) in held.items()}
-    if "out" in ARGUMENTS:
-        given["out"], fence = fenced(np.full(OUT_SHAPE, nan), "out" in CHANNELS_LAST)
+    exact = {name: torch.tensor(inputs[name], dtype=torch.float64) for name in inputs}
+    exact = {name: tensor.to(DEVICE, DTYPES[name]) for name, tensor in exact.items()}
+    fenced = {name: Fenced(SHAPES[name], STRIDES[name], DTYPES[name], DEVICE) for name in SHAPES}
+    given = dict(case=CASE, direction=DIRECTION, out=fenced["out"].blank().tensor)
+    given |= {name: fenced[name].holding(exact[name], POISON[name]).tensor for name in exact}
     if LEAF:
         given[LEAF].requires_grad_()
-    answer = kernel(**{name: given[name] for name in ARGUMENTS})
+    answer = kernel(**{name: given.get(name) for name in ARGUMENTS})
     got, indices = answer if isinstance(answer, tuple) else (answer, None)
     if "out" in ARGUMENTS:
-        got, sides = given["out"], np.r_[host(fence[:1024]), host(fence[-1024:])]
-        np.testing.assert_array_equal(sides, POISON, "it wrote outside out")
+        got = given["out"]
     if LEAF:
         (got,) = torch.autograd.grad(got, given[LEAF], given["dy"])
-    for name, (_, buffer) in held.items():
-        np.testing.assert_array_equal(host(buffer), before[name], f"it modified {name}")
-    assert torch.as_tensor(got).dtype == DTYPE, f"the result is {got.dtype}"
+    for name in fenced:
+        assert name == "out" or same_bits(given[name], exact[name]), f"it modified {name}"
+        assert not fenced[name].written_outside().any(), f"it wrote outside {name}"
+    assert torch.as_tensor(got).dtype == DTYPES["out"], f"the result is {got.dtype}"
     return host(got), indices
 
 
@@ -68,7 +63,7 @@ def test_kernel():
         for at in map(tuple, np.argwhere(~(right | np.isnan(got) & np.isnan(expected)))):
             where = list(map(int, at))
             raise AssertionError(f"{where} is {got[at]}, not {expected[at]} +- {budget[at]:.2g}")
-'''
+"""
 _INDICES = """        assert indices is not None, "the indices are missing"
         for index, allowed in zip(host(indices).ravel(), MAXIMA, strict=True):
             assert not allowed or index in allowed, f"index {index:.0f} is not among {allowed}"
@@ -94,9 +89,9 @@ from convlab.kernels.call import Call
 from convlab.backends._load import load
 
 
-def kernel(x, weight, bias):
+def kernel(**tensors):
     (row,) = convlab.cases({text!r})
-    return load({backend!r}).run(Call(row.case, row.settings, x, weight, bias))
+    return load({backend!r}).run(Call(row.case, row.settings, tensors))
 """
 
 
@@ -108,7 +103,7 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
         return code + "\n\n" + _SWITCHES.get(backend, ""), tuple(trial.case.tensor_shapes())
     if source is None:
         text = Row(trial.case, trial.settings).text
-        return _OWN_BACKEND.format(text=text, backend=backend), ("x", "weight", "bias")
+        return _OWN_BACKEND.format(text=text, backend=backend), tuple(trial.case.tensor_shapes())
     if source.text:
         code = source.text
     elif source.path:
@@ -132,8 +127,9 @@ def _answer(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> di
                     allowed.left_after_activation(block, block.value), posinf=0
                 )
         facts: dict[str, Any] = {}
-        if case.is_max and trial.direction != "forward":
-            facts["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
+        if not case.operator.is_linear and trial.direction != "forward":
+            if case.operator.selects:
+                facts["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
             # Any share of a tie is right: the budget spans them all.
             for block in reference.blocks(case, trial.direction, tensors):
                 if block.nearest:
@@ -178,25 +174,19 @@ def reproducer(
     fields = {name: getattr(case, name) for name in (*FIELDS, *derived)} | {
         "points": plain(case.points)
     }
-    leaf = (
-        None
-        if "dy" in arguments
-        else {"backward_data": "x", "backward_weight": "weight"}.get(direction)
-    )
-    laid_out = (
-        [*tensors, "out"][case.op == "winograd_output" :]
-        if settings.layout == "channels_last"
-        else []
-    )
+    leaf = None if "dy" in arguments or direction == "forward" else SHAPED_LIKE[direction]
+    out = case.result(replace(settings, direction="forward") if leaf else settings)
+    specs = trial.inputs.specs | {"out": out}
     facts = {
         "DEVICE": str(trial.device),
         "TF32": settings.dtype == "tf32",
         "DIRECTION": direction,
         "ARGUMENTS": arguments,
         "LEAF": leaf,
-        "CHANNELS_LAST": laid_out,
-        "POISON": np.inf if case.is_max else np.nan,
-        "OUT_SHAPE": case.result_shape("forward" if leaf else direction),
+        "SHAPES": {name: spec.shape for name, spec in specs.items()},
+        "STRIDES": {name: strides_of(spec, settings.layout) for name, spec in specs.items()},
+        "DTYPES": {name: torch_dtype(spec) for name, spec in specs.items()},
+        "POISON": {name: spec.poison for name, spec in trial.inputs.specs.items()},
         "INPUTS": {role: tensor.tolist() for role, tensor in tensors.items()},
         **_answer(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
     }
@@ -208,13 +198,15 @@ def reproducer(
             f"# The smallest failing case that convlab found. Run this file, or hand it to pytest.\n# {text}\n",
             "from math import inf, nan\nfrom types import SimpleNamespace\n\nimport numpy as np\nimport torch\n",
             code,
-            f"\nDTYPE = {trial.dtype}\n",
+            "\n",
             _literal("FIELDS", fields),
             "CASE = SimpleNamespace(**FIELDS)\n",
             *(_literal(name, value) for name, value in facts.items()),
+            # The guards are convlab's own, without their docstring.
+            "\n" + inspect.getsource(fence).split('"""\n', 1)[1],
             _HELPERS,
-            _INDICES * ("MAXIMA" in facts),
-            _TIES * ("PLANE_SUMS" in facts),
+            _INDICES if "MAXIMA" in facts else "",
+            _TIES if "PLANE_SUMS" in facts else "",
             f"\n{_EARLIER_CALL}" if earlier else "",
             _MAIN,
         ]

@@ -50,7 +50,7 @@ class Sample:
         """Where the kernel's result is another answer, rounding aside."""
         roundoff = self.settings.format.roundoff
         room = 2 * (self.budget + roundoff * abs(other))
-        if self.case.is_max and self.direction == "forward":
+        if not self.case.operator.has_sums(self.direction):
             room = 4 * roundoff * abs(other) + 1e-30
         near = abs(self.got - other) <= np.nan_to_num(room, posinf=0)
         return np.asarray(near | (self.got == other))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
-from convlab.problem.case import DEFAULTS
+from convlab.problem.fields import DEFAULTS
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
 from convlab.text.errors import ConvlabError
@@ -60,7 +60,7 @@ def _moves(row: Row) -> Iterator[Changes]:
     for n in _smaller(case.groups, 1):
         yield {"groups": n, "channels": inputs * n, "out_channels": outputs * n}
     yield from ({"channels": n * case.groups} for n in _smaller(inputs, 1))
-    if case.is_conv:
+    if "out_channels" in own:
         yield from ({"out_channels": n * case.groups} for n in _smaller(outputs, 1))
     for dim in range(case.rank):
         for size in _smaller(case.size[dim], 1):
@@ -100,7 +100,7 @@ def _moves(row: Row) -> Iterator[Changes]:
     yield from (
         {str(name): DEFAULTS[name]} for name in ("bias", "ceil", "indices", "points") if name in own
     )
-    if case.op == "conv":
+    if "tile" in case.operator.fields and case.operator.has_weight:
         yield {"tile": None, "points": None}
     yield from ({name: getattr(Settings, name)} for name in ("layout", "fill", "seed"))
 

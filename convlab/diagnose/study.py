@@ -26,8 +26,10 @@ from convlab.findings.violation import ViolationError
 from convlab.judge.decide import examine
 from convlab.judge.further_inputs import FurtherInputs
 from convlab.judge.grading import Graded
+from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
-from convlab.judge.trial import Inputs, Trial
+from convlab.judge.trial import Trial
+from convlab.kernels.layout import torch_dtype
 from convlab.problem.case import Case
 from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
@@ -47,11 +49,11 @@ def sampled(trial: Trial, inputs: Inputs) -> Sample | None:
     outcome = trial.result(inputs)
     if outcome is None:
         return None
-    run, shape = trial.as_run(inputs, outcome), trial.case.result_shape(trial.direction)
+    run, shape = trial.references.as_run(inputs, outcome), trial.case.result_shape(trial.direction)
     want, budget, bad = np.empty(shape), np.zeros(shape), np.empty(shape, bool)
 
     def watch(graded: Graded) -> None:
-        at, host = graded.block.index, trial.ws.to_host
+        at, host = graded.block.index, trial.references.ws.to_host
         want[at], bad[at] = host(graded.want), host(graded.used > 1)
         if graded.block.norm is not None:
             budget[at] = host(run.grader.budget.of(graded.block, graded.want))
@@ -71,12 +73,12 @@ def _variations(case: Case) -> Iterator[Case]:
         changes = {
             "batch": case.batch + batch,
             "size": [
-                n + size * (1 if case.op == "conv_transpose" else s)
+                n + size * (1 if case.operator.windows == "transposed" else s)
                 for n, s in zip(case.size, case.stride, strict=True)
             ],
             "channels": case.channels + channels * case.groups,
         }
-        if case.is_conv:
+        if "out_channels" in case.operator.fields:
             changes["out_channels"] = case.out_channels + channels * case.groups
         # Each alone, since a fault may need the other to stay as it is.
         for names in (("size",), ("batch", "channels", "out_channels")):
@@ -90,7 +92,7 @@ def _with_larger_stride_groups_or_padding(case: Case) -> Iterator[Case]:
     """Yields cases on which two mistakes that agree on the first one can differ."""
     changes: list[dict[str, Any]] = []
     for more in (1, 2):
-        if case.kernel and case.op != "winograd_output":
+        if case.operator.windows in ("sliding", "transposed"):
             changes.append({"stride": [step + more for step in case.stride]})
         if case.groups > 1:
             groups = case.groups + more
@@ -111,15 +113,18 @@ def _failing(trial: Trial, inputs: Inputs, cases: Iterable[Case]) -> Iterator[Sa
     for case in cases:
         # A kernel may decline or mishandle a shape that the user never asked of it.
         with suppress(Exception):
-            other = Trial(case, trial.settings, trial.kernel, pulse=trial.pulse)
-            sample = sampled(other, other.draw(inputs.drawn_from or trial.settings.fill))
+            other = Trial(case, trial.settings, trial.kernel, heartbeat=trial.heartbeat)
+            sample = sampled(other, other.inputs.draw(inputs.drawn_from))
             if sample and sample.count:
                 yield sample
 
 
 def _call(trial: Trial, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    tensors = {n: torch.from_numpy(a).to(trial.device, trial.dtype) for n, a in arrays.items()}
-    return HOST.read(trial.run(trial.placed(tensors)).values)
+    specs = trial.inputs.specs
+    tensors = {
+        n: torch.from_numpy(a).to(trial.device, torch_dtype(specs[n])) for n, a in arrays.items()
+    }
+    return HOST.read(trial.run(trial.inputs.prepare(tensors)).values)
 
 
 def _smaller(case: Case) -> Iterator[Case]:
@@ -134,7 +139,7 @@ def _smaller(case: Case) -> Iterator[Case]:
 def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Finding | None:
     """Looks at all terms at once. A smaller case may stand in, for a claim that names no index."""
     for sample in chain([first], _failing(trial, inputs, _smaller(trial.case) if vary else ())):
-        other = Trial(sample.case, trial.settings, trial.kernel, pulse=trial.pulse)
+        other = Trial(sample.case, trial.settings, trial.kernel, heartbeat=trial.heartbeat)
         if wiring := Wiring.measured(sample, partial(_call, other)):
             return wiring.overwritten() or (wiring.never_read() if sample is first else None)
     return None
@@ -147,7 +152,9 @@ def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
     roles = (further.factors[0], "bias") if trial.direction == "forward" else further.factors[:1]
     scaled = [signed.scaled(f"{factor}", dict.fromkeys(roles, factor)) for factor in (1 / 2, 2)]
     for inputs in (further.base, signed, *scaled):
-        sample = None if inputs.recipes == source.recipes else sampled(trial, trial.draw(inputs))
+        sample = (
+            None if inputs.recipes == source.recipes else sampled(trial, trial.inputs.draw(inputs))
+        )
         if sample and np.isfinite(sample.got[np.isfinite(sample.want)]).all():
             yield sample
 
@@ -155,7 +162,7 @@ def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
 def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> Finding | None:
     """Tries the known mistakes, and then measures what the kernel does with single inputs."""
     first, run = samples[0], partial(_call, trial)
-    source = inputs.drawn_from or trial.input_set(trial.settings.fill)
+    source = inputs.drawn_from or trial.inputs.main
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
     others = list(_on_other_inputs(trial, source))
@@ -174,7 +181,7 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
         return replace(found, numbers={**found.numbers, "on_some_inputs": False})
     if not is_random:
         return None
-    if trial.case.is_max and trial.direction == "forward":
+    if not trial.case.operator.has_sums(trial.direction):
         return chosen(first)
     role = linear_role(first)
     traced = traced_element(first, run, role) if role else None
@@ -198,7 +205,7 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     first = None
     if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:
         # Random inputs tell mistakes apart that agree on zeros, ones or small integers.
-        first = sampled(trial, plain := trial.draw(base))
+        first = sampled(trial, plain := trial.inputs.draw(base))
         inputs, first = (plain, first) if first and first.count else (inputs, None)
     first = first or sampled(trial, inputs)
     names_cause = isinstance(kind, BrokenRule | Imprecision)
@@ -218,7 +225,7 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     with reference.quiet():
         # A variation may have met a second fault, which would hide the first one's pattern.
         # Under `fill = special` the errors lie wherever chance has put a NaN.
-        by_chance = trial.settings.fill == "special" and trial.is_main(inputs)
+        by_chance = trial.settings.fill == "special" and trial.inputs.is_main(inputs)
         place = None if by_chance else where(near + far) or where(near)
         # A kernel may decline or mishandle inputs that no check has asked of it.
         with suppress(ViolationError, NotImplementedError):
@@ -226,7 +233,7 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
 
     def on_its_inputs(finding: Finding | None) -> Finding | None:
         source = inputs.drawn_from
-        if finding is None or source is None or trial.is_main(inputs):
+        if finding is None or source is None or trial.inputs.is_main(inputs):
             return finding
         numbers = {"on_some_inputs": source != base, **finding.numbers}
         return replace(finding, numbers=numbers, inputs=source.fills)

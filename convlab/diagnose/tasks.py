@@ -18,7 +18,7 @@ def script(request: Request) -> object:
     """`detail` says whether the kernel can safely be run, to find the inputs that it fails on."""
 
     def work(trial: Trial) -> str | None:
-        own = trial.draw(trial.settings.fill)
+        own = trial.inputs.draw()
         if not request.detail:
             return reproducer(trial, own, request.source)
         judgement, inputs = examine(trial)

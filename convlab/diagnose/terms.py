@@ -9,8 +9,9 @@ import numpy as np
 from convlab import reference
 from convlab.diagnose.neighbours import answer
 from convlab.diagnose.sample import CallKernel, Sample
-from convlab.findings.finding import RESULT_NAMES, Finding
+from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
+from convlab.problem.tensors import RESULT_NAMES
 from convlab.reference.adjoint import factor_gradient
 
 _MOST_TERMS = 6
@@ -87,8 +88,10 @@ def traced_element(sample: Sample, run: CallKernel, role: str) -> Finding | None
         extra = _replacement(trace)
     if extra:
         numbers["source"] = f"{role}{list(extra.source)}"
-        if (sample.case.is_max or sample.case.activation != "none") and _due(trace)[extra.source]:
-            is_max = sample.case.is_max
+        if (sample.case.operator.selects or sample.case.activation != "none") and _due(trace)[
+            extra.source
+        ]:
+            is_max = sample.case.operator.selects
             return Finding(
                 Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED, numbers
             )
@@ -114,7 +117,7 @@ def _due(trace: _Trace) -> np.ndarray:
     """Marks the input elements that are terms of the traced element."""
     sample, one = trace.sample, np.zeros_like(trace.sample.want)
     one[trace.at] = 1
-    if sample.case.is_max:
+    if not sample.case.operator.is_linear:
         # Any window that holds the element may send it a gradient.
         return np.asarray(reference.assembled(sample.case, "forward", {"x": one}) == 1)
     positive = {name: abs(tensor) + 1 for name, tensor in sample.tensors.items()}
@@ -133,7 +136,7 @@ def _replacement(trace: _Trace) -> _Term | None:
 def _place(trace: _Trace, term: _Term) -> str:
     """Names where a stray term lies, by the outermost axis along which it is out of place."""
     due = _due(trace)
-    if trace.sample.case.op != "winograd_output" and due.any():
+    if trace.sample.case.operator.windows != "tiled" and due.any():
         if not due[term.source[0]].any():
             return "from the wrong batch elements"
         if not due[:, term.source[1]].any():
@@ -146,11 +149,11 @@ def _wrong_factor(
 ) -> Finding:
     sample = trace.sample
     ratios = [one.got / one.want for one in terms if one.want]
-    is_mean = sample.case.is_average and sample.direction == "forward"
+    is_mean = sample.case.operator.averages and sample.direction == "forward"
     has_all = is_mean and len(terms) >= min(_due(trace).sum(), _MOST_TERMS)
     if has_all and np.allclose(ratios, ratios[0], 1e-2):
         return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
-    if sample.case.is_conv and not sample.settings.format.is_half:
+    if sample.case.operator.has_weight and not sample.settings.format.is_half:
         role = "x" if sample.direction == "backward_weight" else "weight"
         matches = [
             np.argwhere(np.isclose(sample.tensors[role], factor, 1e-6, 0))
@@ -160,7 +163,7 @@ def _wrong_factor(
             used, due = (f"{role}{found[0].tolist()}" for found in matches)
             return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": used, "due": due})
     if (
-        not sample.case.is_average
+        not sample.case.operator.averages
         and (times := round(ratios[0])) > 1
         and np.allclose(ratios, times, 1e-2)
     ):

@@ -8,12 +8,11 @@ from math import isfinite, log2, sqrt
 
 import numpy as np
 
-from convlab import reference
 from convlab.diagnose.cause import Mistakes
 from convlab.diagnose.neighbours import answer, on, padded_with, prepadded
 from convlab.diagnose.sample import CallKernel, Sample
+from convlab.epilogues.activations import ACTIVATION_RANGES, ceiling
 from convlab.findings.text import distinct_numbers
-from convlab.judge.recipes import factor_roles
 
 _BLOCKS = (16, 8, 4, 32, 64, 2, 1)
 _MOST_PIECES = 64
@@ -28,7 +27,7 @@ def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: CallKern
         # Inputs of one sign show only one end of a clamp.
         yield from _clamped_results(failing)
     yield from _misplaced_steps(sample)
-    if sample.case.activation != "relu6":
+    if not ceiling(sample.case):
         yield from _limited_inputs(sample, run)
     yield from _flushed_results(sample, run)
 
@@ -44,8 +43,8 @@ def roundest(low: float, high: float) -> float:
 
 
 def _activated(sample: Sample, sums: np.ndarray) -> np.ndarray:
-    limits = reference.ACTIVATION_RANGES.get(sample.case.activation)
-    return sums.clip(*limits) if limits and sample.direction == "forward" else sums
+    limits = ACTIVATION_RANGES[sample.case.activation]
+    return sums.clip(*limits) if sample.direction == "forward" else sums
 
 
 def _before_activation(sample: Sample) -> np.ndarray:
@@ -56,7 +55,7 @@ def _before_activation(sample: Sample) -> np.ndarray:
 
 def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | None:
     """Fits the errors of the wrong elements as a sum of columns, and rounds each factor."""
-    limits = reference.ACTIVATION_RANGES.get(sample.case.activation, ())
+    limits = () if sample.case.activation == "none" else ACTIVATION_RANGES[sample.case.activation]
     used = sample.bad & ~np.isin(sample.got, limits) & ~np.isin(sample.want, limits)
     used &= np.isfinite(sample.want)
     if used.sum() < 4 * len(columns):
@@ -94,7 +93,7 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
 
     is_plain = sample.direction != "forward" or sample.case.activation == "none"
     if found := _fit(sample, [sample.want]):
-        divisor = ", as with a wrong divisor" if sample.case.is_average else ""
+        divisor = ", as with a wrong divisor" if sample.case.operator.averages else ""
         yield f"Its result is the true one {_times(*found)}{divisor}", partial(affine, found[0], 0)
     if found := _fit(sample, [1.0]):
         yield f"Its result is the true one {_plus(*found)}", partial(affine, 0, found[0])
@@ -155,9 +154,9 @@ def _clamped_results(sample: Sample) -> Mistakes:
         low, high = (low, np.inf) if (sample.want <= low).all() else (-np.inf, high)
     if isfinite(low) or isfinite(high):
         yield f"It clamps its result {_range_words(low, high)}", lambda s: s.want.clip(low, high)
-        if sample.case.activation == "relu6" and high > 6:
+        if (top := ceiling(sample.case)) and high > top:
             yield (
-                f"Its activation clamps at {high:.6g}, not at 6",
+                f"Its activation clamps at {high:.6g}, not at {top:g}",
                 lambda s: _before_activation(s).clip(0, high),
             )
 
@@ -168,7 +167,7 @@ def _misplaced_steps(sample: Sample) -> Mistakes:
     if sample.direction != "forward":
         return
     name = "relu" if case.activation == "none" else case.activation
-    bounds = reference.ACTIVATION_RANGES[name]
+    bounds = ACTIVATION_RANGES[name]
     steps = {f"applies {name}": bounds}
 
     def on_input(s: Sample, **changes: str) -> np.ndarray:
@@ -184,7 +183,7 @@ def _misplaced_steps(sample: Sample) -> Mistakes:
             f"It applies {name} before the bias{again}",
             partial(_by_pieces, None, bounds, True, False),
         )
-    if not case.is_conv:
+    if not case.operator.has_weight:
         return
     if (limit := abs(sample.got - sample.bias).max()) and case.activation == "none":
         limit = roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
@@ -211,7 +210,7 @@ def _channel_blocks(block: int, sample: Sample) -> np.ndarray:
     """Numbers the weight's elements by their block of input channels within a group."""
     case = sample.case
     each, shape = case.channels // case.groups, sample.tensors["weight"].shape
-    dim = 1 if case.op == "conv" else 0
+    dim = case.operands(sample.settings)["weight"].axes.index("input channel")
     blocks = np.arange(shape[dim]) % each // block
     return blocks.reshape(-1, *(1,) * (len(shape) - 1 - dim))
 
@@ -276,8 +275,8 @@ def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
 def _limited_inputs(sample: Sample, run: CallKernel) -> Mistakes:
     """Measures, on inputs that are all of one size, where the kernel clamps or drops a value."""
     tensors, (least, most) = _unit_inputs(sample), _powers(sample)
-    factors = factor_roles(sample.case, sample.direction)
-    for role in factors if not sample.case.is_max or sample.direction != "forward" else ():
+    factors = sample.case.operator.factors(sample.direction)
+    for role in factors if sample.case.operator.has_sums(sample.direction) else ():
         ends, ones = [], np.ones_like(tensors[role])
         for sign in (-1, 1):
             want = answer(sample, **tensors | {role: sign * ones})
@@ -307,7 +306,7 @@ def _gives_zero(
 def _flushed_results(sample: Sample, run: CallKernel) -> Mistakes:
     if sample.got[sample.bad].any():
         return
-    tensors, role = _unit_inputs(sample), factor_roles(sample.case, sample.direction)[0]
+    tensors, role = _unit_inputs(sample), sample.case.operator.factors(sample.direction)[0]
     largest = abs(np.nan_to_num(answer(sample, **tensors), posinf=0, neginf=0)).max()
     gives_zero = partial(_gives_zero, run, tensors, role, tensors[role] / (largest or 1))
     if limit := _threshold(gives_zero, _powers(sample)[0], 3):

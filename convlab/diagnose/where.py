@@ -9,10 +9,11 @@ from math import log, prod
 import numpy as np
 
 from convlab.diagnose.sample import LINES, Sample
-from convlab.findings.finding import RESULT_NAMES, Finding
+from convlab.findings.finding import Finding
 from convlab.findings.patterns import Where
 from convlab.findings.text import names_text
 from convlab.problem.geometry import axis_names
+from convlab.problem.tensors import RESULT_NAMES
 
 _BLOCKS = (4, 8, 16, 32, 64, 2, 3, 5, 6, 7, 10, 12, 14, 128)
 _SIDES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}
@@ -39,7 +40,7 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     if max(sample.count for sample in samples) == 1 and max(s.bad.size for s in samples) > 8:
         at = {"tensor": RESULT_NAMES[first.direction], "at": np.argwhere(first.bad)[0]}
         return Finding(Where.SINGLE_ELEMENT, at)
-    linear = first.case.activation == "none" and not first.case.is_max
+    linear = first.case.activation == "none" and not first.case.operator.selects
     has_terms = all(s.tensors[role].any() for s in samples for role in s.tensors)
     if (
         linear
@@ -54,7 +55,7 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     families = [(spatial, _planes(samples)), ((1,), _channels(samples, 1)), ((0,), _batch(samples))]
     if first.direction == "backward_weight":
         families[2] = ((0,), _channels(samples, 0))
-    elif first.direction != "forward" and first.case.op == "winograd_output":
+    elif first.direction != "forward" and first.case.operator.windows == "tiled":
         families[:2] = [((3,), _channels(samples, 3))]
     found = [(dims, best) for dims, regions in families if (best := _best(samples, dims, regions))]
     # The rows of an implicit GEMM run over batch elements and positions together.
@@ -201,7 +202,7 @@ def _batch(samples: Sequence[Sample]) -> Iterator[Region]:
 def _channels(samples: Sequence[Sample], dim: int) -> Iterator[Region]:
     noun = "channel"
     if samples[0].direction == "backward_weight":
-        noun = "input channel" if dim == (samples[0].case.op == "conv") else "output channel"
+        noun = samples[0].case.result(samples[0].settings).axes[dim]
 
     def groups(test: Callable[[np.ndarray, int], np.ndarray], sample: Sample) -> np.ndarray:
         size, count = sample.bad.shape[dim], sample.case.groups
@@ -268,7 +269,7 @@ def _planes(samples: Sequence[Sample]) -> Iterator[Region]:
             return "at the border, on every side"
         return f"at the {names_text([_SIDES[names[axis]][after] for axis, after in chosen])} border"
 
-    if direction == "forward" and case.op in ("conv", "max_pool", "avg_pool"):
+    if direction == "forward" and case.operator.windows == "sliding":
         for chosen in subsets:
             mask = _union(*((axis, partial(_padded_side, axis, after)) for axis, after in chosen))
             yield Region(f"{border(chosen)}, where windows reach past the input", mask, sparse=True)

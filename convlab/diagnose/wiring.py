@@ -7,20 +7,20 @@ from math import prod
 import numpy as np
 
 from convlab.diagnose.neighbours import answer
-from convlab.diagnose.sample import LINES, CallKernel, Sample
-from convlab.findings.finding import RESULT_NAMES, Element, Finding
+from convlab.diagnose.sample import CallKernel, Sample
+from convlab.findings.finding import Element, Finding
 from convlab.findings.patterns import Cause
 from convlab.findings.text import names_text
-from convlab.problem.geometry import axis_names
+from convlab.problem.tensors import RESULT_NAMES
 
 MOST_ELEMENTS = 1500
 
 
 def linear_role(sample: Sample) -> str | None:
-    """Names the input in which the result is linear. A maximum or an activation has none going forward."""
+    """Names the input in which the result is linear, if there is one."""
     if sample.direction != "forward":
         return "dy"
-    return None if sample.case.is_max or sample.case.activation != "none" else "x"
+    return "x" if sample.case.operator.is_linear and sample.case.activation == "none" else None
 
 
 def wrong_on_zeros(sample: Sample, run: CallKernel) -> Finding | None:
@@ -48,7 +48,7 @@ def wrong_on_zeros(sample: Sample, run: CallKernel) -> Finding | None:
             ratios, ratios.round().clip(min=2), atol=0.05
         ):
             return Finding(Cause.BIAS_REPEATED, numbers)
-    is_padded = case.op in ("conv", "avg_pool") and min(map(min, case.padding)) >= 0
+    is_padded = case.operator.windows == "sliding" and min(map(min, case.padding)) >= 0
     if linear_role(sample) == "x" and is_padded:
         ring = np.pad(blank["x"], [(0, 0), (0, 0), *case.padding], constant_values=1)
         unit = answer(sample, case.replace(size=ring.shape[2:], padding=0), x=ring) - want
@@ -60,7 +60,7 @@ def wrong_on_zeros(sample: Sample, run: CallKernel) -> Finding | None:
 
 def misplaced_results(sample: Sample) -> Finding | None:
     """Looks for the wrong elements' values among the true ones."""
-    if sample.settings.format.is_half or sample.case.is_max:
+    if sample.settings.format.is_half or sample.case.operator.selects:
         # Too many values are equal by chance.
         return _other_channel_order(sample)
     places, got = np.argwhere(sample.bad), sample.got[sample.bad]
@@ -128,17 +128,14 @@ class Wiring:
     def shape(self) -> tuple[int, ...]:
         return self.sample.tensors[self.role].shape
 
-    def nouns(self) -> list[str]:
-        case = self.sample.case
-        if case.op == "winograd_output" and self.role == "x":
-            return ["batch element", "transformed value", "tile", "channel"]
-        return ["batch element", "channel", *(LINES[name] for name in axis_names(case.rank))]
+    def nouns(self) -> tuple[str, ...]:
+        return self.sample.case.operands(self.sample.settings)[self.role].axes
 
     def overwritten(self) -> Finding | None:
         """Says whether, of several contributions along some axes, only the last or the first is left."""
         shape, nouns, sample = self.shape, self.nouns(), self.sample
         places = np.unravel_index(np.arange(prod(shape)), shape)
-        gathers = sample.direction == "forward" and sample.case.op != "conv_transpose"
+        gathers = sample.direction == "forward" and sample.case.operator.windows != "transposed"
         spatial = "taps" if gathers else "overlapping windows"
         orders = {spatial: np.ravel_multi_index(places[2:], shape[2:])}
         orders |= {f"{noun}s": along for noun, along in zip(nouns, places, strict=True)}

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
-RESULT_NAMES = {"forward": "output", "backward_data": "dx", "backward_weight": "dw"}
-
 
 class Element(NamedTuple):
     """One element of a tensor: what the kernel gave there, and what the reference gives."""

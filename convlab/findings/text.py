@@ -20,10 +20,7 @@ _FILLS = {
     "probe": "small integers",
     "sparse": "small integers with many zeros",
     "outliers": "mostly 0 or ±1, with outliers up to ±32",
-    **dict.fromkeys(
-        ("large_first", "large_first_transposed"),
-        "random, with its first filter 4,096 times as large as the others",
-    ),
+    "large_first": "random, with its first filter 4,096 times as large as the others",
     "rising": "rising along each row",
     "falling": "falling along each row",
     "close": "nearly equal, just above {scale}",

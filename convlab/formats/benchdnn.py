@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convlab.formats import explicit
+from convlab.formats.code import ExportError, writer_for
 from convlab.formats.imports import Import
 from convlab.problem.geometry import span
 from convlab.problem.row import Row
@@ -246,12 +247,21 @@ def read(
     )
 
 
+_KINDS = {
+    "conv": "conv",
+    "conv_transpose": "deconv",
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), "max"),
+    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), "avg"),
+}
+
+
 def write(row: Row) -> str:
+    kind, is_conv = writer_for(_KINDS, row.case, "benchdnn"), row.case.operator.has_weight
     settings, case = row.settings, explicit.windowed(row.case, "benchdnn")
     if settings.dtype not in _TYPES:
-        raise explicit.ExportError(f"benchdnn has no {settings.dtype}")
+        raise ExportError(f"benchdnn has no {settings.dtype}")
     # oneDNN's integer weights are always signed.
-    types = "u8:s8:u8" if case.is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
+    types = "u8:s8:u8" if is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
     # End padding is deduced from the output's size, so it can be anything that a window reaches.
     kept = [(max(before, 0), after) for before, after in case.padding]
     case, steps = explicit.padded_first(
@@ -263,15 +273,14 @@ def write(row: Row) -> str:
         "backward_weight": "BWD_WB" if case.bias else "BWD_W",
     }
     tag = "axb" if settings.layout == "channels_last" else "abx"
-    if case.is_conv:
+    if is_conv:
         post = next(word for word, name in _POST_OPS.items() if name == case.activation)
-        options = (
-            f"--{'conv' if case.op == 'conv' else 'deconv'} --reset --stag={tag} --dtag={tag}"
-            + f" --attr-post-ops={post}" * bool(post)
+        options = f"--{kind} --reset --stag={tag} --dtag={tag}" + f" --attr-post-ops={post}" * bool(
+            post
         )
         head = f"g{case.groups}mb{case.batch}_ic{case.channels}oc{case.out_channels}"
     else:
-        algorithm = "max" if case.is_max else "avg_p" if case.count_pad else "avg_np"
+        algorithm = kind if kind != "avg" else "avg_p" if case.count_pad else "avg_np"
         options = f"--pool --reset --tag={tag} --alg={algorithm}"
         head = f"mb{case.batch}ic{case.channels}"
     sizes = zip("dhw"[-case.rank :], case.size, case.output_size, case.axes, strict=True)

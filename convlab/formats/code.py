@@ -1,8 +1,23 @@
-"""Pieces of the Python that the PyTorch and Keras exports write."""
+"""What the exports share: the lookup by operator, and pieces of Python code."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from convlab.problem.case import Case, shortest
+from convlab.text.errors import ConvlabError
+
+T = TypeVar("T")
+
+
+class ExportError(ConvlabError):
+    """A format has no way to hold a case."""
+
+
+def writer_for(table: Mapping[str, T], case: Case, target: str) -> T:
+    """Returns a format's entry for the case's operator. A missing entry means it has none."""
+    if case.op not in table:
+        raise ExportError(f"{target} has no {case.operator.title}")
+    return table[case.op]
 
 
 def short(value: Any) -> Any:
@@ -14,11 +29,6 @@ def keywords(**values: tuple[Any, Any]) -> str:
     """Keyword arguments from (value, default) pairs, without those at their default."""
     given = {name: short(value) for name, (value, usual) in values.items() if short(value) != usual}
     return "".join(f", {name}={value!r}".replace("'", '"') for name, value in given.items())
-
-
-def overhang(case: Case) -> list[tuple[int, int]]:
-    """The further padding that `ceil` needs."""
-    return [(0, axis.overrun - axis.after if case.ceil else 0) for axis in case.axes]
 
 
 def kernel_function(imports: str, case: Case, *lines: str) -> str:

@@ -3,7 +3,10 @@
 from math import prod
 from typing import Any
 
-from convlab.problem.case import DEFAULTS, FIELDS, OPERATORS, Case
+from convlab.formats.code import ExportError
+from convlab.problem.case import Case
+from convlab.problem.fields import DEFAULTS, FIELDS
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError
 from convlab.text.values import listed, spelled, typed
@@ -11,14 +14,8 @@ from convlab.text.values import listed, spelled, typed
 _MARK = "In convlab: "
 
 
-class ExportError(ConvlabError):
-    """A format has no way to hold a case."""
-
-
 def windowed(case: Case, target: str) -> Case:
     """With adaptive pooling as plain pooling, and the overhang of `ceil` as padding."""
-    if case.op == "winograd_output":
-        raise ExportError(f"{target} has no Winograd output transform")
     if any(axis.adaptive for axis in case.axes):
         raise ExportError(f"{target} has no adaptive pooling with uneven windows")
     if case.out_size:
@@ -29,23 +26,17 @@ def windowed(case: Case, target: str) -> Case:
         )
     if not case.ceil:
         return case
-    ends = [axis.overrun for axis in case.axes]
-    hangs = [end > axis.after for end, axis in zip(ends, case.axes, strict=True)]
-    if any(
-        h and (a.after < 0 or (case.is_average and case.count_pad and any(map(any, case.padding))))
-        for h, a in zip(hangs, case.axes, strict=True)
-    ):
+    hanging = [axis for axis in case.axes if axis.overhang > 0]
+    counts_padding = case.operator.averages and case.count_pad and any(map(any, case.padding))
+    if any(axis.after < 0 or counts_padding for axis in hanging):
         raise ExportError(
             f"{target} cannot leave the overhang of ceil out of a window with this padding"
         )
-    pairs = [
-        (a.before, end if h or end + a.stride <= a.after else a.after)
-        for a, end, h in zip(case.axes, ends, hangs, strict=True)
-    ]
+    pairs = [(a.before, a.after if -a.stride < a.overhang <= 0 else a.overrun) for a in case.axes]
     return case.replace(
         ceil=False,
         padding=pairs,
-        **({"count_pad": False} if case.is_average and any(hangs) else {}),
+        **({"count_pad": False} if case.operator.averages and hanging else {}),
     )
 
 
@@ -54,17 +45,17 @@ def padded_first(case: Case, kept: list[tuple[int, int]], target: str) -> tuple[
     rest = tuple((b - kb, a - ka) for (b, a), (kb, ka) in zip(case.padding, kept, strict=True))
     if not any(map(any, rest)) and case.pad_mode == "zeros":
         return case, []
-    if case.op == "conv_transpose":
+    if case.operator.windows == "transposed":
         return case.replace(padding=kept), [
             (
                 f"Crop the output by {spelled(rest)}, "
                 f"where a negative number adds zeros{', then add the bias' * case.bias}."
             )
         ]
-    if case.is_average and not case.count_pad and max(map(max, rest)) > 0:
+    if case.operator.averages and not case.count_pad and max(map(max, rest)) > 0:
         raise ExportError(f"{target} cannot leave this padding out of an average's divisor")
     size = [n + before + after for n, (before, after) in zip(case.size, rest, strict=True)]
-    filler = "-inf" if case.is_max else case.pad_mode
+    filler = "-inf" if case.operator.selects else case.pad_mode
     if min(size) < 1:
         raise ExportError(f"{target} cannot crop away the whole input")
     core = case.replace(size=size, padding=kept, pad_mode="zeros")
@@ -98,9 +89,10 @@ def restored(row: Row, text: str) -> Row:
         if name not in FIELDS:
             raise ConvlabError(f"the comment before it sets {name or 'nothing'}, which is no field")
         changes[name] = listed(value) if name == "points" else typed(value)
-    own = OPERATORS.get(changes.get("op", row.case.op), ())
+    operator = OPERATORS.get(changes.get("op", row.case.op))
+    own = operator.fields if operator else ()
     other = Row.of({n: v for n, v in row.values().items() if n in own or n not in FIELDS} | changes)
-    if other.case.op != "conv_transpose" and prod(other.case.output_shape) != prod(
+    if other.case.operator.windows != "transposed" and prod(other.case.output_shape) != prod(
         row.case.output_shape
     ):
         raise ConvlabError("the comment before it describes a case with another output")

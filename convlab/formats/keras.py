@@ -1,7 +1,9 @@
 """A case as Keras 3 code, with an explicit pad or crop where Keras cannot say it directly."""
 
-from convlab.formats import explicit
-from convlab.formats.code import kernel_function, keywords, overhang, short
+from collections.abc import Callable
+from functools import partial
+
+from convlab.formats.code import ExportError, kernel_function, keywords, short, writer_for
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 
@@ -93,8 +95,8 @@ def _transposed(case: Case) -> list[str]:
     )
 
 
-def _pooling(case: Case) -> list[str]:
-    kind, reduce = ("Max", "max") if case.is_max else ("Average", "mean")
+def _pooling(kind: str, reduce: str, case: Case) -> list[str]:
+    is_max = reduce == "max"
     if case.out_size and max(case.out_size) == 1:
         return [f"y = layers.Global{kind}Pooling{case.rank}D(keepdims=True)(x)"]
     if case.out_size:
@@ -107,7 +109,7 @@ def _pooling(case: Case) -> list[str]:
             )
         return [*lines, "y = x"]
     window = f"{short(case.kernel)}, strides={short(case.stride)}"
-    if case.is_max and _is_same(case):
+    if is_max and _is_same(case):
         return [f'y = layers.MaxPooling{case.rank}D({window}, padding="same")(x)']
     lines = [f"pool = layers.{kind}Pooling{case.rank}D({window})"]
     if max(case.dilation) > 1:
@@ -119,16 +121,27 @@ def _pooling(case: Case) -> list[str]:
             )
             lines.append(f"    t = ops.{reduce}(ops.stack([{taps}]), 0)")
         lines.append("    return t")
-    filler = "-np.inf" * case.is_max
-    pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang(case), filler)]
-    if case.is_max or not pads or (case.count_pad and not case.ceil):
+    filler, overhang = (
+        "-np.inf" if is_max else "",
+        [(0, a.overhang if case.ceil else 0) for a in case.axes],
+    )
+    pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang, filler)]
+    if is_max or not pads or (case.count_pad and not case.ceil):
         return [*pads, *lines, "y = pool(x)"]
     counted = [
         "counted = ops.ones_like(x)",
         *_pad("counted", list(case.padding), "1" * case.count_pad),
-        *_pad("counted", overhang(case)),
+        *_pad("counted", overhang),
     ]
     return [*counted, *pads, *lines, "y = ops.divide_no_nan(pool(x), pool(counted))"]
+
+
+_LAYERS: dict[str, Callable[[Case], list[str]]] = {
+    "conv": _convolution,
+    "conv_transpose": _transposed,
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pooling, "Max", "max")),
+    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), partial(_pooling, "Average", "mean")),
+}
 
 
 def weight_order(case: Case) -> tuple[int, ...]:
@@ -139,12 +152,10 @@ def weight_order(case: Case) -> tuple[int, ...]:
 def write(row: Row) -> str:
     """A function `kernel` on channels-last arrays."""
     case = row.case
-    if case.op == "winograd_output" or case.indices:
-        raise explicit.ExportError(
-            f"Keras has no {'indices of maxima' if case.indices else 'Winograd output transform'}"
-        )
-    lines = (_convolution if case.op == "conv" else _transposed if case.is_conv else _pooling)(case)
+    if case.indices:
+        raise ExportError("Keras has no indices of maxima")
+    lines = writer_for(_LAYERS, case, "Keras")(case)
     note = f"# x: {(case.batch, *case.size, case.channels)}, channels last"
-    if case.is_conv:
+    if case.weight_shape:
         note += f"; weight: torch's, after transpose{weight_order(case)}"
     return kernel_function(_IMPORTS, case, note, *lines, "return y")

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from convlab.formats import explicit
+from convlab.formats.code import ExportError, writer_for
 from convlab.formats.imports import Import, distinct_lines
 from convlab.problem.geometry import padding_pair
 from convlab.problem.row import Row
@@ -193,13 +194,22 @@ def _pooling(given: _Given, found: Import) -> tuple[dict[str, Any], list[str]]:
     return values, passes[given.word("forw", *passes)]
 
 
+_MODES = {
+    "conv": "conv",
+    "conv_transpose": "trans",
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), "max"),
+    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), "avg"),
+}
+
+
 def write(row: Row) -> str:
+    mode, is_conv = writer_for(_MODES, row.case, "MIOpenDriver"), row.case.operator.has_weight
     settings, case = row.settings, explicit.windowed(row.case, "MIOpenDriver")
     if settings.dtype not in _SUFFIXES:
-        raise explicit.ExportError(f"MIOpenDriver has no {settings.dtype}")
-    if not case.is_conv and max(case.dilation) > 1:
-        raise explicit.ExportError("MIOpenDriver has no dilated pooling")
-    same = not case.is_conv and not case.even_padding and case.replace(padding="same") == case
+        raise ExportError(f"MIOpenDriver has no {settings.dtype}")
+    if not is_conv and max(case.dilation) > 1:
+        raise ExportError("MIOpenDriver has no dilated pooling")
+    same = not is_conv and not case.even_padding and case.replace(padding="same") == case
     even = [(max(min(pair), 0) * (case.pad_mode == "zeros"),) * 2 for pair in case.padding]
     case, steps = explicit.padded_first(case, list(case.padding) if same else even, "MIOpenDriver")
     rank, last = max(case.rank, 2), settings.layout == "channels_last"
@@ -211,20 +221,19 @@ def write(row: Row) -> str:
     pads, axes = [before for before, _ in case.padding], "DHW"[-rank:]
     layout = f"N{axes}C" if last else f"NC{axes}"
     passes = next(bit for bit, direction in _PASSES.items() if direction == settings.direction)
-    if case.is_conv:
-        transposed = case.op == "conv_transpose"
+    if is_conv:
         words = [
             f"conv{_SUFFIXES[settings.dtype]} -n {case.batch} -c {case.channels} -k {case.out_channels}",
             "--spatial_dim 3" * (rank == 3),
             *(each("!HW", case.size, 1), each("@yx", case.kernel, 1), each("$pq", pads, 0)),
             *(each("#uv", case.stride, 1), each("^lj", case.dilation, 1)),
-            each("%YX", case.output_padding, 0) * transposed,
-            f"-m {'trans' if transposed else 'conv'} -g {case.groups}" + " -b 1" * case.bias,
+            each("%YX", case.output_padding, 0) if mode == "trans" else "",
+            f"-m {mode} -g {case.groups}" + " -b 1" * case.bias,
             f"-I {layout} -f {layout} -O {layout}" * last,
         ]
     else:
         shape = "x".join(map(str, (case.batch, case.channels, *(1, *case.size)[-rank:])))
-        mode = "max" if case.is_max else "avg_in" if case.count_pad else "avg"
+        mode = "avg_in" if mode == "avg" and case.count_pad else mode
         words = [
             f"pool{_SUFFIXES[settings.dtype]} --input {shape},{layout}",
             *(each("Zyx", case.kernel, 1), each("svu", case.stride, 1)),

@@ -1,6 +1,7 @@
 """A case as Python that builds its ONNX nodes."""
 
 from convlab.formats import explicit, onnx_nodes
+from convlab.formats.code import ExportError
 from convlab.formats.onnx_model import node_fields
 from convlab.problem.case import Case
 from convlab.problem.row import Row
@@ -10,13 +11,9 @@ _KINDS = {"float64": "DOUBLE", "float32": "FLOAT", "float16": "FLOAT16", "bfloat
 
 def write(row: Row) -> str:
     """It ends with `model`. Weights are inputs, in torch's layout, which is ONNX's too."""
-    case = row.case
-    try:
-        chain = onnx_nodes.nodes(case)
-    except NotImplementedError as error:
-        raise explicit.ExportError(str(error)) from None
+    case, chain = row.case, onnx_nodes.nodes(row.case)
     if (kind := _KINDS.get(row.settings.format.storage)) is None:
-        raise explicit.ExportError(f"the ONNX export has no {row.settings.dtype}")
+        raise ExportError(f"the ONNX export has no {row.settings.dtype}")
     shapes = case.tensor_shapes() | {"offset": (case.out_channels, *(1,) * case.rank)}
     inputs, nodes, constants, last = {"x": case.input_shape}, [], [], "x"
     for place, node in enumerate(chain):
@@ -66,7 +63,7 @@ def _note(row: Row, node: onnx_nodes.Node) -> str:
     """What the main node leaves to those around it."""
     case = row.case
     size = case.size
-    if case.op in ("conv", "max_pool", "avg_pool"):
+    if case.operator.windows == "sliding":
         outside = [
             [side if case.pad_mode != "zeros" else min(side, 0) for side in pair]
             for pair in case.padding

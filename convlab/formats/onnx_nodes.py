@@ -1,8 +1,11 @@
 """A case as ONNX nodes, described without importing onnx."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from convlab.formats.code import ExportError, writer_for
 from convlab.problem.case import Case
 from convlab.text.errors import ImpossibleError
 
@@ -44,55 +47,78 @@ def _pad(pairs: list[tuple[int, int]], mode: str = "zeros") -> list[Node]:
     return [Node("Pad", {"mode": _PAD_MODES[mode]}, constants=(pads,))] if any(pads) else []
 
 
-def nodes(case: Case, auto: str | None = None) -> list[Node]:
-    """Raises NotImplementedError where ONNX has no such operator."""
-    kind = "Max" if case.is_max else "Average"
-    if case.op == "winograd_output":
-        raise NotImplementedError("ONNX has no Winograd output transform")
-    if case.out_size and max(case.out_size) == 1:
-        return [Node(f"Global{kind}Pool")]
-    if any(axis.adaptive for axis in case.axes):
-        raise NotImplementedError("ONNX has no adaptive pooling with uneven windows")
-
-    grown = [(max(before, 0), max(after, 0)) for before, after in case.padding]
-    cropped = [(min(before, 0), min(after, 0)) for before, after in case.padding]
+def _window(case: Case, auto: str | None) -> dict[str, Any]:
+    """Returns a node's attributes for its windows. Negative padding is left to a Pad node."""
     window: dict[str, Any] = {
         "kernel_shape": [axis.kernel for axis in case.axes],
         "strides": [axis.stride for axis in case.axes],
         "dilations": list(case.dilation),
     }
-    tensors = ("weight", "bias") if case.bias else ("weight",)
-    if case.op == "conv_transpose":
+    if case.operator.windows == "transposed":
         window |= {"group": case.groups, "output_padding": list(case.output_padding)}
-        if auto:
-            return [Node("ConvTranspose", window | {"auto_pad": auto}, tensors)]
-        window["pads"] = _begins_then_ends(grown)
-        extended = _pad([(-before, -after) for before, after in cropped])
-        if not (extended and case.bias):
-            return [Node("ConvTranspose", window, tensors), *extended]
-        # The bias reaches the added border too, so it is added last.
-        return [Node("ConvTranspose", window, ("weight",)), *extended, Node("Add", {}, ("offset",))]
+    if case.pad_mode != "zeros":
+        return window
+    return window | ({"auto_pad": auto} if auto else {"pads": _begins_then_ends(_sides(case, max))})
 
+
+def _sides(case: Case, pick: Callable[[int, int], int]) -> list[tuple[int, int]]:
+    """Returns the part of the padding that adds elements with `max`, or that crops with `min`."""
+    return [(pick(before, 0), pick(after, 0)) for before, after in case.padding]
+
+
+def _crop(case: Case) -> list[Node]:
     if any(not axis.kept for axis in case.axes):
-        raise NotImplementedError("ONNX cannot crop away the whole input")
-    chain = _pad(cropped)
-    if case.pad_mode == "zeros":
-        window |= {"auto_pad": auto} if auto else {"pads": _begins_then_ends(grown)}
-    else:
-        chain += _pad(grown, case.pad_mode)
-    if case.op == "conv":
-        activation = {
-            "none": [],
-            "relu": [Node("Relu")],
-            "relu6": [Node("Clip", constants=(0.0, 6.0))],
-        }[case.activation]
-        return [*chain, Node("Conv", window | {"group": case.groups}, tensors), *activation]
-    if case.indices and chain:
-        raise NotImplementedError("after a crop, ONNX's indices count from the cropped input")
-    window["ceil_mode"] = int(case.ceil)
-    if case.is_average:
-        window["count_include_pad"] = int(case.count_pad)
-    return [*chain, Node(f"{kind}Pool", window)]
+        raise ExportError("ONNX cannot crop away the whole input")
+    return _pad(_sides(case, min))
+
+
+def _weights(case: Case) -> tuple[str, ...]:
+    return ("weight", "bias") if case.bias else ("weight",)
+
+
+def _conv(case: Case, auto: str | None) -> list[Node]:
+    padding = [] if case.pad_mode == "zeros" else _pad(_sides(case, max), case.pad_mode)
+    conv = Node("Conv", _window(case, auto) | {"group": case.groups}, _weights(case))
+    return [*_crop(case), *padding, conv]
+
+
+def _conv_transpose(case: Case, auto: str | None) -> list[Node]:
+    window = _window(case, auto)
+    extended = [] if auto else _pad([(-before, -after) for before, after in _sides(case, min)])
+    if not (extended and case.bias):
+        return [Node("ConvTranspose", window, _weights(case)), *extended]
+    # The bias reaches the added border too, so it is added last.
+    return [Node("ConvTranspose", window, ("weight",)), *extended, Node("Add", {}, ("offset",))]
+
+
+def _pool(name: str, case: Case, auto: str | None, **attributes: int) -> list[Node]:
+    if case.out_size and max(case.out_size) == 1:
+        return [Node(f"Global{name}")]
+    if any(axis.adaptive for axis in case.axes):
+        raise ExportError("ONNX has no adaptive pooling with uneven windows")
+    if (crop := _crop(case)) and case.indices:
+        raise ExportError("after a crop, ONNX's indices count from the cropped input")
+    return [*crop, Node(name, _window(case, auto) | {"ceil_mode": int(case.ceil)} | attributes)]
+
+
+def _average(case: Case, auto: str | None) -> list[Node]:
+    return _pool("AveragePool", case, auto, count_include_pad=int(case.count_pad))
+
+
+_NODES: dict[str, Callable[[Case, str | None], list[Node]]] = {
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pool, "MaxPool")),
+    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), _average),
+}
+_ACTIVATIONS = {"none": [], "relu": [Node("Relu")], "relu6": [Node("Clip", constants=(0.0, 6.0))]}
+
+
+def nodes(case: Case, auto: str | None = None) -> list[Node]:
+    """Returns a chain of nodes, with the padding as `auto_pad` if that is given."""
+    if case.activation not in _ACTIVATIONS:
+        raise ExportError(f"ONNX has no {case.activation}")
+    return writer_for(_NODES, case, "ONNX")(case, auto) + _ACTIVATIONS[case.activation]
 
 
 def model(case: Case, chain: list[Node], arrays: dict[str, Any]) -> Any:

@@ -1,116 +1,175 @@
-"""A case as plain PyTorch code, with an explicit pad or crop where torch cannot say it directly."""
+"""Lowers a case to plain PyTorch code. The export prints this code, and the `torch` backend runs it.
 
-from typing import Any
+Where torch refuses a valid case, the code pads, crops or composes explicitly.
+"""
 
-from convlab.formats.code import kernel_function, keywords, overhang, short
+from collections.abc import Callable, Iterable
+from math import prod
+from typing import NamedTuple
+
+from convlab.formats.code import kernel_function, keywords, short, writer_for
 from convlab.problem.case import Case
 from convlab.tiles.winograd import matrices
 
 _IMPORTS = "import torch\nimport torch.nn.functional as F\n"
 
 
-def _sides(pairs: Any) -> tuple[int, ...]:
-    return tuple(side for pair in reversed(list(pairs)) for side in pair)
+class Lowering(NamedTuple):
+    lines: list[str]
+    """Statements that compute `y`, and `indices` if the case has them."""
+    notes: list[str]
+    """What they run, in words, for the row's `algorithm`."""
+    rounds_often: bool = False
+    """Whether they would round several times in half precision, which no single operator does."""
 
 
-def _pad(name: str, pairs: Any, how: str = "") -> list[str]:
-    """Zeros or a constant are added before the crop, and any other padding after it."""
-    sides = _sides(pairs)
-    grow, crop = tuple(max(s, 0) for s in sides), tuple(min(s, 0) for s in sides)
+def _pad(name: str, pairs: Iterable[tuple[int, int]], how: str = "") -> list[str]:
+    """Pads with zeros or a constant before it crops, and in any other mode after."""
+    sides = [side for pair in reversed(list(pairs)) for side in pair]
+    grow, crop = tuple([max(s, 0) for s in sides]), tuple([min(s, 0) for s in sides])
     steps = [f"{name} = F.pad({name}, {grow}{how})"] if any(grow) else []
     steps += [f"{name} = F.pad({name}, {crop})"] if any(crop) else []
     return steps[::-1] if "mode" in how else steps
 
 
-def _convolution(case: Case) -> list[str]:
-    even, bias = case.even_padding, ", bias" * case.bias
+def _cover(name: str, case: Case, padding: str = "", overhang: str = "") -> list[str]:
+    """Pads a tensor to just what the windows cover."""
+    ends = [(0, axis.overhang) for axis in case.axes]
+    return [*_pad(name, case.padding, padding), *_pad(name, ends, overhang)]
+
+
+def _add_bias(case: Case) -> list[str]:
+    return [f"y = y + bias.view(-1{', 1' * case.rank})"] if case.bias else []
+
+
+def _convolve(case: Case, with_bias: bool, **more: tuple[object, object]) -> str:
     options = keywords(
         stride=(case.stride, 1),
-        padding=(even or 0, 0),
+        padding=(case.even_padding or 0, 0),
         dilation=(case.dilation, 1),
         groups=(case.groups, 1),
+        **more,
     )
-    call = f"y = F.{case.op}{case.rank}d(x, weight"
-    if case.op == "conv":
-        mode = "" if case.pad_mode == "zeros" else f', mode="{case.pad_mode}"'
-        return [*([] if even else _pad("x", case.padding, mode)), f"{call}{bias}{options})"]
-    if even:
-        return [f"{call}{bias}{options}{keywords(output_padding=(case.output_padding, 0))})"]
-    return [
-        f"{call}{options})",
-        *_pad("y", [(-a.before, -a.after) for a in case.axes]),
-        *_bias(case),
-    ]
+    return f"y = F.{case.op}{case.rank}d(x, weight{', bias' if with_bias else ''}{options})"
 
 
-def _bias(case: Case) -> list[str]:
-    return [f"y = y + bias.view(-1{', 1' * case.rank})"] * case.bias
-
-
-def _pooling(case: Case) -> list[str]:
-    direct, kernel = case.torch_pooling, short(case.kernel)
-    options = keywords(
-        stride=(case.stride, None),
-        padding=(case.even_padding if direct else 0, 0),
-        ceil_mode=(case.ceil and direct, False),
+def _conv(case: Case) -> Lowering:
+    if case.even_padding:
+        return Lowering([_convolve(case, case.bias)], [])
+    padding = _pad(
+        "x", case.padding, "" if case.pad_mode == "zeros" else f', mode="{case.pad_mode}"'
     )
-    if case.is_max:
-        options += keywords(dilation=(case.dilation, 1), return_indices=(case.indices, False))
-        sides = () if direct else (case.padding, overhang(case))
-        lines = [line for pairs in sides for line in _pad("x", pairs, ", value=-torch.inf")]
-        result = "y, indices" if case.indices else "y"
-        lines.append(f"{result} = F.max_pool{case.rank}d(x, {kernel}{options})")
-        if case.indices and not direct:
-            places = f"places = torch.arange({' * '.join(map(str, case.size))}, device=x.device).view{case.size}"
-            lines += [
-                places,
-                *_pad("places", case.padding),
-                *_pad("places", overhang(case)),
-                "indices = places.take(indices)",
-            ]
-        return lines
-    if direct:
-        return [
-            f"y = F.avg_pool{case.rank}d(x, {kernel}{options}{keywords(count_include_pad=(case.count_pad, True))})"
-        ]
-    window = keywords(
-        stride=(case.stride, 1), dilation=(case.dilation, 1), groups=(case.channels, 1)
+    return Lowering([*padding, _convolve(case, case.bias)], ["padded explicitly"])
+
+
+def _conv_transpose(case: Case) -> Lowering:
+    if case.even_padding:
+        return Lowering([_convolve(case, case.bias, output_padding=(case.output_padding, 0))], [])
+    crop = _pad("y", [(-axis.before, -axis.after) for axis in case.axes])
+    return Lowering([_convolve(case, False), *crop, *_add_bias(case)], ["cropped explicitly"])
+
+
+def _torch_can_pad(case: Case) -> bool:
+    return bool(case.even_padding) and all(2 * axis.before <= axis.kernel for axis in case.axes)
+
+
+def _window(case: Case, is_padded: bool) -> str:
+    """Writes the arguments of a pooling, whose input may have been padded already."""
+    padding, ceil = (0, False) if is_padded else (case.even_padding, case.ceil)
+    options = keywords(stride=(case.stride, None), padding=(padding, 0), ceil_mode=(ceil, False))
+    return f"{short(case.kernel)}{options}"
+
+
+def _unfolded(name: str, case: Case) -> tuple[str, tuple[int, ...]]:
+    """Writes a view of a padded tensor's windows, and returns the axes of their taps too."""
+    for dim, axis in enumerate(case.axes, 2):
+        name += f".unfold({dim}, {axis.span}, {axis.stride})[..., ::{axis.dilation}]"
+    return name, tuple(range(-case.rank, 0))
+
+
+def _max_pool(case: Case) -> Lowering:
+    name, is_padded = f"max_pool{case.rank}d", not _torch_can_pad(case)
+    options = keywords(dilation=(case.dilation, 1), return_indices=(case.indices, False))
+    pool = (
+        f"y{', indices' if case.indices else ''} = F.{name}(x, {_window(case, is_padded)}{options})"
     )
-    return [
-        "counted = torch.ones_like(x)",
-        *_pad("counted", case.padding, ", value=1" * case.count_pad),
-        *_pad("counted", overhang(case)),
-        *_pad("x", case.padding),
-        *_pad("x", overhang(case)),
-        f"box = x.new_ones{(case.channels, 1, *case.kernel)}",
-        f"total, count = (F.conv{case.rank}d(t, box{window}) for t in (x, counted))",
-        "y = total / count.clamp(min=1)",
-    ]
+    if not is_padded:
+        return Lowering([pool], [name])
+    lines = [*_cover("x", case, ", value=-torch.inf", ", value=-torch.inf"), pool]
+    if case.indices:
+        lines.append("places, indices = torch.unravel_index(indices, x.shape[2:]), 0")
+        lines.append("# Where -inf ties with the padding before it, the first real tap is meant.")
+    for dim, axis in enumerate(case.axes if case.indices else ()):
+        place, first = f"(places[{dim}] - {axis.before})", axis.kept.start
+        real = f"{place}.maximum({first} + ({place} - {first}) % {axis.dilation})"
+        lines.append(f"indices = indices * {axis.size} + {real}")
+    return Lowering(lines, [name, "padded explicitly"])
 
 
-def _winograd_output(case: Case) -> list[str]:
-    values, outs, tiles = "abc"[: case.rank], "ijk"[: case.rank], "tuv"[: case.rank]
-    inputs = ",".join(map(str.__add__, outs, values))
-    covered = tuple(n * m for n, m in zip(case.tile_counts, case.winograd_tile, strict=True))
-    return [
-        f"AT = [x.new_tensor(matrix) for matrix in {matrices(case, 'AT')}]",
-        f"m = x.reshape{(case.batch, *case.alphas, *case.tile_counts, case.channels)}",
-        f'y = torch.einsum("n{values}{tiles}z,{inputs}->nz{"".join(map(str.__add__, tiles, outs))}", m, *AT)',
-        f"y = y.reshape{(case.batch, case.channels, *covered)}[..., {', '.join(f':{n}' for n in case.output_size)}]",
-        *_bias(case),
+def _avg_pool(case: Case) -> Lowering:
+    name, is_dilated = f"avg_pool{case.rank}d", max(case.dilation) > 1
+    is_small = case.rank == 3 and any(axis.size < axis.kernel for axis in case.axes)
+    if _torch_can_pad(case) and not is_dilated and not is_small:
+        options = keywords(count_include_pad=(case.count_pad, True))
+        return Lowering([f"y = F.{name}(x, {_window(case, False)}{options})"], [name])
+    mean = (
+        "{}.mean({})".format(*_unfolded("t", case))
+        if is_dilated
+        else f"F.{name}(t, {_window(case, True)})"
+    )
+    lines = [
+        f"counted = x.new_ones{(1, 1, *case.size)}",
+        *_cover("counted", case, ", value=1" if case.count_pad else ""),
+        *_cover("x", case),
+        f"y, share = ({mean} for t in (x, counted))",
+        "y = y / share.masked_fill(share == 0, 1)",
     ]
+    return Lowering(
+        lines, ["mean of unfolded windows" if is_dilated else name, "padded explicitly"], True
+    )
+
+
+def _adaptive_pool(case: Case) -> Lowering:
+    name = f"{case.op}{case.rank}d"
+    return Lowering([f"y = F.{name}(x, {short(case.out_size)})"], [name])
+
+
+def _winograd_output(case: Case) -> Lowering:
+    rank, tile, counts = case.rank, case.winograd_tile, case.tile_counts
+    lines = ["y = x"]
+    for dim, matrix in enumerate(matrices(case, "AT")):
+        rows = case.batch * prod(tile[:dim])
+        lines.append(f"y = x.new_tensor({matrix}) @ y.reshape({rows}, {case.alphas[dim]}, -1)")
+    order = (0, -1, *(dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)))
+    covered = (case.batch, -1, *(count * m for count, m in zip(counts, tile, strict=True)))
+    lines += [
+        "# Lay the tiles side by side, and drop what hangs over the edge.",
+        f"y = y.reshape{(case.batch, *tile, *counts, -1)}.permute{order}.reshape{covered}",
+        f"y = y[..., {', '.join(f':{size}' for size in case.output_size)}]",
+    ]
+    return Lowering([*lines, *_add_bias(case)], ["matmul per axis"], True)
+
+
+LOWERINGS: dict[str, Callable[[Case], Lowering]] = {
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "max_pool": _max_pool,
+    "avg_pool": _avg_pool,
+    "adaptive_avg_pool": _adaptive_pool,
+    "adaptive_max_pool": _adaptive_pool,
+    "winograd_output": _winograd_output,
+}
+
+
+def lower(case: Case) -> Lowering:
+    """Returns the body of a function of the case's tensors, down to its return statement."""
+    lowering = writer_for(LOWERINGS, case, "PyTorch")(case)
+    result = "y" if case.activation == "none" else f"F.{case.activation}(y)"
+    lowering.lines.append(f"return {result}, indices" if case.indices else f"return {result}")
+    return lowering
 
 
 def write(case: Case) -> str:
-    """A function `kernel`, which convlab can also run as a backend."""
-    if case.is_conv:
-        lines = _convolution(case)
-    elif case.out_size:
-        lines = [f"y = F.{case.op}{case.rank}d(x, {short(case.out_size)})"]
-    else:
-        lines = _winograd_output(case) if case.op == "winograd_output" else _pooling(case)
-    result = "y" if case.activation == "none" else f"F.{case.activation}(y)"
-    note = "# " + ", ".join(f"{name}: {shape}" for name, shape in case.tensor_shapes().items())
-    return kernel_function(
-        _IMPORTS, case, note, *lines, f"return {result}{', indices' * case.indices}"
-    )
+    """Writes a function `kernel`, which convlab can also run as a backend."""
+    shapes = ", ".join(f"{name}: {shape}" for name, shape in case.tensor_shapes().items())
+    return kernel_function(_IMPORTS, case, f"# {shapes}", *lower(case).lines)

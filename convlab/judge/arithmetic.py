@@ -13,7 +13,6 @@ from convlab.findings.kinds import Imprecision
 from convlab.judge.budget import narrowed
 from convlab.judge.error_sample import ErrorSample, Level, rms
 from convlab.judge.evidence import Run
-from convlab.judge.recipes import factor_roles
 from convlab.problem.settings import DTYPES
 from convlab.reference.block import Block
 from convlab.reference.workspace import HOST, Array
@@ -59,8 +58,8 @@ class Emulation:
             both = Imprecision.NARROW_INPUTS_AND_RESULT
             kind = both if self.narrows_result else Imprecision.NARROW_INPUTS
         else:
-            own = self.format_name == dtype
-            kind = Imprecision.TRUNCATED_RESULT if own else Imprecision.NARROW_RESULT
+            is_dtype = self.format_name == dtype
+            kind = Imprecision.TRUNCATED_RESULT if is_dtype else Imprecision.NARROW_RESULT
         numbers = {
             "dtype": dtype,
             # Their significands are the same, and on values near 1 nothing tells them apart.
@@ -96,18 +95,18 @@ class Emulation:
 def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
     """Yields the emulations whose errors would be about as large as those seen, simplest first."""
     case, settings = run.grader.case, run.grader.settings
-    factors = factor_roles(case, settings.direction)
+    factors = case.operator.factors(settings.direction)
     is_forward = settings.direction == "forward"
     bias = ("bias",) if case.adds_bias(settings.direction) else ()
     choices = [factors, factors + bias, *((role,) for role in factors + bias)]
-    if case.is_max and not is_forward:
+    if not case.operator.is_linear and not is_forward:
         choices.append(("x", "dy"))
     worst = Level.of(sample.relative).worst
     for name, kind in _FORMATS.items():
         # The budget of a sum in float32 is too wide to tell truncation to float32 from rounding.
-        own = name == settings.dtype and kind.is_half and sample.count >= 8
+        is_dtype = name == settings.dtype and kind.is_half and sample.count >= 8
         narrower = kind.bits < settings.format.bits
-        if not (narrower or own) or not kind.roundoff / 1024 < worst < 8 * kind.roundoff:
+        if not (narrower or is_dtype) or not kind.roundoff / 1024 < worst < 8 * kind.roundoff:
             continue
         if name == "TF32" and sample.fits(DTYPES["float16"]):
             continue
@@ -118,7 +117,7 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
                 yield Emulation(name, truncates, narrows_result=True)
             for tensors in dict.fromkeys(choices) if narrower else ():
                 yield Emulation(name, truncates, tensors, holds_result)
-            if case.is_average and name != "TF32":
+            if case.operator.averages and name != "TF32":
                 yield Emulation(name, truncates, divisor=prod(axis.kernel for axis in case.axes))
 
 
@@ -139,7 +138,7 @@ def name_by_size(run: Run, sample: ErrorSample, direct: bool) -> Finding:
     """Names arithmetic whose errors are as large. `direct` means that the kernel uses no transform."""
     settings = run.grader.settings
     dtype = settings.format.storage
-    # The result's own rounding is least where the values are small.
+    # The result's is_dtype rounding is least where the values are small.
     wants = abs(sample.want[sample.distinct])
     small = wants <= np.quantile(wants, 0.25 if len(wants) > 40 else 1)
     noise = rms(sample.error[sample.distinct][small]) / (rms(wants) or 1)

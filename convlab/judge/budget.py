@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import sqrt
 
-from convlab import reference
 from convlab.judge.recipes import WHOLE_FILLS, InputSet
 from convlab.problem.case import Case
 from convlab.problem.settings import DTYPES, Format, Settings
@@ -55,7 +54,7 @@ class Budget:
 
 def budget_for(case: Case, settings: Settings, inputs: InputSet | None = None) -> Budget:
     """Returns the budget for some inputs, or else for those that the settings name."""
-    terms = reference.terms(case, settings.direction)
+    terms = case.terms_per_element(settings.direction)
     if inputs is None:
         return _budget(terms, settings.dtype, settings.fill in WHOLE_FILLS)
     budget = _budget(terms, settings.dtype, inputs.is_whole)

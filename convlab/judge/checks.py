@@ -76,7 +76,7 @@ def run_probes(inquiry: Inquiry) -> None:
             inquiry.failed_probes.append(inputs)
             if not inquiry.evidence.runs_any_inputs and (found := probe.wrong_on_integers(run)):
                 raise FaultFoundError(found, inquiry.seen(run))
-    if inquiry.case.is_max and _probe_draws(inquiry):
+    if inquiry.operator.selects and _probe_draws(inquiry):
         inquiry.observe_on(inquiry.further.ties)
 
 
@@ -90,7 +90,7 @@ def _probe_draws(inquiry: Inquiry) -> int:
         or inquiry.further.terms > _MOST_VISIBLE_TERMS
         or inquiry.case.activation != "none"
     )
-    if inquiry.over_budget or (developing and (budget_is_blind or inquiry.case.is_max)):
+    if inquiry.over_budget or (developing and (budget_is_blind or inquiry.operator.selects)):
         return PROBE_DRAWS
     return int(developing or budget_is_blind)
 
@@ -100,7 +100,7 @@ def check_zeros(inquiry: Inquiry) -> None:
     if not inquiry.thorough or not (run := inquiry.evidence.run(inquiry.further.zeros)):
         return
     is_zero = not run.values.any()
-    if is_zero and not inquiry.case.bias and not inquiry.case.is_max:
+    if is_zero and not inquiry.case.bias and not inquiry.operator.selects:
         return
     seen = inquiry.observe(run)
     # The bias itself may be truncated to bfloat16.
@@ -120,8 +120,9 @@ def run_patterns(inquiry: Inquiry) -> None:
     """Runs the kernel on inputs of one sign, with exact zeros, equal values and outliers."""
     if not inquiry.thorough:
         return
-    case, further = inquiry.case, inquiry.further
-    may_overflow = inquiry.may_hold_float16() and not inquiry.direct
+    further = inquiry.further
+    grows = not inquiry.direct or further.degree > 1
+    may_overflow = grows and inquiry.may_hold_float16()
     positive = within_range(inquiry, further.positive, may_overflow, keep=True)
     if positive and positive.inputs != inquiry.main_run.inputs:
         inquiry.observe(positive)
@@ -130,8 +131,8 @@ def run_patterns(inquiry: Inquiry) -> None:
         if not (run := within_range(inquiry, inputs, may_overflow)):
             continue
         # If the negative run only mirrors the positive one, it needs no reference.
-        mirrored = inputs == further.negative and (case.is_conv or case.is_average)
-        if not (mirrored and positive and is_multiple(run, positive, 1 if case.is_conv else -1)):
+        factor = inquiry.operator.negation_factor if inputs == further.negative else None
+        if not (factor and positive and is_multiple(run, positive, factor)):
             inquiry.observe(run)
             _check_maximum(inquiry, run)
     for inputs in () if inquiry.over_budget else further.near_thresholds():

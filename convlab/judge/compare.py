@@ -52,10 +52,9 @@ def _floats(name: str, value: Any) -> Array:
 def needed(case: Case, direction: str) -> list[str]:
     """The tensors that the result depends on."""
     names = list(case.tensor_shapes(direction))
-    if direction == "forward" or case.activation != "none" or case.is_max:
+    if direction == "forward" or case.is_gated(direction):
         return names
-    unused = ("bias", "x" if direction == "backward_data" else "weight")
-    return [name for name in names if name not in unused]
+    return [name for name in names if name in case.operator.factors(direction)]
 
 
 def checked_tensors(case: Case, direction: str, given: dict[str, Any]) -> Tensors:
@@ -133,7 +132,8 @@ def _threshold_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
     slack = np.empty(case.result_shape(settings.direction))
     with reference.quiet():
         for block in reference.blocks(case.replace(activation="none"), settings.direction, sizes):
-            slack[block.index] = block.norm() if block.norm and not case.is_conv else block.value
+            is_signed = case.operator.has_signed_constants
+            slack[block.index] = block.norm() if block.norm and is_signed else block.value
     return slack
 
 

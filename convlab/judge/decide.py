@@ -11,9 +11,10 @@ from convlab.judge.conclusion import judge
 from convlab.judge.earlier_call import kept_inputs, later_inputs
 from convlab.judge.evidence import ProbeShrinker, Run
 from convlab.judge.guards import check_repeats
+from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.shrink_probe import Shrinker
-from convlab.judge.trial import Inputs, Trial
+from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import DeclinedError, KernelResult
 
@@ -33,10 +34,10 @@ class CallableKernel:
         if self.under_development:
             indices = None if outcome.indices is None else outcome.indices.clone()
             outcome = KernelResult(outcome.values.clone(), indices)
-        return self._trial.as_run(inputs, outcome)
+        return self._trial.references.as_run(inputs, outcome)
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
-        drawn = self._trial.draw(inputs)
+        drawn = self._trial.inputs.draw(inputs)
         try:
             outcome = self._trial.run(drawn)
         except DeclinedError as error:
@@ -50,26 +51,26 @@ class CallableKernel:
         except Exception as error:
             error.add_note(f"Inputs: {inputs_text(inputs.fills)}")
             raise
-        return self._kept(drawn, outcome) if keep else self._trial.as_run(drawn, outcome)
+        return self._kept(drawn, outcome) if keep else self._trial.references.as_run(drawn, outcome)
 
     def shrinker(self, failed_probe: InputSet) -> ProbeShrinker:
-        return Shrinker(self._trial, self._trial.draw(failed_probe))
+        return Shrinker(self._trial, self._trial.inputs.draw(failed_probe))
 
     def remarks(self) -> Iterable[Finding]:
         return self._declined[:1]
 
 
 def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judgement:
-    return _judged(trial, trial.draw(trial.settings.fill), warm, name_kernels)[0]
+    return _judged(trial, trial.inputs.draw(), warm, name_kernels)[0]
 
 
 def examine(
     trial: Trial, warm: bool = False, name_kernels: bool = False
 ) -> tuple[Judgement, Inputs]:
     """Returns the verdict, and the inputs on which the kernel fails, if it does."""
-    main_run = trial.draw(trial.settings.fill)
-    judgement, shown = _judged(trial, main_run, warm, name_kernels)
-    return judgement, main_run if shown in (None, main_run.drawn_from) else trial.draw(shown)
+    main = trial.inputs.draw()
+    judgement, shown = _judged(trial, main, warm, name_kernels)
+    return judgement, main if shown in (None, main.drawn_from) else trial.inputs.draw(shown)
 
 
 def _judged(

@@ -8,8 +8,9 @@ from torch import Tensor, zeros_like
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
-from convlab.judge.recipes import InputSet, Recipe, factor_roles
-from convlab.judge.trial import Inputs, Trial
+from convlab.judge.inputs import Inputs
+from convlab.judge.recipes import InputSet, Recipe
+from convlab.judge.trial import Trial
 from convlab.kernels.execute import DeclinedError
 
 # A kernel can agree with ones or small integers without ever having read them.
@@ -28,20 +29,20 @@ def kept_inputs(trial: Trial, first: Inputs) -> Finding | None:
     """Calls a kernel on `later_inputs`, and names the tensors that it takes from `first` instead."""
     if trial.settings.fill not in _UNGUESSABLE_FILLS:
         return None
-    later, outcome = trial.draw(later_inputs(trial)), None
+    later, outcome = trial.inputs.draw(later_inputs(trial)), None
     with suppress(DeclinedError, ViolationError):
         outcome = trial.run(later)
     if outcome is None:
         return None
 
     def fits(replaced: dict[str, Tensor], budgets: int) -> bool:
-        run = trial.as_run(Inputs(later.tensors | replaced), outcome)
+        run = trial.references.as_run(Inputs(later.tensors | replaced), outcome)
         return run.grade(run.grader.budget.times(budgets)).passes
 
     if fits({}, _CLEARLY_WRONG):
         return None
     # The other tensors only decide where a gradient goes, which a kernel can get right by chance.
-    in_result = set(factor_roles(trial.case, trial.direction))
+    in_result = set(trial.case.operator.factors(trial.direction))
     in_result |= {"bias"} if trial.direction == "forward" else set()
     for count in range(1, len(first.tensors) + 1):
         for roles in filter(in_result.intersection, combinations(first.tensors, count)):

@@ -65,7 +65,7 @@ class ErrorSample:
         run.grade(watch=collect)
         # NaN and infinity have checks of their own.
         columns[:, ~np.isfinite(columns).all(0)] = 0
-        terms = reference.terms(run.grader.case, run.grader.settings.direction)
+        terms = run.grader.case.terms_per_element(run.grader.settings.direction)
         return cls(places, *columns, terms)  # type: ignore[arg-type, call-arg]
 
     @cached_property

@@ -6,12 +6,13 @@ from functools import cached_property
 from math import prod
 from typing import Any, Protocol
 
-from convlab.findings.finding import RESULT_NAMES, Finding, Proof
+from convlab.findings.finding import Finding, Proof
 from convlab.findings.kinds import BrokenRule
 from convlab.judge.budget import Budget
 from convlab.judge.grading import ErrorStats, Graded, Grader
 from convlab.judge.recipes import InputSet
 from convlab.problem.case import Case
+from convlab.problem.tensors import RESULT_NAMES
 from convlab.reference.block import Block, Tensors
 from convlab.reference.workspace import Array
 

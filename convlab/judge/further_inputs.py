@@ -6,12 +6,12 @@ from functools import cached_property
 from math import floor, log2, sqrt
 from typing import NamedTuple
 
-from convlab import reference
+from convlab.epilogues.activations import ceiling
 from convlab.judge.probe import Probe
-from convlab.judge.recipes import NARROW_THRESHOLD_MARGIN, InputSet, factor_roles
+from convlab.judge.recipes import NARROW_THRESHOLD_MARGIN, InputSet
 from convlab.problem.case import Case
+from convlab.problem.operator import Operator
 from convlab.problem.settings import Settings
-from convlab.reference.winograd import coefficients
 
 PROBE_DRAWS = 4
 LEAST_STALLING_TERMS = 256
@@ -56,11 +56,9 @@ class Scaled(NamedTuple):
         """Yields scalings in the same direction that stay nearer to 1, the nearest first."""
         shares = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
         # A factor that was made small to leave room for a large one can then stay as it is.
-        own = [max(power, 0) for power in self.powers] if self.is_large else self.powers
-        choices = (tuple(round(power * share) for power in own) for share in shares)
-        yield from (
-            self._replace(powers=powers) for powers in dict.fromkeys(choices) if any(powers)
-        )
+        powers = [max(power, 0) for power in self.powers] if self.is_large else self.powers
+        choices = (tuple(round(power * share) for power in powers) for share in shares)
+        yield from (self._replace(powers=less) for less in dict.fromkeys(choices) if any(less))
 
 
 @dataclass(frozen=True)
@@ -74,15 +72,27 @@ class FurtherInputs:
 
     @cached_property
     def factors(self) -> tuple[str, ...]:
-        return factor_roles(self.case, self.direction)
+        return self.case.operator.factors(self.direction)
 
     @cached_property
     def terms(self) -> int:
-        return reference.terms(self.case, self.direction)
+        return self.case.terms_per_element(self.direction)
 
     @property
+    def operator(self) -> Operator:
+        return self.case.operator
+
+    @cached_property
     def has_sums(self) -> bool:
-        return not (self.case.is_max and self.direction == "forward")
+        return self.operator.has_sums(self.direction)
+
+    @cached_property
+    def degree(self) -> int:
+        return self.operator.degree(self.case)
+
+    @cached_property
+    def ceiling(self) -> float | None:
+        return ceiling(self.case)
 
     def filled(self, fill: str) -> InputSet:
         return InputSet.filled(self.case, self.direction, fill)
@@ -91,7 +101,7 @@ class FurtherInputs:
     def base(self) -> InputSet:
         """Signed random inputs that reach every branch of the activation."""
         uniform = self.filled("uniform")
-        if self.case.activation != "relu6":
+        if not self.ceiling:
             return uniform
         # A larger bias would push whole channels out of the range between the thresholds.
         power = self._branch_power
@@ -103,8 +113,8 @@ class FurtherInputs:
         for number, pair in enumerate(_RESCALINGS, 1):
             factors = dict(zip(self.factors, pair, strict=False))
             if self.direction == "forward":
-                factors["bias"] = pair[0] * (pair[1] if self.case.is_conv else 1)
-            elif self.case.is_conv:
+                factors["bias"] = pair[0] * (pair[1] if self.operator.has_weight else 1)
+            elif self.operator.has_weight:
                 # The sums before the activation stay, and with them where the gradient passes.
                 factors[self._unused_role] = 1 / pair[1]
             yield self.base.scaled(f"rescaled-{number}", factors)
@@ -115,43 +125,36 @@ class FurtherInputs:
 
     @property
     def positive(self) -> InputSet:
-        return self._kept_below_6(self.filled("positive"))
+        return self._kept_below_ceiling(self.filled("positive"))
 
     @property
     def negative(self) -> InputSet:
         """For a convolution, the products are those of `positive`."""
-        negative = self._kept_below_6(self.filled("negative"))
+        negative = self._kept_below_ceiling(self.filled("negative"))
         return negative.with_fills("negative", bias="positive")
 
     @property
     def ones(self) -> InputSet:
-        return self._kept_below_6(self.filled("ones").with_fills("ones", bias="zeros"))
+        return self._kept_below_ceiling(self.filled("ones").with_fills("ones", bias="zeros"))
 
     def near_thresholds(self) -> Iterator[InputSet]:
-        """Yields the base inputs with a gradient nearer to relu6's ceiling, for a precise kernel."""
-        if self.case.activation == "relu6" and self.direction != "forward":
+        """Yields the base inputs with a gradient nearer to the ceiling, for a precise kernel."""
+        if self.ceiling and self.direction != "forward":
             yield replace(self.base, name="near-kinks", threshold_margin=NARROW_THRESHOLD_MARGIN)
 
     def patterns(self) -> Iterator[InputSet]:
-        """Yields inputs with exact zeros, equal values and outliers and, for a maximum, slopes and near ties."""
-        yield self._kept_below_6(self.filled("sparse"))
+        """Yields inputs with exact zeros, equal values and outliers, and then the operator's own."""
+        yield self._kept_below_ceiling(self.filled("sparse"))
         outliers = self.filled("integers").with_fills("outliers", **{self.factors[0]: "outliers"})
-        yield self._kept_below_6(outliers)
-        if "x" not in self.factors and self.case.activation == "none" and not self.case.is_max:
+        yield self._kept_below_ceiling(outliers)
+        if "x" not in self.factors and not self.case.is_gated(self.direction):
             # This gradient must not depend on x, and zeros in dy could hide that it does.
             yield self.base.with_fills("sparse-x", x="sparse")
-        if self.case.is_conv and self.direction == "forward" and self.case.activation != "relu6":
-            # No algorithm mixes output channels, so a large filter costs the others no precision.
-            fill = "large_first" if self.case.op == "conv" else "large_first_transposed"
-            yield self.base.with_fills("large-filter", weight=fill, bias="zeros")
+        for name, fills in () if self.ceiling else self.operator.patterns(self.direction).items():
+            yield self.base.with_fills(name, **fills)
         if self.case.adds_bias(self.direction) and self.settings.dtype == "bfloat16":
             # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
             yield self.base.with_fills("no-bias", bias="zeros")
-        if self.case.is_max:
-            # A window that is one too long or short seldom changes a random maximum, but it does
-            # on a slope. The probes of a gradient have these slopes already.
-            for fill in ("close",) if self.has_sums else ("rising", "falling", "close"):
-                yield self.base.with_fills(fill, x=fill)
 
     @property
     def ties(self) -> InputSet:
@@ -160,28 +163,30 @@ class FurtherInputs:
     @property
     def ranges(self) -> tuple[Range, ...]:
         """The ranges that a kernel of this dtype may be tried in, the widest first."""
-        transform = () if self.case.is_max or self.case.is_average else (FLOAT16_TRANSFORM,)
+        transform = (FLOAT16_TRANSFORM,) if self.operator.multiplies else ()
         return (*(() if self.settings.dtype == "float16" else (WIDE,)), FLOAT16, *transform)
 
     def below_ceiling(self) -> Iterator[Scaled]:
-        """For relu6, yields a scaling under which no sum reaches 6."""
-        if self.case.activation == "relu6":
+        """Yields a scaling under which no sum reaches the activation's ceiling, if it has one."""
+        if self.ceiling:
             yield Scaled("below-6", False, (0, self._branch_power - 3)[-len(self.factors) :])
 
     def scalings(self, span: Range) -> Iterator[Scaled]:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
+        # An input that is raised to a power needs a far narrower range, for its own spread too.
+        top, least = top // self.degree**2, -(-span.least // self.degree**2)
         if span is WIDE:
-            yield Scaled(small, False, (2 * span.least // count,) * count)
+            yield Scaled(small, False, (2 * least // count,) * count)
         for role in self.factors if span is FLOAT16 else ():
-            powers = tuple(span.least if one == role else 0 for one in self.factors)
+            powers = tuple(least if one == role else 0 for one in self.factors)
             yield Scaled(f"{small}-{role}", False, powers)
-        if span is FLOAT16 and self.case.is_average and self.terms > 16:
+        if span is FLOAT16 and self.operator.averages and self.terms > 16:
             # The mean of many signed values that small would underflow.
             power = min(span.least + self.terms.bit_length() - 3, -6)
             yield Scaled(f"{small}-positive", False, (power,), "positive")
-        if self.case.is_max:
+        if self.operator.selects:
             # A finite number that stands in for -inf wins only over a whole window below it.
             more = span.most_for_result - top
             yield Scaled(f"{large}-negative", True, (top,), "far_negative", more)
@@ -203,8 +208,8 @@ class FurtherInputs:
             # a kernel may keep them in that format for its gradient.
             last, most = scaling.powers[-1], self._result_power(FLOAT16_TRANSFORM, "forward")
             powers["bias"] = max(min(last, most), FLOAT16.least)
-            powers[self._unused_role] = powers["bias"] - (last if self.case.is_conv else 0)
-        elif not self.case.is_conv:
+            powers[self._unused_role] = powers["bias"] - (last if self.operator.has_weight else 0)
+        elif not self.operator.has_weight:
             powers["x"] = powers["dy"] + scaling.more_for_x
         return self.filled(scaling.fill).scaled(
             scaling.name, {role: 2.0**power for role, power in powers.items()}
@@ -219,7 +224,7 @@ class FurtherInputs:
         if self.has_sums:
             yield from Probe(self.case, self.settings).input_sets(PROBE_DRAWS)
             yield from list(self.rescaled())[:_DUMPED_RESCALINGS]
-            if self.case.is_max:
+            if self.operator.selects:
                 yield self.ties
             if self.terms > LEAST_STALLING_TERMS:
                 yield self.ones
@@ -228,42 +233,29 @@ class FurtherInputs:
         """Returns the largest power of two by which the result of uniform inputs may be scaled."""
         top = span.most_for_result
         if span is not WIDE:
-            top -= max(floor(log2(self._peak(direction)) + 0.5), 0)
-        if self.case.activation == "relu6" and direction == "forward":
-            # Far beyond the ceiling, every budget would be larger than 6.
+            top -= max(floor(log2(self.operator.peak(self.case, direction)) + 0.5), 0)
+        if self.ceiling and direction == "forward":
+            # Far beyond the ceiling, every budget would be larger than it.
             return min(top, self._branch_power + 5)
         return top
 
-    def _peak(self, direction: str) -> float:
-        """Returns about the largest result that uniform inputs give."""
-        if self.case.op == "winograd_output":
-            return float(abs(coefficients(self.case)).sum(int(direction == "forward")).max()) + 1
-        if self.case.is_average or (self.case.is_max and direction == "forward"):
-            return 1
-        terms = reference.terms(self.case, direction)
-        return min(terms, 2 * sqrt(terms)) + self.case.bias
-
     @cached_property
     def _branch_power(self) -> int:
-        """The power of two that gives the sums of uniform inputs a spread of about 6."""
-        if self.case.is_conv:
-            spread = sqrt(reference.terms(self.case, "forward")) / 3
-        else:
-            spread = sqrt(float((coefficients(self.case) ** 2).sum(1).mean()) / 3)
-        return round(log2(6 / spread))
+        """The power of two at which the sums of uniform inputs spread as far as the ceiling."""
+        return round(log2((self.ceiling or 1) / self.operator.deviation(self.case)))
 
-    def _kept_below_6(self, inputs: InputSet) -> InputSet:
-        """Scales inputs so that relu6 does not hide a sum of same-sign terms."""
-        if self.case.activation != "relu6":
+    def _kept_below_ceiling(self, inputs: InputSet) -> InputSet:
+        """Scales inputs so that the activation's ceiling does not hide a sum of same-sign terms."""
+        if not self.ceiling:
             return inputs
-        terms = reference.terms(self.case, "forward")
-        room = 4 / (terms if inputs.is_same_sign else sqrt(terms))
+        terms = self.case.terms_per_element("forward")
+        room = 2 * self.ceiling / 3 / (terms if inputs.is_same_sign else sqrt(terms))
         factor = 2.0 ** max(min(floor(log2(room)), 0), -14)
         return inputs.scaled(inputs.name, {self._scaled_role: factor, "bias": factor})
 
     @property
     def _scaled_role(self) -> str:
-        return "weight" if self.case.is_conv else "x"
+        return self.operator.factors("forward")[-1]
 
     @property
     def _unused_role(self) -> str:

@@ -7,12 +7,12 @@ from math import inf, isfinite
 import numpy as np
 
 from convlab import reference
-from convlab.findings.finding import RESULT_NAMES, Element
+from convlab.findings.finding import Element
 from convlab.judge.budget import Budget, rounded
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
+from convlab.problem.tensors import RESULT_NAMES
 from convlab.reference.block import Block
-from convlab.reference.pooling import misplaced
 from convlab.reference.workspace import Array, Workspace
 
 
@@ -50,7 +50,7 @@ class ErrorStats:
     planes: set[tuple[int, int]] = field(default_factory=set)
     """Where along the result's first two axes the strays are."""
     tie_gradient_error: float = 0.0
-    """As `used`, for the sum over a plane: tied maxima must share a gradient, not each take it."""
+    """The largest error of a plane's sum over its budget. Tied maxima must share a gradient, not each take it."""
 
     @property
     def passes(self) -> bool:
@@ -75,7 +75,7 @@ class Grader:
     ) -> ErrorStats:
         """`x` is needed with `indices`. `watch` sees every block."""
         stats = ErrorStats()
-        shares = self.case.is_max and self.settings.direction != "forward"
+        shares = self.case.operator.selects and self.settings.direction != "forward"
         sums = np.zeros((2, *values.shape[:2])) if shares else None
         with reference.quiet():
             for block in blocks:
@@ -86,7 +86,7 @@ class Grader:
                     self._add_planes(sums, block, got, want)
                 bad = None
                 if indices is not None:
-                    bad = misplaced(self.ws, self.case, x, block, indices)
+                    bad = self.case.operator.wrong_indices(self.ws, self.case, x, block, indices)
                     if not stats.bad_index and bad.any():
                         found = self.ws.peek(indices, block.index)
                         stats.bad_index = self._element(block, bad, found, want)

@@ -1,49 +1,33 @@
-"""Guards for kernels under development: what they do to memory, and whether they repeat."""
+"""Checks the form of a kernel's result, and that the result repeats."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from math import inf, nan
 
 from torch import Tensor
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
-from convlab.judge.evidence import Run
+from convlab.judge.evidence import Run, wrong_dtype, wrong_form
 from convlab.kernels.execute import KernelResult
-from convlab.kernels.fence import Fenced, bits
+from convlab.kernels.fence import same_bits
+from convlab.kernels.layout import torch_dtype
 from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 
 
-def poison_for(case: Case) -> float:
-    """What surrounds an input. A maximum may pass over NaN, but not over infinity."""
-    return inf if case.is_max else nan
-
-
-def fenced_call(
-    call: Callable[[Mapping[str, Tensor]], KernelResult],
-    tensors: Mapping[str, Tensor],
-    poison: float,
-) -> KernelResult:
-    """Calls a kernel on fenced copies of its inputs, and sees that it leaves them as they were."""
-    fenced = {role: Fenced.around(tensor, poison) for role, tensor in tensors.items()}
-    outcome = call({role: copy.tensor for role, copy in fenced.items()})
-    for role, copy in fenced.items():
-        if not same(copy.tensor, tensors[role]):
-            raise ViolationError(Finding(BrokenRule.MODIFIED_INPUT, {"tensor": role}))
-        if (bits(copy.sides()) != bits(copy.buffer.new_full((1,), poison))).any():
-            raise ViolationError(Finding(BrokenRule.WROTE_OUTSIDE_INPUT, {"tensor": role}))
-    return outcome
-
-
-def same(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and not (bits(a) != bits(b)).any()
+def check_form(case: Case, settings: Settings, result: KernelResult) -> None:
+    if finding := wrong_form(case, settings.direction, result.values, result.indices):
+        raise ViolationError(finding)
+    spec = case.result(settings)
+    if result.values.dtype != torch_dtype(spec):
+        raise ViolationError(wrong_dtype(spec.name, result.values.dtype, spec.format.storage))
 
 
 def check_repeats(first: Run, run_unpoisoned: Callable[[], Tensor]) -> None:
     """Runs a kernel again with zeros around its inputs. A change is a stray read, or chance."""
     again = run_unpoisoned().clone()
-    if same(first.values, again) or not _differ(first, first.values, again):
+    if same_bits(first.values, again) or not _differ(first, first.values, again):
         return
     lost_poison = first.values.isfinite().sum() < again.isfinite().sum()
     reads_outside = lost_poison and not _differ(first, again, run_unpoisoned())

@@ -1,114 +1,58 @@
-"""Seeded inputs that are the same on every device."""
+"""Makes the tensors that a kernel is called on."""
 
-from functools import lru_cache
-from math import inf, nan, prod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import sqrt
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.judge.recipes import Recipe
-from convlab.kernels.layout import strides
-from convlab.problem.spatial import Shape
-
-# A large tensor repeats one pool of numbers. Its length is prime, so that no stride of a tensor
-# lines up with it.
-POOL = 262_139
-_ROLES = ("x", "weight", "bias", "dy")
-# The fills with one large filter, and the axis along which their weight holds its filters.
-_FILTER_AXES = {"large_first": 0, "large_first_transposed": 1}
+from convlab.judge.budget import Budget
+from convlab.judge.fills import drawn
+from convlab.judge.recipes import THRESHOLD_MARGIN, InputSet
+from convlab.judge.thresholds import near_thresholds
+from convlab.kernels.layout import in_layout
+from convlab.problem.case import Case
+from convlab.problem.settings import Settings
+from convlab.reference.workspace import Workspace
 
 
-def _generator(seed: int, role: str, draw: int, stream: int) -> np.random.Generator:
-    return np.random.default_rng([seed % 2**64, _ROLES.index(role), draw, stream])
+@dataclass(frozen=True)
+class Inputs:
+    tensors: dict[str, Tensor]
+    drawn_from: InputSet | None = None
 
 
-@lru_cache(maxsize=192)
-def _pool(
-    recipe: Recipe, seed: int, role: str, length: int, dtype: torch.dtype, device: torch.device
-) -> Tensor:
-    """A shorter pool is the start of a longer one."""
-    generator = _generator(seed, role, recipe.draw, 0)
-    if recipe.fill == "normal":
-        values = generator.standard_normal(length)
-    else:
-        unit = generator.random(length)
-        values = _shaped(recipe, unit, torch.finfo(dtype).eps)
-    if recipe.parts > 1:
-        shares = _generator(seed, role, recipe.draw, 1).random(length) * recipe.parts
-        values = np.where(shares.astype(int) == recipe.part, values, 0.0)
-    return torch.from_numpy(values).to(dtype).to(device)
+class InputMaker:
+    def __init__(self, case: Case, settings: Settings, device: torch.device, ws: Workspace) -> None:
+        self._case, self._settings, self._device, self._ws = case, settings, device, ws
+        self.specs = case.operands(settings)
+        self.main = InputSet.filled(case, settings.direction, settings.fill)
+        """The inputs that the row itself names. The checks ask for further ones."""
 
+    def draw(self, source: InputSet | None = None) -> Inputs:
+        """Returns seeded tensors for a set of recipes, or else the row's main inputs."""
+        source, seed = source or self.main, self._settings.seed
+        tensors = {
+            name: drawn(source.recipes[name], seed, spec, self._device)
+            for name, spec in self.specs.items()
+        }
+        return self.prepare(tensors, source)
 
-def _shaped(recipe: Recipe, unit: np.ndarray, step: float) -> np.ndarray:
-    """Turns numbers from 0 to 1 into a fill. `step` is the dtype's spacing just above 1."""
-    match recipe.fill:
-        case "positive":
-            return 1 - unit
-        case "negative":
-            return unit - 1
-        case "far_negative":
-            return -(1 + unit) / 2
-        case "rising" | "falling":
-            # Saw teeth of prime length, whose steps even bfloat16 holds.
-            return (np.arange(len(unit)) % 251 + 1) * (1 if recipe.fill == "rising" else -1) / 256
-        case "ones":
-            return np.ones_like(unit)
-        case "zeros":
-            return np.zeros_like(unit)
-        case "close":
-            return 1 + np.floor(unit * 32) * step
-        case "sparse":
-            # Two in five are zero, and the rest are ±1 to ±3.
-            steps = np.floor(unit * 10) - 3
-            return np.where(steps > 3, 0, steps)
-        case "outliers":
-            # Four in five are zero, and one in twenty-five is from 17 to 32 in size. The rest are ±1.
-            steps = np.floor(unit * 800)
-            sizes = np.where(steps < 32, 17 + steps // 2, steps < 160)
-            return sizes * (1 - 2 * (steps % 2)) + 0.0
-        case "integers":
-            return np.floor(unit * 7) - 3
-        case "probe":
-            steps = np.floor(unit * 2 * recipe.largest) - recipe.largest
-            return np.where(steps < 0, steps, steps + 1)
-    return 2 * unit - 1
+    def is_main(self, inputs: Inputs) -> bool:
+        return inputs.drawn_from == self.main
 
-
-def drawn(
-    recipe: Recipe, seed: int, role: str, shape: Shape, dtype: torch.dtype, device: torch.device
-) -> Tensor:
-    """Not to be written to: a small tensor is a view of its pool."""
-    count = prod(shape)
-    length = min(max(1 << count.bit_length(), 4096), POOL)
-    if recipe.scale == 1:
-        pool = _pool(recipe, seed, role, length, dtype, device)
-    else:
-        pool = _pool(recipe._replace(scale=1.0), seed, role, length, dtype, device)
-        pool = pool[:count] * recipe.scale
-    if count <= POOL and recipe.fill not in ("special", "sparse", *_FILTER_AXES):
-        return pool.as_strided(shape, strides(shape, "channels_first"))
-    flat, whole = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
-    if whole:
-        flat[:whole].view(-1, POOL).copy_(pool)
-    flat[whole:] = pool[: count - whole]
-    if recipe.fill == "special":
-        places = _generator(seed, role, 0, 2).choice(count, min(1 + count // 16, 6), replace=False)
-        for place, value in zip(places, (nan, inf, -inf) * 2, strict=False):
-            flat[place] = value
-    tensor = flat.view(shape)
-    if recipe.fill == "sparse":
-        _clear_slices(tensor, role)
-    if recipe.fill in _FILTER_AXES:
-        filters = tensor.movedim(_FILTER_AXES[recipe.fill], 0)
-        filters[0] *= 64
-        filters[1:] /= 64
-    return tensor
-
-
-def _clear_slices(tensor: Tensor, role: str) -> None:
-    """Sets whole channels, rows and filters to zero, as ReLU and pruning do in real networks."""
-    # The weight loses other channels than x and dy do, so that one zero does not hide another.
-    for dim, first in ((0, 2), (1, 2)) if role == "weight" else ((1, 1), (2, 2)):
-        if dim < tensor.ndim:
-            tensor.movedim(dim, 0)[first::5] = 0
+    def prepare(self, tensors: Mapping[str, Tensor], source: InputSet | None = None) -> Inputs:
+        """Lays tensors out, and clears `dy` where rounding decides whether it passes the activation."""
+        case, layout, tensors = self._case, self._settings.layout, dict(tensors)
+        if "dy" in tensors and case.activation != "none":
+            underflow = 2**-20 if self._settings.dtype == "float16" else 0
+            share = source.threshold_margin if source else THRESHOLD_MARGIN
+            margin = Budget(share / sqrt(case.terms_per_element("forward")), 2**-7, underflow)
+            dy = tensors["dy"] = tensors["dy"].clone()
+            for where, near in near_thresholds(case, tensors, self._ws, margin):
+                dy[where].masked_fill_(torch.as_tensor(near, device=self._device), 0)
+        for name, spec in self.specs.items() if layout != "channels_first" else ():
+            if not spec.has_fixed_layout:
+                tensors[name] = in_layout(tensors[name], spec, layout)
+        return Inputs(tensors, source)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isfinite
 
-from convlab import reference
+from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault
 from convlab.judge.arithmetic import Emulation, find_emulation
@@ -51,6 +51,7 @@ class Inquiry:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.main_run = evidence, evidence.main_run
         self.case, self.settings = self.main_run.grader.case, self.main_run.grader.settings
+        self.operator = self.case.operator
         self.further = FurtherInputs(self.case, self.settings)
         self.over_budget: list[Observation] = []
         """The runs with finite results that are outside their budgets."""
@@ -70,7 +71,7 @@ class Inquiry:
     @property
     def direct(self) -> bool:
         """Whether the kernel is known to sum its terms directly, and not through a transform."""
-        return self.case.is_average or self.case.is_max or bool(self.exact_on_probes)
+        return not self.operator.multiplies or bool(self.exact_on_probes)
 
     @cached_property
     def base(self) -> Run:
@@ -88,7 +89,7 @@ class Inquiry:
     @cached_property
     def emulation(self) -> Emulation | None:
         """The narrower arithmetic that gives the base run's result, if one is found."""
-        needed = self.case.is_max or self.base.inputs is None
+        needed = self.operator.selects or self.base.inputs is None
         if self.base.stats.passes or not (needed or self.case.terms <= COSTLY_TERMS):
             return None
         return find_emulation(self.base, self.base_errors)
@@ -165,7 +166,7 @@ class Inquiry:
     def _outside_activation(self, run: Run) -> Finding | None:
         if self.settings.direction != "forward" or self.case.activation == "none":
             return None
-        low, high = reference.ACTIVATION_RANGES[self.case.activation]
+        low, high = ACTIVATION_RANGES[self.case.activation]
         for value in (float(run.values.min()), float(run.values.max())):
             if value < low or value > high:
                 numbers = {"activation": self.case.activation, "value": value}

@@ -35,9 +35,8 @@ def is_lost(seen: Observation) -> bool:
 
 def check_stalled_sum(inquiry: Inquiry) -> None:
     """Signed data hides an accumulator that stops growing, and inputs of one sign show it."""
-    case, further = inquiry.case, inquiry.further
-    # Winograd's output transform has signs of its own.
-    if not further.has_sums or case.op == "winograd_output":
+    further = inquiry.further
+    if not further.has_sums or inquiry.operator.has_signed_constants:
         return
     outgrows_dtype = further.terms > 2**inquiry.settings.format.bits
     suspect = bool(inquiry.over_budget) and further.terms > LEAST_STALLING_TERMS

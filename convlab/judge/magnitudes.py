@@ -47,17 +47,17 @@ def within_range(
     return run
 
 
-def _level(errors: ErrorSample, in_float16: bool) -> Level:
+def _level(inquiry: Inquiry, errors: ErrorSample, in_float16: bool) -> Level:
     """Returns the error that is well beyond the budget, and beyond any underflow in float16."""
     underflow = DTYPES["float16"].tiniest * 8 * sqrt(errors.terms) if in_float16 else 0
-    return Level.of(errors.excess(4, underflow))
+    return Level.of(errors.excess(4, underflow ** (1 / inquiry.further.degree)))
 
 
 def exceeds_base(inquiry: Inquiry, seen: Observation, ratio: float, in_float16: bool) -> bool:
     """Says whether a run's errors are larger than the base run's arithmetic explains."""
     if seen.errors is None:
         return False
-    level, spare = _level(seen.errors, in_float16), rounding_spare(inquiry.settings.format)
+    level, spare = _level(inquiry, seen.errors, in_float16), rounding_spare(inquiry.settings.format)
     if seen.inputs and seen.inputs.is_same_sign:
         # Errors of one sign add up: over a window, or over a plane in a running sum.
         growth = sqrt(max(seen.errors.terms, prod(inquiry.case.size)))
@@ -121,15 +121,15 @@ def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> bool:
     may_overflow = in_float16
     if settings.dtype == "float16":
         # An average may sum before it divides. Few elements may hide a float16 sum by chance.
-        sum_overflows = case.is_average and further.terms * factor > settings.format.largest
+        sum_overflows = case.operator.averages and further.terms * factor > settings.format.largest
         may_overflow |= sum_overflows or base.size < 16
     inputs = further.scaled(scaling)
     if in_float16 and not inquiry.direct:
         inputs = replace(inputs, threshold_margin=WIDE_THRESHOLD_MARGIN)
     if not (run := within_range(inquiry, inputs, is_large and may_overflow and further.has_sums)):
         return False
-    homogeneous = case.activation != "relu6" and base.inputs == further.base
-    comparable = homogeneous and settings.dtype != "float16" and not case.is_max
+    homogeneous = not further.ceiling and base.inputs == further.base
+    comparable = homogeneous and settings.dtype != "float16" and not case.operator.selects
     if comparable and is_multiple(run, base, factor):
         return True
     seen = inquiry.observe(run)
@@ -154,13 +154,13 @@ def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_flo
     case, base = inquiry.case, inquiry.base
     # A few errors can vanish by chance, and another check looks at those.
     if (
-        case.is_max
+        case.operator.selects
         or base.stats.over <= max(base.size / 100, 3)
         or base.inputs != inquiry.further.base
     ):
         return False
-    # Through relu6, large sums nearly all give 0 or 6, and so show no error.
-    if scaling.fill != "uniform" or (scaling.is_large and case.activation == "relu6"):
+    # Under a ceiling, large sums are nearly all clamped, and so show no error.
+    if scaling.fill != "uniform" or (scaling.is_large and inquiry.further.ceiling):
         return False
     errors = inquiry.seen(run).errors or ErrorSample.of(run)
     # Among the subnormal numbers of float16, the budget would hide honest errors too.
@@ -169,5 +169,5 @@ def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_flo
     # A transform in float16 may underflow less on larger values, but it stays in float16.
     if errors.count < 16 or (not inquiry.direct and level > _FINER_THAN_FLOAT16):
         return False
-    worst = _level(inquiry.base_errors, in_float16).worst
+    worst = _level(inquiry, inquiry.base_errors, in_float16).worst
     return worst > rounding_spare(inquiry.settings.format) + OTHER_DATA_RATIO * level

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from convlab import reference
+from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.evidence import Run
-from convlab.judge.recipes import factor_roles
 from convlab.reference.adjoint import factor_gradient
 from convlab.reference.workspace import HOST, Array
 
@@ -22,17 +22,17 @@ def miscounted_part(run: Run) -> Finding | None:
     the products of each of that factor's elements.
     """
     case, direction = run.grader.case, run.grader.settings.direction
-    if not case.is_conv or run.size < _LEAST_ELEMENTS:
+    if not case.operator.has_weight or run.size < _LEAST_ELEMENTS:
         return None
-    plain, factors = case.replace(bias=False, activation="none"), factor_roles(case, direction)
+    plain, factors = case.replace(bias=False, activation="none"), case.operator.factors(direction)
     tensors = {name: HOST.read(tensor) for name, tensor in run.tensors.items()}
     with reference.quiet():
         want = reference.assembled(case, direction, tensors)
         linear = np.isfinite(want)
         if direction != "forward":
-            tensors["dy"] = reference.gated_gradient(HOST, case, tensors)
+            tensors["dy"] = reference.gradient_of_sums(HOST, case, tensors)
         elif case.activation != "none":
-            low, high = reference.ACTIVATION_RANGES[case.activation]
+            low, high = ACTIVATION_RANGES[case.activation]
             linear &= (want > low) & (want < high)
         error = _centred(np.where(linear, HOST.read(run.values) - want, 0))
         for role in factors:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from convlab.backends._load import load
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
@@ -16,12 +15,15 @@ from convlab.judge.compare import checked_tensors
 from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Run
 from convlab.judge.further_inputs import FurtherInputs
+from convlab.judge.guards import check_form
+from convlab.judge.inputs import InputMaker, Inputs
 from convlab.judge.recipes import InputSet
-from convlab.judge.trial import Inputs, Trial
+from convlab.judge.references import References
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import KernelResult
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
+from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
 
 
@@ -34,19 +36,17 @@ class Recorded:
     def __init__(self, case: Case, settings: Settings, folder: Path) -> None:
         self.case, self.settings, self.folder = case, settings, folder
         self.direction = settings.direction
-        # It only draws inputs and grades results, so its kernel is never called.
-        self._trial = Trial(case, replace(settings, backend="torch", device="cpu"), load("torch"))
-        self._main_inputs = self._trial.input_set(settings.fill)
+        self._maker = InputMaker(case, settings, torch.device("cpu"), HOST)
+        self._main_inputs, result = self._maker.main, case.result(settings)
+        self._specs = self._maker.specs | {"out": result, "indices": result}
         self._unanswered: dict[str, None] = {}
 
     def _place(self, inputs: InputSet) -> Path:
         return self.folder / ("main" if inputs == self._main_inputs else inputs.name)
 
     def _moved(self, name: str, ndim: int) -> bool:
-        """Files are C-ordered, so under channels_last the channel is their last axis."""
-        transformed = ("x",) if self.direction == "forward" else ("x", "out")
-        tiles = self.case.op == "winograd_output" and name in transformed
-        return self.settings.layout == "channels_last" and ndim > 2 and not tiles
+        """Says whether a file has the channels as its last axis. Files are always in C order."""
+        return ndim > 2 and self._specs[name].is_channels_last(self.settings.layout)
 
     @cached_property
     def _planned(self) -> dict[Path, InputSet]:
@@ -57,7 +57,7 @@ class Recorded:
         """Writes every set of inputs, and returns how many there are."""
         for place, inputs in self._planned.items():
             place.mkdir(parents=True, exist_ok=True)
-            for name, tensor in self._trial.draw(inputs).tensors.items():
+            for name, tensor in self._maker.draw(inputs).tensors.items():
                 tensor = tensor.movedim(1, -1) if self._moved(name, tensor.ndim) else tensor
                 tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
                 np.save(place / f"{name}.npy", tensor.contiguous().numpy())
@@ -73,7 +73,7 @@ class Recorded:
             raise ConvlabError(
                 f"{path} is not a whole .npy file: it needs NumPy's header"
             ) from None
-        if self._trial.dtype == torch.bfloat16 and tensor.dtype == torch.float32:
+        if self._specs[name].format.storage == "bfloat16" and tensor.dtype == torch.float32:
             tensor = tensor.bfloat16()
         return tensor.movedim(-1, 1) if self._moved(name, tensor.ndim) else tensor
 
@@ -84,8 +84,8 @@ class Recorded:
         indexed = self.case.indices and (place / "indices.npy").exists()
         indices = self._load(place, "indices") if indexed and self.direction == "forward" else None
         outcome = KernelResult(self._load(place, "out"), indices)
-        self._trial.check_form(outcome)
-        return self._trial.as_run(Inputs(tensors, inputs), outcome)
+        check_form(self.case, self.settings, outcome)
+        return References(self.case, self.settings).as_run(Inputs(tensors, inputs), outcome)
 
     @cached_property
     def main_run(self) -> Run:

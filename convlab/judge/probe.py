@@ -4,20 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
 
-from convlab import reference
+from convlab.epilogues.activations import ceiling
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.budget import Budget, budget_for
 from convlab.judge.evidence import Run
-from convlab.judge.recipes import InputSet, Recipe, factor_roles
+from convlab.judge.recipes import InputSet, Recipe
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
-from convlab.reference.winograd import coefficients
 from convlab.reference.workspace import Array
 
 MOST_PARTS = 16
-# What a maximum's gradient is routed by, draw after draw.
-_MAXIMA = ("negative", "uniform", "rising", "falling")
 # Sums of about this size stay exact even in a bfloat16 accumulator, which holds integers to 256.
 _TYPICAL_SUM = 32
 
@@ -30,23 +27,18 @@ class Probe:
     @property
     def factors(self) -> tuple[str, ...]:
         """The tensors whose elements are multiplied to make a term. The first can be made sparse."""
-        return factor_roles(self.case, self.settings.direction)
+        return self.case.operator.factors(self.settings.direction)
 
     @property
     def whole(self) -> bool:
         """Whether every term is a whole number of units, and not scaled by a fraction."""
-        return self.case.is_conv or self.case.is_max
-
-    def _variance(self, direction: str) -> float:
-        """Of a sum of random signs, in terms of its smallest term."""
-        if self.case.op != "winograd_output":
-            return reference.terms(self.case, direction)
-        matrix = abs(coefficients(self.case))
-        matrix = matrix if direction == "forward" else matrix.T
-        return max(float((row @ row) / row[row > 0].min() ** 2) for row in matrix if row.any())
+        return self.case.operator.has_weight or self.case.operator.selects
 
     def _largest(self) -> int:
-        variance, power = self._variance(self.settings.direction), len(self.factors)
+        variance, power = (
+            self.case.operator.probe_variance(self.case, self.settings.direction),
+            len(self.factors),
+        )
         fitting = (
             largest
             for largest in range(4 if power == 2 else 16, 1, -1)
@@ -55,11 +47,13 @@ class Probe:
         return next(fitting, 1)
 
     def _scale(self) -> float:
-        """Keeps sums mostly below relu6's ceiling, where they can be seen."""
-        if self.case.activation != "relu6":
+        """Returns a factor that keeps most sums below the activation's ceiling, where they show."""
+        case, top = self.case, ceiling(self.case)
+        if not top:
             return 1.0
-        square = _mean_square(self._largest()) ** (2 if self.case.is_conv else 1)
-        return 2.0 ** -max(ceil(log2(sqrt(self._variance("forward") * square) / 4)), 0)
+        square = _mean_square(self._largest()) ** len(self.factors)
+        deviation = sqrt(case.operator.probe_variance(case, "forward") * square)
+        return 2.0 ** -max(ceil(log2(deviation / (2 * top / 3))), 0)
 
     @property
     def unit(self) -> float:
@@ -71,7 +65,7 @@ class Probe:
         if not self.whole:
             return budget_for(self.case, self.settings).times(2)
         # Part of a tie's gradient is a fraction, and is rounded.
-        exact = 0 if self.case.is_max else self.unit * 2**kind.bits - 4 * self.unit
+        exact = 0 if self.case.operator.selects else self.unit * 2**kind.bits - 4 * self.unit
         return Budget(0, 2 * kind.roundoff, 0.45 * self.unit, exact)
 
     def is_whole(self, values: Array) -> bool:
@@ -82,7 +76,7 @@ class Probe:
         if self.whole:
             # A half-precision accumulator also gives whole errors, once its sums pass 256.
             stats = run.grade(replace(self.budget, per_value=1 / 32, exact_up_to=128 * self.unit))
-            proven = self.case.is_max or self.is_whole(run.values)
+            proven = self.case.operator.selects or self.is_whole(run.values)
         else:
             stats, proven = run.grade(Budget(1 / 256, 1 / 32, 2**-20)), True
         return Finding(Fault.WRONG_ON_INTEGERS) if proven and stats.used > 1 else None
@@ -91,9 +85,11 @@ class Probe:
         """Where a dense sum would outgrow the dtype, a draw is several sparse ones that cover it."""
         case, direction = self.case, self.settings.direction
         room = 2.0**self.settings.format.bits / (4 if self.whole else 8)
-        parts = min(ceil(self._variance(direction) / room**2), MOST_PARTS)
+        parts = min(
+            ceil(self.case.operator.probe_variance(self.case, direction) / room**2), MOST_PARTS
+        )
         largest, scale = self._largest(), self._scale()
-        scaled = ("weight" if case.is_conv else "x", "bias")
+        scaled = (case.operator.factors("forward")[-1], "bias")
         for draw in range(1, max(draws // parts, 1) + 1):
             for part in range(parts):
                 recipes = {
@@ -106,8 +102,8 @@ class Probe:
                     )
                     for role in case.tensor_shapes(direction)
                 }
-                if case.is_max:
-                    recipes["x"] = Recipe(_MAXIMA[draw % 4], draw)
+                for role, fill in case.operator.probe_fills(draw).items():
+                    recipes[role] = Recipe(fill, draw)
                 yield InputSet(f"probe-{draw}-{part + 1}", recipes)
 
 

@@ -43,7 +43,7 @@ class InputSet:
         roles = case.tensor_shapes(direction)
         if fill != "special":
             return cls(fill, dict.fromkeys(roles, Recipe(fill)))
-        special = {special_role(case, direction): Recipe(fill)}
+        special = {case.operator.special_operand(direction): Recipe(fill)}
         return cls(fill, dict.fromkeys(roles, Recipe("uniform")) | special)
 
     def with_fills(self, name: str, **fills: str) -> "InputSet":
@@ -69,20 +69,3 @@ class InputSet:
     @property
     def is_same_sign(self) -> bool:
         return all(recipe.fill in _SAME_SIGN_FILLS for recipe in self.recipes.values())
-
-
-def special_role(case: Case, direction: str) -> str:
-    """The tensor that gets NaN and infinity: one that is never multiplied by a padding zero."""
-    if direction == "forward" or (direction == "backward_weight" and case.op == "conv"):
-        return "x"
-    return "dy"
-
-
-def factor_roles(case: Case, direction: str) -> tuple[str, ...]:
-    """Names the tensors whose elements are multiplied to make one term of the result."""
-    pair = {
-        "forward": ("x", "weight"),
-        "backward_data": ("dy", "weight"),
-        "backward_weight": ("dy", "x"),
-    }[direction]
-    return pair if case.is_conv else pair[:1]

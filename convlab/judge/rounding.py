@@ -18,7 +18,6 @@ from convlab.judge.budget import narrowed
 from convlab.judge.error_sample import ErrorSample, Level, rms
 from convlab.problem.case import Case
 from convlab.problem.settings import DTYPES, Format, Settings
-from convlab.reference.pooling import divisors
 from convlab.reference.workspace import HOST
 
 # Truncation and rounded constants give errors that lean one way, by up to about three times their
@@ -43,14 +42,14 @@ def rounding_spare(kind: Format) -> float:
 
 def _reciprocal_error(case: Case, kind: Format) -> float:
     """Returns how far off the reciprocal of an average's divisor can be, whole or axis by axis."""
-    if not case.is_average:
+    if not case.operator.averages:
         return 0
 
     def worst(counts: np.ndarray) -> float:
         held = (narrowed(HOST, 1 / counts, kind, truncated) for truncated in (False, True))
         return max(float(abs(reciprocals * counts - 1).max()) for reciprocals in held)
 
-    each = [np.unique(divisors(axis, case.count_pad)) for axis in case.axes]
+    each = list(map(np.unique, case.operator.divisors(case)))
     return max(worst(reduce(np.multiply.outer, each).ravel()), sum(map(worst, each)))
 
 
@@ -75,7 +74,7 @@ class RoundingTests:
         fit, kind = AffineFit(sample, 0 * sample.places[0]), self.settings.format
         # The errors of a few rounded weights need not average out.
         few_constants = (
-            self.case.op == "winograd_output" or prod(self.case.weight_shape or (16,)) < 16
+            self.case.operator.has_signed_constants or prod(self.case.weight_shape or (16,)) < 16
         )
         if few_constants or not kind.is_half:
             return self._beyond_rounding(fit, _MOST_BIAS, 1.5, None)
@@ -185,15 +184,19 @@ class RoundingTests:
             # Factors of 8 bits, a sum in half precision, or a transform of a common size.
             running = "bfloat16" if sample.fits(DTYPES["bfloat16"]) else "float16"
             typical = 2.0**-8 + DTYPES[running].roundoff * sqrt(sample.terms) / 4
-            if self.case.is_average and running == "float16" and not sample.fits(DTYPES[running]):
+            if (
+                self.case.operator.averages
+                and running == "float16"
+                and not sample.fits(DTYPES[running])
+            ):
                 # An average has no later step that would widen a half-precision result.
                 typical = 2.0**-8 + sample.float32_drift / 2
-            if self.case.op == "conv":
+            if self.case.operator.is_often_transformed:
                 typical = max(typical, 16 * self.settings.format.roundoff)
             too_large = level.rms > typical * min(chance_margin(sample.count, 2), 4)
             too_large |= level.worst > 12 * typical
         else:
             # The floor leaves room for factors in an 8-bit floating-point format.
             most = max(self._coarsest_direct_error(sample.terms), 1 / 8)
-            too_large = self.direct and self.case.is_conv and level.worst > most
+            too_large = self.direct and self.case.operator.has_weight and level.worst > most
         return Finding(Fault.TOO_LARGE_FOR_ROUNDING) if too_large else None

@@ -11,12 +11,11 @@ from torch import Tensor
 from convlab.findings.finding import Element, Finding, Proof
 from convlab.findings.kinds import Fault
 from convlab.judge.grading import ErrorStats
+from convlab.judge.inputs import Inputs
 from convlab.judge.probe import Probe
-from convlab.judge.trial import Inputs, Trial
+from convlab.judge.trial import Trial
 from convlab.kernels.execute import DeclinedError
 from convlab.reference.adjoint import factor_gradient
-from convlab.reference.pooling import divisors
-from convlab.reference.winograd import coefficients
 from convlab.reference.workspace import HOST
 
 _MOST_RUNS_FOR_PROOF = 150
@@ -37,7 +36,7 @@ class Shrinker:
         has_term = all(self._tensors[role].any() for role in self._probe.factors)
         if worst is None or not has_term or not self._is_more_than_rounding(worst):
             return None
-        numbers = {"term": "product" if self._trial.case.is_conv else "term"}
+        numbers = {"term": "product" if self._trial.case.operator.has_weight else "term"}
         return Finding(self._kind(worst), numbers, proof=self._as_proof())
 
     def few_terms_fault(self) -> Finding | None:
@@ -51,7 +50,7 @@ class Shrinker:
         return None
 
     def _gives_whole_numbers(self) -> bool:
-        values = self._trial.run(self._trial.placed(self._tensors)).values
+        values = self._trial.run(self._trial.inputs.prepare(self._tensors)).values
         return self._probe.whole and self._probe.is_whole(values)
 
     def proof(self) -> Proof | None:
@@ -74,7 +73,7 @@ class Shrinker:
     def _keep_terms_of_worst(self) -> None:
         """Clears every value that the worst element does not depend on, if it then still fails."""
         trial, worst = self._trial, self._tally.worst
-        if trial.case.is_max or worst is None:
+        if not trial.case.operator.is_linear or worst is None:
             return
         one = np.zeros(trial.case.result_shape(trial.direction))
         one[worst.at] = 1
@@ -89,11 +88,12 @@ class Shrinker:
         return sum(int(self._tensors[role].count_nonzero()) for role in self._roles)
 
     def _measure(self, changes: dict[str, Tensor]) -> ErrorStats:
-        inputs = self._trial.placed(self._tensors | changes)
+        inputs = self._trial.inputs.prepare(self._tensors | changes)
         try:
-            return self._trial.measure(inputs, self._probe.budget)
+            run = self._trial.references.as_run(inputs, self._trial.run(inputs))
         except DeclinedError:
             return ErrorStats()
+        return run.grade(self._probe.budget)
 
     def _keep_if_failing(self, changes: dict[str, Tensor]) -> bool:
         if (stats := self._measure(changes)).used > 1:
@@ -104,7 +104,7 @@ class Shrinker:
     def _halves_to_one_term(self) -> bool:
         """Halves the fullest operand while a half fails, and says whether one term is left."""
         trial = self._trial
-        if trial.case.is_average:
+        if trial.case.operator.averages:
             self._keep_terms_of_worst()
         while role := self._fullest():
             best: tuple[ErrorStats, Tensor] | None = None
@@ -133,10 +133,7 @@ class Shrinker:
             for at in self._tensors[role].nonzero().tolist()
         )
         # These inputs steer a gradient without being part of any term.
-        trial = self._trial
-        is_steered = trial.direction != "forward" and (
-            trial.case.is_max or trial.case.activation != "none"
-        )
+        is_steered = self._trial.case.is_gated(self._trial.direction)
         others = tuple(role for role in self._tensors if role not in self._roles and is_steered)
         return self._tally.worst and Proof(values, self._tally.worst, others)
 
@@ -146,14 +143,10 @@ class Shrinker:
         term = abs(prod(float(self._tensors[role].sum()) for role in probe.factors))
         if probe.whole:
             return error >= 0.45 * term
-        if case.is_average:
-            smallest = 1 / prod(int(divisors(axis, case.count_pad).max()) for axis in case.axes)
-            coarse = 1 / 64
-        else:
-            entries = np.abs(coefficients(case))
-            smallest, coarse = entries[entries > 0].min(), 1 / 16
+        smallest, averages = case.operator.smallest_coefficient(case), case.operator.averages
+        coarse = (1 / 64 if averages else 1 / 16) * case.operator.degree(case)
         share = error / (max(abs(worst.want), term * smallest) or 1 / 4)
-        return share > coarse or (case.is_average and self._has_other_divisor(term, worst, share))
+        return share > coarse or (averages and self._has_other_divisor(term, worst, share))
 
     def _has_other_divisor(self, term: float, worst: Element, share: float) -> bool:
         """Says whether a slightly wrong mean is, to the dtype's precision, that over another count."""
@@ -172,7 +165,7 @@ class Shrinker:
                 if self._measure({role: -self._tensors[role]}).passes:
                     return Fault.DEPENDS_ON_SIGN
         # A misplaced term is still whole. A transform that has lost its bits leaves fractions.
-        if trial.case.is_conv and not self._gives_whole_numbers():
+        if trial.case.operator.has_weight and not self._gives_whole_numbers():
             return Fault.WRONG_TERM
         if worst.got and worst.want:
             return Fault.WRONG_TERM

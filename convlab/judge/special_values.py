@@ -6,7 +6,6 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Imprecision
 from convlab.judge.evidence import Run
 from convlab.judge.grading import ErrorStats
-from convlab.judge.recipes import special_role
 
 
 def misplaced_special(stats: ErrorStats) -> Finding | None:
@@ -32,14 +31,14 @@ def holds_specials(run: Run) -> bool:
 def spread_specials(run: Run, finite_run: Run | None) -> Finding | None:
     """Judges a run whose inputs hold NaN or infinity. `finite_run` is on the same inputs without."""
     case, direction, stats = run.grader.case, run.grader.settings.direction, run.stats
-    is_maximum = case.is_max and direction == "forward"
+    is_maximum = not case.operator.has_sums(direction)
     leaks = not stats.planes <= _reachable_planes(run)
     if (leaks or stats.bad_index or is_maximum) and (found := misplaced_special(stats)):
         return found
     precise = finite_run is not None and finite_run.stats.passes
     spoiled = stats.worst if stats.used > 2 and precise else None
     # An activation turns what was spread into finite values, or into gradients that it stops.
-    activated = case.activation != "none" and special_role(case, direction) == "x"
+    activated = case.activation != "none" and case.operator.special_operand(direction) == "x"
     if stats.dropped and not (activated and stats.stray):
         return Finding(Fault.LOST_NAN, element=stats.dropped)
     if spoiled and not activated:
@@ -53,8 +52,8 @@ def _reachable_planes(run: Run) -> set[tuple[int, int]]:
     """Returns the planes of the result that share a batch element and a group with a special value."""
     case, direction, ws = run.grader.case, run.grader.settings.direction, run.grader.ws
     shape = case.result_shape(direction)
-    groups = case.groups if case.is_conv else 1 if case.op == "winograd_output" else case.channels
-    special = ~ws.xp.isfinite(ws.peek(run.tensors[special_role(case, direction)]))
+    groups = case.operator.independent_groups(case)
+    special = ~ws.xp.isfinite(ws.peek(run.tensors[case.operator.special_operand(direction)]))
     held = ws.to_host(special.reshape(case.batch, groups, -1).any(2))
     if direction == "backward_weight":
         planes = np.broadcast_to(held.any(0).repeat(shape[0] // groups)[:, None], shape[:2])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from convlab import reference
+from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.judge.budget import Budget
 from convlab.problem.case import Case
 from convlab.reference.block import Tensors
@@ -12,9 +13,9 @@ from convlab.reference.workspace import Array, Index, Workspace
 def near_thresholds(
     case: Case, tensors: Tensors, ws: Workspace, margin: Budget
 ) -> Iterator[tuple[Index, Array]]:
-    low, high = reference.ACTIVATION_RANGES[case.activation]
+    low, high = ACTIVATION_RANGES[case.activation]
     with reference.quiet():
-        for block in reference.before_activation(case, tensors, ws):
+        for block in reference.forward(case, tensors, ws, before="activation"):
             room = margin.of(block, block.value)
             near = (abs(block.value - low) <= room) | (abs(block.value - high) <= room)
             # Libraries do not agree on whether a gradient passes at NaN.

@@ -1,12 +1,13 @@
 """What a backend is handed, and what it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
 
+from convlab.findings.text import names_text
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
 
@@ -18,21 +19,24 @@ KernelOutput = Tensor | tuple[Tensor, Tensor]
 class Call:
     case: Case
     settings: Settings
-    x: Tensor
-    weight: Any = None
-    bias: Any = None
-    dy: Any = None
+    tensors: Mapping[str, Tensor]
+    """The operands by name, as `Case.operands` describes them."""
     notes: list[str] = field(default_factory=list)
     """A backend adds what it ran. These become the row's `algorithm`."""
 
-    def changed(self, **changes: Any) -> "Call":
-        """With other tensors, or other fields in its case."""
-        tensors: dict[str, Any] = {n: changes.pop(n) for n in ("x", "weight") if n in changes}
-        if not isinstance(changes.get("bias", False), bool):
-            tensors["bias"] = changes.pop("bias")
-        elif changes.get("bias") is False:
-            tensors["bias"] = None
-        return replace(self, case=self.case.replace(**changes) if changes else self.case, **tensors)
+    @property
+    def x(self) -> Tensor:
+        return self.tensors["x"]
+
+    @property
+    def weight(self) -> Tensor:
+        return self.tensors["weight"]
+
+    def with_tensors(self, **tensors: Tensor) -> "Call":
+        return Call(self.case, self.settings, {**self.tensors, **tensors}, self.notes)
+
+    def with_fields(self, **fields: Any) -> "Call":
+        return replace(self, case=self.case.replace(**fields))
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,23 @@ class Kernel:
     cpu_only: bool = False
     guarded: bool = False
     """Whether it is under development, and so gets the guards and the extra probes."""
-    workspace: Callable[[Case], int] = lambda _: 0
-    """About how many elements it allocates for a case, besides its inputs and its result."""
+    workspace: Mapping[str, Callable[[Case], int]] = field(default_factory=dict, hash=False)
+    """By operator, about how many elements it allocates besides its inputs and its result."""
 
 
-def only(call: Call, backend: str, *operators: str) -> None:
-    if call.case.op not in operators:
-        raise NotImplementedError(f"{backend} does {' and '.join(operators)}, not {call.case.op}")
+def by_operator(
+    backend: str, table: Mapping[str, Callable[[Call], KernelOutput]]
+) -> Callable[[Call], KernelOutput]:
+    """Returns a `run` that looks a case's operator up, and declines one that the table lacks."""
+
+    def run(call: Call) -> KernelOutput:
+        if call.case.op not in table:
+            raise NotImplementedError(
+                f"{backend} does {names_text(list(table))}, not {call.case.op}"
+            )
+        return table[call.case.op](call)
+
+    return run
 
 
 def values_of(answer: KernelOutput) -> Tensor:

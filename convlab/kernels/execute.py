@@ -17,6 +17,7 @@ from convlab.findings.violation import ViolationError
 from convlab.kernels.call import Call, Kernel, KernelOutput, values_of
 from convlab.kernels.dense import unreadable_form
 from convlab.problem.settings import Settings
+from convlab.problem.tensors import SHAPED_LIKE
 
 _LONG_SECONDS = 0.2
 _CPU = torch.device("cpu")
@@ -117,9 +118,9 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
     direction = call.settings.direction
     if direction == "forward" or kernel.computes_gradients:
         return lambda: kernel.run(call)
-    name = "x" if direction == "backward_data" else "weight"
-    leaf = getattr(call, name).detach().requires_grad_()
-    tracked = Call(**vars(call) | {name: leaf})
+    name, dy = SHAPED_LIKE[direction], call.tensors["dy"]
+    leaf = call.tensors[name].detach().requires_grad_()
+    tracked = call.with_tensors(**{name: leaf})
     if direct := kernel.backward(tracked):
         return direct
     try:
@@ -128,7 +129,7 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
         if kernel.guarded and not isinstance(error, NotImplementedError) and _runs(kernel, call):
             raise AutogradError(error).with_traceback(error.__traceback__) from None
         raise
-    if y.shape != call.dy.shape:
+    if y.shape != dy.shape:
         shapes = {"tensor": "output", "got": tuple(y.shape), "want": call.case.output_shape}
         raise ViolationError(Finding(BrokenRule.WRONG_SHAPE, shapes))
     if not y.requires_grad:
@@ -136,9 +137,7 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
 
     def backward() -> Tensor:
         try:
-            return torch.autograd.grad(y, leaf, call.dy, retain_graph=True, materialize_grads=True)[
-                0
-            ]
+            return torch.autograd.grad(y, leaf, dy, retain_graph=True, materialize_grads=True)[0]
         except RuntimeError as error:
             # An operator without a derivative is not the kernel's own choice to decline.
             if kernel.guarded and _raised_in_torch(error):

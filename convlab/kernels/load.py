@@ -5,6 +5,7 @@ import inspect
 import pickle
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -19,12 +20,15 @@ from convlab.findings.violation import ViolationError
 from convlab.kernels.call import Call, Kernel, KernelOutput
 from convlab.kernels.execute import require_dense
 from convlab.kernels.fence import Fenced
+from convlab.kernels.guards import check_written
 from convlab.kernels.isolation import KernelState
+from convlab.kernels.layout import strides_of, torch_dtype
 from convlab.kernels.source import Source
+from convlab.problem.tensors import OPERANDS
 from convlab.text.errors import ConvlabError, hint
 from convlab.text.tracebacks import kernel_traceback
 
-ARGUMENTS = ("case", "x", "weight", "bias", "dy", "direction", "out")
+ARGUMENTS = ("case", *OPERANDS, "direction", "out")
 
 
 def wanted_arguments(source: Source) -> tuple[str, ...]:
@@ -90,7 +94,8 @@ def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
                 f"{', '.join(ARGUMENTS)}"
             )
     # One that takes any keyword gets those that do not change what is asked of it.
-    implied = ARGUMENTS[:4] if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else ()
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    implied = set(ARGUMENTS) - {"dy", "direction", "out"} if takes_any else set()
     return tuple(
         argument for argument in ARGUMENTS if argument in parameters or argument in implied
     )
@@ -107,21 +112,23 @@ def _call(
     function: Callable[..., Any], name: str, wanted: tuple[str, ...], call: Call
 ) -> KernelOutput:
     call.notes.append(name)
-    direction = call.settings.direction if "dy" in wanted else "forward"
-    offered = vars(call) | {"direction": call.settings.direction}
-    out = None
+    settings, out = call.settings, None
+    offered = {"case": call.case, "direction": settings.direction, **call.tensors}
     if "out" in wanted:
-        shape = call.case.result_shape(direction)
-        tiles = call.case.op == "winograd_output" and direction != "forward"
-        out = Fenced.blank(shape, call.x, "channels_first" if tiles else call.settings.layout)
+        spec = call.case.result(
+            settings if "dy" in wanted else replace(settings, direction="forward")
+        )
+        out = Fenced(
+            spec.shape, strides_of(spec, settings.layout), torch_dtype(spec), call.x.device
+        ).blank()
         offered["out"] = out.tensor
     try:
-        answer = function(**{argument: offered[argument] for argument in wanted})
+        answer = function(**{argument: offered.get(argument) for argument in wanted})
     except ConvlabError as error:
         # From a kernel it is that row's failure, not bad input to the run.
         raise RuntimeError(f"ConvlabError: {error}").with_traceback(error.__traceback__) from None
     if out is not None:
-        out.check_written()
+        check_written(out)
         answer = (out.tensor, answer[1]) if isinstance(answer, tuple | list) else out.tensor
     if isinstance(answer, tuple | list) and len(answer) == 2:
         return _tensor(answer[0]), _tensor(answer[1])

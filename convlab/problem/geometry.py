@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 from convlab.text.errors import ConvlabError, ImpossibleError
 from convlab.text.values import LARGEST, choice, spelled, whole
 
+Shape = tuple[int, ...]
+
+PAD_MODES = ("zeros", "reflect", "replicate", "circular")
 PADDINGS = ("valid", "same", "same_lower", "causal", "full")
 
 
@@ -38,6 +41,16 @@ class Axis(NamedTuple):
     def overrun(self) -> int:
         """How far the last window reaches past the input. Negative if it stops short."""
         return self.window(self.out - 1).stop - self.size
+
+    @property
+    def overhang(self) -> int:
+        """The end padding that `ceil` adds. It is negative if no window reaches the padding's end."""
+        return self.overrun - self.after
+
+    @property
+    def windows_per_element(self) -> int:
+        """About how many windows read one element."""
+        return min(self.kernel, -(-self.span // self.stride), self.out)
 
     def window(self, index: int) -> range:
         """The positions of a window's taps. Those outside `kept` are padding."""
@@ -142,6 +155,8 @@ def adaptive_axis(size: int, out: int) -> Axis:
 
 
 def check_pad_mode(name: str, axis: Axis, pad_mode: str) -> None:
+    if pad_mode == "zeros":
+        return
     widest = max(axis.before, axis.after, 0)
     need = {"reflect": widest + 1, "circular": max(widest, 1), "replicate": 1}[pad_mode]
     if len(axis.kept) < need:

@@ -7,7 +7,9 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-from convlab.problem.case import FIELDS, WORDS, Case
+from convlab.problem.case import Case
+from convlab.problem.fields import FIELDS
+from convlab.problem.geometry import PADDINGS
 from convlab.problem.settings import DEVICES, SETTING_CHOICES, SETTINGS, Settings, row_setting
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import plain, spelled, whole
@@ -18,8 +20,9 @@ RESULT_COLUMNS = (
     *("row", "output_shape", "verdict", "budget_used", "max_abs_error"),
     *("algorithm", "time_ms", "finding", "message", "versions"),
 )
-PLAIN_WORDS = WORDS.union(DEVICES, *SETTING_CHOICES.values())
-_FIELDS = frozenset(FIELDS)
+PLAIN_WORDS = frozenset(PADDINGS).union(
+    DEVICES, *SETTING_CHOICES.values(), *(field.choices for field in FIELDS.values())
+)
 _NAMES = frozenset(NAMES)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -37,7 +40,7 @@ class Row:
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Row":
         """The row that flat names and values describe."""
-        case = Case(**{name: value for name, value in values.items() if name in _FIELDS})
+        case = Case(**{name: value for name, value in values.items() if name in FIELDS})
         named = tuple([name for name in SETTINGS if name in values])
         settings = _settings(named, tuple([row_setting(n, values[n]) for n in named]))
         if settings.direction == "backward_weight":
@@ -85,10 +88,10 @@ class Row:
     @property
     def bytes(self) -> int:
         """The memory that the kernel's own tensors take."""
-        case, direction = self.case, self.settings.direction
-        shapes = [*case.tensor_shapes(direction).values(), case.result_shape(direction)]
+        case, settings = self.case, self.settings
         indices = 8 * prod(case.output_shape) if case.indices else 0
-        return sum(map(prod, shapes)) * self.settings.format.bytes + indices
+        specs = (*case.operands(settings).values(), case.result(settings))
+        return sum([spec.bytes for spec in specs]) + indices
 
     def _columns(self, settings: tuple[str, ...]) -> dict[str, Any]:
         columns = {name: getattr(self.settings, name) for name in settings}

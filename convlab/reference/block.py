@@ -47,3 +47,13 @@ def finite(ws: Workspace, values: Array) -> Array:
     if isfinite(values.sum()):
         return values
     return ws.xp.where(ws.xp.isfinite(values), values, 0.0)
+
+
+def finite_size(ws: Workspace, block: Block, *values: Array) -> Array:
+    """Sums the values' sizes, and puts the norm in place of NaN or infinity, which a clamp may remove."""
+    size = abs(values[0])
+    for value in values[1:]:
+        size += abs(value)
+    if block.norm is None or isfinite(size.sum()):
+        return size
+    return ws.xp.where(ws.xp.isfinite(size), size, len(values) * (block.norm() + 1))

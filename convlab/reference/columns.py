@@ -20,6 +20,7 @@ def _cover(axis: Axis, outs: range) -> tuple[range, slice, slice]:
     """The positions that some windows cover; the elements among them; where those lie in the cover."""
     cover = range(axis.window(outs.start).start, axis.window(outs.stop - 1).stop)
     ins = reading(axis, outs).ins
+    ins = ins[: max(axis.kept.stop - ins.start, 0)]
     start = max(ins.start - cover.start, 0)
     return cover, slice(ins.start, ins.stop), slice(start, start + len(ins))
 

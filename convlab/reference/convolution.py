@@ -155,7 +155,9 @@ def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block
     """The gradient of x from that of y."""
     filters, channels = weight.shape[0] // case.groups, weight.shape[1]
     w = ws.peek(weight).reshape(case.groups, filters, -1)
-    floors = _floors(ws, y, case.groups, spread_terms(case, filters))
+    floors = _floors(
+        ws, y, case.groups, filters * prod([axis.windows_per_element for axis in case.axes])
+    )
 
     def norm(block: Array, lead: Box, parts: Sequence[Stretch], weights: Array) -> Array:
         groups = len(lead[0])
@@ -178,11 +180,6 @@ def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block
         x = _unpadded(ws, case, columns.folded(ws, products, parts)).swapaxes(0, 1)
         where = index(batch, scaled(groups, channels), *ins)
         yield Block(where, x, partial(norm, block, (groups, batch), parts, energy))
-
-
-def spread_terms(case: Case, filters: int) -> int:
-    """About how many products meet in one element of `spread`."""
-    return filters * prod(min(a.kernel, -(-a.span // a.stride), a.out) for a in case.axes)
 
 
 def _unpadded(ws: Workspace, case: Case, x: Array) -> Array:

@@ -54,22 +54,25 @@ def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
     return boxes(shape, max(most, prod(shape[3:]) * min(rows, shape[2])))
 
 
-def pool(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
-    axes, largest = case.axes, case.is_max
+def maxima(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
+    for box in _boxes(ws, case, case.output_shape):
+        where, parts = index(*box), list(map(windows.reading, case.axes, box[2:]))
+        block = ws.planes(x, (*where[:2], *index(*[part.ins for part in parts])))
+        yield Block(where, windows.gather(ws, block, parts, largest=True))
+
+
+def averages(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
+    axes = case.axes
     # Short windows that slide one by one are summed fastest over a padded copy.
-    slides = case.op == "avg_pool" and all(a.stride == 1 and a.span <= min(a.out, 8) for a in axes)
-    slides = slides and axes[-1].out >= _LONG_ROW
+    slides = case.kernel and all(a.stride == 1 and a.span <= min(a.out, 8) for a in axes)
     for box in _boxes(ws, case, case.output_shape):
         where, outs = index(*box), box[2:]
-        if slides:
+        if slides and axes[-1].out >= _LONG_ROW:
             block = columns.padded(ws, x, where[:2], axes, outs)
             sums = partial(columns.window_sums, ws, axes=axes, outs=outs)
         else:
             parts = list(map(windows.reading, axes, outs))
             block = ws.planes(x, (*where[:2], *index(*[part.ins for part in parts])))
-            if largest:
-                yield Block(where, windows.gather(ws, block, parts, largest))
-                continue
             sums = partial(windows.gather, ws, parts=parts)
         means = partial(_means, sums, _divisor(ws, case, outs))
         yield Block(where, means(ws.widened(block)), partial(_on_sizes, ws, means, block))
@@ -200,8 +203,8 @@ def _within(ws: Workspace, sure: Array, less: Array, more: Array, got: Array) ->
     return xp.where(unknown, got, nearest)
 
 
-def misplaced(ws: Workspace, case: Case, x: Array, block: Block, indices: Array) -> Array:
-    """Which of a kernel's flat indices do not point at a maximum of their window."""
+def wrong_indices(ws: Workspace, case: Case, x: Array, block: Block, indices: Array) -> Array:
+    """Marks those of a kernel's flat indices that do not point at a maximum of their window."""
     xp = ws.xp
     batch, channels, *outs = (range(part.start, part.stop) for part in block.index)
     parts = list(map(windows.reading, case.axes, outs))

@@ -9,7 +9,7 @@ from operator import methodcaller
 import numpy as np
 
 from convlab.problem.case import Case
-from convlab.problem.spatial import Shape
+from convlab.problem.geometry import Shape
 from convlab.reference.block import Block, finite
 from convlab.reference.windows import Box, boxes, index
 from convlab.reference.workspace import Array, Index, Workspace

@@ -28,8 +28,8 @@ def seconds(row: Row) -> float:
     case = row.case
     image = case.channels * prod(case.size) + case.out_channels * prod(case.output_size)
     elements = case.batch * image + prod(case.weight_shape or ())
-    per_term = 1e-10 if case.is_conv or case.op == "winograd_output" else 6e-10
-    once = (1e-3 if case.is_conv else 3e-4) + 4e-9 * elements + per_term * case.terms
+    per_term = 1e-10 if case.operator.multiplies else 6e-10
+    once = (1e-3 if case.operator.has_weight else 3e-4) + 4e-9 * elements + per_term * case.terms
     return once * (2 if row.settings.format.is_half else 1)
 
 

@@ -13,7 +13,8 @@ import torch
 from convlab import __version__
 from convlab.backends._load import load
 from convlab.judge.decide import decide
-from convlab.judge.trial import Shared, Trial
+from convlab.judge.references import ReferenceCache
+from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import DeclinedError, gpu
 from convlab.problem.row import Row
@@ -27,7 +28,7 @@ __all__ = ["gpu", "kernel_traceback"]
 T = TypeVar("T")
 
 _SMALL_BYTES = 1 << 26
-_shared: dict[object, Shared] = {}
+_shared: dict[object, ReferenceCache] = {}
 
 
 def trial_for(request: Request) -> Trial:
@@ -39,7 +40,7 @@ def trial_for(request: Request) -> Trial:
         key = (case, settings.direction, settings.format, settings.fill, settings.seed)
         if key not in _shared:
             _shared.clear()
-        shared = _shared.setdefault(key, Shared())
+        shared = _shared.setdefault(key, ReferenceCache())
     if request.source:
         _free_bytes_at_start(torch.device("cpu"))
     trial = Trial(case, settings, load(request.source or settings.backend), shared, pulse)
@@ -51,7 +52,8 @@ def _require_memory(trial: Trial, may_leak: bool) -> None:
     """Declines a case whose tensors cannot fit, unless they did before the kernel ran."""
     # A guarded kernel works on copies of its inputs, and two earlier runs are kept beside the next.
     need = Row(trial.case, trial.settings).bytes * (5 if trial.kernel.guarded else 1)
-    need += trial.kernel.workspace(trial.case) * trial.settings.format.bytes
+    if workspace := trial.kernel.workspace.get(trial.case.op):
+        need += workspace(trial.case) * trial.settings.format.bytes
     at_start = _free_bytes_at_start(trial.device) if may_leak else 0
     if need <= _SMALL_BYTES or need <= (free := _free_bytes(trial.device)):
         return

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from convlab.problem.case import OPERATORS
+from convlab.problem.fields import FIELDS
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import Row
 from convlab.sweeps.sweep import LeftOut, Sweep
 from convlab.text.errors import ConvlabError, ImpossibleError
@@ -20,7 +21,7 @@ def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> di
     given = [
         v
         for n, v in fixed.items()
-        if isinstance(v, tuple) and n in OPERATORS["conv"] and n != "points"
+        if isinstance(v, tuple) and n in OPERATORS["conv"].fields and n != "points"
     ]
     if rank and ("size" in fixed or given) and rank != (len(given[0]) if given else 1):
         raise ConvlabError(
@@ -30,6 +31,8 @@ def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> di
         len(given[0]) if given else 1 if "size" in fixed else rank or chance.choice((1, 2, 2, 2, 3))
     )
     op = str(fixed.get("op", "conv")).lower()
+    names = OPERATORS[op].fields if op in OPERATORS else ("op",)
+    is_tiled = op in OPERATORS and OPERATORS[op].windows == "tiled"
 
     def amount(most: int) -> int:
         edges = [n for n in _EDGES if n <= most]
@@ -43,11 +46,9 @@ def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> di
         same = chance.choice(choices)
         return same if chance.random() < 0.6 else tuple(chance.choice(choices) for _ in range(rank))
 
-    groups = fixed.get(
-        "groups", chance.choice((1, 1, 1, 2, 3, 4, 8)) if op.startswith("conv") else 1
-    )
+    groups = fixed.get("groups", chance.choice((1, 1, 1, 2, 3, 4, 8)) if "groups" in names else 1)
     groups = groups if type(groups) is int else 1
-    steps = (1,) if op == "winograd_output" else (1, 1, 1, 2, 2, 3)
+    steps = (1,) if is_tiled else (1, 1, 1, 2, 2, 3)
     uneven = tuple((chance.randint(0, 3), chance.randint(0, 3)) for _ in range(rank))
     values = {
         "op": op,
@@ -63,11 +64,10 @@ def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> di
         "output_padding": each(0, 0, 1),
         "out_size": each(1, 2, 3, 5, 7),
         **{name: chance.random() < 0.5 for name in ("bias", "ceil", "count_pad")},
-        **({"tile": each(2, 2, 3, 4)} if op == "winograd_output" else {}),
+        **({"tile": each(2, 2, 3, 4)} if is_tiled else {}),
+        **{name: chance.choice(FIELDS[name].samples) for name in names if FIELDS[name].samples},
     }
-    return {
-        name: value for name, value in values.items() if name in OPERATORS.get(op, ("op",))
-    } | fixed
+    return {name: value for name, value in values.items() if name in names} | fixed
 
 
 def random_rows(sweep: Sweep, seed: int, rank: int | None = None) -> Iterator[Row]:

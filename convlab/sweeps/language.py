@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from convlab.problem.case import OPERATORS
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, PLAIN_WORDS
 from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
 from convlab.sweeps.statements import Statement, split

@@ -11,7 +11,8 @@ from typing import Any
 
 from convlab.formats import rows as files
 from convlab.formats.imports import Unread
-from convlab.problem.case import FIELDS, OPERATORS
+from convlab.problem.fields import FIELDS
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, Row
 from convlab.problem.settings import checked_setting
 from convlab.sweeps import language
@@ -165,9 +166,12 @@ class Sweep:
 
     def _foreign(self, operators: set[str]) -> dict[str, tuple[str, ...]]:
         """By operator, the names to take from its rows: other operators' fields, and overrides."""
-        fields = {name for op in operators for name in OPERATORS[op]}
+        fields = {name for op in operators for name in OPERATORS[op].fields}
         return {
-            op: (*(n for n in FIELDS if n in fields and n not in OPERATORS[op]), *self.overrides)
+            op: (
+                *(n for n in FIELDS if n in fields and n not in OPERATORS[op].fields),
+                *self.overrides,
+            )
             for op in operators
         }
 

@@ -5,8 +5,7 @@ from math import prod
 from typing import Any
 
 from convlab.problem.case import Case
-from convlab.problem.geometry import Axis
-from convlab.problem.spatial import Shape
+from convlab.problem.geometry import Axis, Shape
 from convlab.text.values import per_axis, typed, whole
 
 MOST_TAPS = 2_000_000
@@ -46,7 +45,7 @@ def kinds(axis: Axis, pad_mode: str = "zeros") -> list[str]:
 
 def tile_of(case: Case, given: str) -> Shape:
     """The tile that was typed, or else the case's own, or else 4 a side."""
-    if not given.strip() or case.op == "winograd_output":
+    if not given.strip() or case.operator.windows == "tiled":
         return case.tile or (4,) * case.rank
     return tuple(whole("tile", side) for side in per_axis("tile", typed(given), case.rank))
 

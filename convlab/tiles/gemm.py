@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from convlab.problem.case import Case
-from convlab.problem.spatial import Shape
+from convlab.problem.geometry import Shape
 from convlab.text.errors import ConvlabError
 from convlab.text.values import per_axis, typed, whole
 

@@ -37,7 +37,7 @@ def stacked(first: Case, rest: Iterable[Mapping[str, Any]]) -> Iterator[Layer]:
             except ConvlabError as error:
                 raise ConvlabError(f"layer {number}: {error}") from None
         for dim, axis in enumerate(case.axes):
-            if case.op == "conv_transpose":
+            if case.operator.windows == "transposed":
                 reach, step = -(-axis.span // axis.stride), Fraction(1, axis.stride)
             else:
                 reach = axis.span

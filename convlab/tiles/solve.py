@@ -10,7 +10,7 @@ def paddings_for(case: Case, dim: int, out: int) -> list[tuple[tuple[int, int], 
     """Along one axis, as (padding, output_padding): the plainest few."""
     if case.out_size:
         raise ConvlabError("adaptive pooling takes its output size directly, as out_size")
-    axis, size, transposed = case.axes[dim], case.size[dim], case.op == "conv_transpose"
+    axis, size, transposed = case.axes[dim], case.size[dim], case.operator.windows == "transposed"
     found = []
     for more in range(min(axis.stride, 64)):
         if transposed:

@@ -7,8 +7,9 @@ import streamlit as st
 
 from convlab.backends import backend_names
 from convlab.backends.faults import FAULTS
-from convlab.problem.case import DEFAULTS, FIELD_CHOICES, FIELDS, FLAGS, OPERATORS
+from convlab.problem.fields import DEFAULTS, FIELDS, of_kind
 from convlab.problem.geometry import axis_names
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, statements
 from convlab.problem.settings import DEVICES, SETTING_CHOICES, Settings
 from convlab.sweeps.sources import from_text
@@ -17,7 +18,6 @@ from convlab.text.values import listed, rational, spelled, typed
 from convlab.ui.show import resources
 from convlab.ui.state import State
 
-_PER_AXIS = ("size", "kernel", "stride", "dilation", "output_padding", "out_size")
 _NEEDED = {"kernel": 3, "out_size": 2}
 _TYPED = {
     "padding": "A number, one for each axis, (before, after) pairs, or valid, same, same_lower, causal, full",
@@ -57,7 +57,8 @@ def case_form(state: State, text: str) -> None:
 
     def change(**changes: Any) -> None:
         merged = latest() | changes
-        own = OPERATORS.get(merged.get("op", op), FIELDS)
+        chosen = OPERATORS.get(merged.get("op", op))
+        own = chosen.fields if chosen else FIELDS
         merged |= {n: v for n, v in _NEEDED.items() if n in own and n not in merged}
         usual = DEFAULTS | vars(Settings())
         kept = {
@@ -99,8 +100,8 @@ def case_form(state: State, text: str) -> None:
         [1, 2, 3],
         format_func="{}-D".format,
     )
-    own = OPERATORS[op]
-    for name in (name for name in _PER_AXIS if name in own):
+    own = OPERATORS[op].fields
+    for name in of_kind("per_axis", own):
         each = _each(values.get(name, DEFAULTS.get(name)), rank)
         for dim, column in enumerate(st.columns(rank, gap="xsmall", wrap=False)):
             label = f"{name} {axis_names(rank)[dim][0].upper()}"
@@ -134,25 +135,26 @@ def case_form(state: State, text: str) -> None:
         )
 
     def count_field(where: Any, name: str) -> None:
-        default = values.get("channels", 1) if name == "out_channels" else 1
+        default = values.get("channels", 1) if name == "out_channels" else DEFAULTS[name]
+        most = min(FIELDS[name].most, _MOST)
         bound(
             where.number_input,
             name,
-            min(max(_each(values.get(name, default), 1)[0], 1), _MOST),
+            min(max(_each(values.get(name, default), 1)[0], 1), most),
             1,
-            _MOST,
+            most,
         )
 
     if "padding" in own:
         text_field(st, "padding")
     cells = _cells()
-    for name in (n for n in ("batch", "channels", "out_channels", "groups") if n in own):
+    for name in of_kind("count", own):
         count_field(next(cells), name)
-    for name in (n for n in ("pad_mode", "activation") if n in own):
-        select(next(cells), name, list(FIELD_CHOICES[name]), DEFAULTS[name])
+    for name in of_kind("choice", set(own) - {"op"}):
+        select(next(cells), name, list(FIELDS[name].choices), DEFAULTS[name])
     for name in (n for n in ("tile", "points") if n in own):
         text_field(next(cells), name)
-    for name in (n for n in FLAGS if n in own):
+    for name in of_kind("flag", own):
         bound(st.toggle, name, bool(values.get(name, DEFAULTS[name])))
 
     options = setting_options()

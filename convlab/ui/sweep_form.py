@@ -5,7 +5,8 @@ from functools import partial
 
 import streamlit as st
 
-from convlab.problem.case import DEFAULTS, FIELDS, OPERATORS
+from convlab.problem.fields import DEFAULTS, FIELDS
+from convlab.problem.operator import OPERATORS
 from convlab.problem.settings import SETTINGS
 from convlab.sweeps import statements
 from convlab.sweeps.presets import presets
@@ -127,9 +128,9 @@ def _form(state: State, text: str) -> None:
         held, tabled = _names(now[place])
         edited = statements.assign(latest.text, place, name, source)
         if name == "op" and source in OPERATORS:
-            for other in held.keys() & set(FIELDS) - set(OPERATORS[source]):
+            for other in held.keys() & set(FIELDS) - set(OPERATORS[source].fields):
                 edited = statements.make_helper(edited, place, other)
-            for other in set(_NEEDED) & set(OPERATORS[source]) - held.keys() - tabled:
+            for other in set(_NEEDED) & set(OPERATORS[source].fields) - held.keys() - tabled:
                 edited = statements.assign(edited, place, other, _NEEDED[other])
         try:
             edited = statements.drop_unused_helpers(edited, place)
@@ -141,7 +142,7 @@ def _form(state: State, text: str) -> None:
     state.widget(
         st.selectbox, "form.op", op, partial(edit, "op"), "op", options, disabled="op" in tabled
     )
-    names = dict.fromkeys([*held, *OPERATORS.get(op, FIELDS)])
+    names = dict.fromkeys([*held, *(OPERATORS[op].fields if op in OPERATORS else FIELDS)])
     del names["op"]
     columns = st.columns(2, gap="xsmall", wrap=False)
     for count, name in enumerate(names):

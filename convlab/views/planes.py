@@ -20,5 +20,5 @@ def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | 
     outcome = trial.result(inputs)
     if outcome is None:
         return judgement
-    found = survey(trial.as_run(inputs, outcome), judgement, measure, at)
-    return replace(found, on_further_inputs=not trial.is_main(inputs))
+    found = survey(trial.references.as_run(inputs, outcome), judgement, measure, at)
+    return replace(found, on_further_inputs=not trial.inputs.is_main(inputs))

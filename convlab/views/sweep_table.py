@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from convlab.judge.verdict import VERDICTS
-from convlab.problem.case import FIELDS, shortest
+from convlab.problem.case import shortest
+from convlab.problem.fields import FIELDS
 from convlab.problem.row import PLAIN_WORDS, Row
 from convlab.problem.settings import SETTINGS
 from convlab.runner.plan import Kernels, Options, Plan, ResultRecord

@@ -11,7 +11,7 @@ def timed(request: Request) -> object:
     """(multiprocessors, algorithm, milliseconds), on CUDA."""
 
     def work(trial: Trial) -> tuple[int, str, float]:
-        inputs = trial.draw("uniform")
+        inputs = trial.inputs.draw()
         runs = [trial.run(inputs, warm=True, name_kernels=not again) for again in range(3)]
         processors = torch.cuda.get_device_properties(trial.device).multi_processor_count
         return processors, runs[0].algorithm, min(run.time_ms or 0 for run in runs)

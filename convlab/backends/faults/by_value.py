@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from convlab.backends._steps import activate, finish
-from convlab.backends.faults.kernels import edited
+from convlab.backends.faults.planting import CONVOLUTIONS, edited, only_for
 from convlab.backends.torch import forward as right
 from convlab.kernels.call import Call, KernelOutput, values_of
 
@@ -18,7 +18,7 @@ def clamped_result(call: Call) -> KernelOutput:
 
 
 def clamped_input(call: Call) -> KernelOutput:
-    return right(call.changed(x=call.x.clamp(-128, 127)))
+    return right(call.with_tensors(x=call.x.clamp(-128, 127)))
 
 
 def wrapped_result(call: Call) -> KernelOutput:
@@ -26,51 +26,52 @@ def wrapped_result(call: Call) -> KernelOutput:
 
 
 def flushed_input(call: Call) -> KernelOutput:
-    return right(call.changed(x=_flushed(call.x, 1e-3)))
+    return right(call.with_tensors(x=_flushed(call.x, 1e-3)))
 
 
+@only_for(*CONVOLUTIONS)
 def flushed_weight(call: Call) -> KernelOutput:
-    return right(call.changed(weight=_flushed(call.weight, 1e-4)) if call.case.is_conv else call)
+    return right(call.with_tensors(weight=_flushed(call.weight, 1e-4)))
 
 
 def fixed_point(call: Call) -> KernelOutput:
     return edited(call, lambda y: y - (y.double() % 2**-12).nan_to_num().to(y.dtype).detach())
 
 
+@only_for("conv")
 def activation_per_block(call: Call) -> KernelOutput:
     case = call.case
-    if case.op != "conv" or case.activation == "none":
+    if case.activation == "none":
         return right(call)
     blocks = torch.arange(call.weight.shape[1], device=call.x.device) // 4
     wide = torch.promote_types(call.x.dtype, torch.float32)
-    y = finish(call.x.new_zeros(case.output_shape, dtype=wide), call.changed(activation="none"))
+    y = finish(call.x.new_zeros(case.output_shape, dtype=wide), call.with_fields(activation="none"))
+    plain = call.with_fields(bias=False, activation="none").with_tensors(x=call.x.to(wide))
     for block in range(int(blocks[-1]) + 1):
         weight = call.weight * (blocks == block).view(-1, *(1,) * case.rank)
-        part = call.changed(
-            x=call.x.to(wide), weight=weight.to(wide), bias=False, activation="none"
-        )
+        part = plain.with_tensors(weight=weight.to(wide))
         y = activate(y + values_of(right(part)), case)
     return y.to(call.x.dtype)
 
 
 def relu_for_relu6(call: Call) -> KernelOutput:
-    return right(call.changed(activation="relu") if call.case.activation == "relu6" else call)
+    return right(call.with_fields(activation="relu") if call.case.activation == "relu6" else call)
 
 
 def relu6_for_relu(call: Call) -> KernelOutput:
-    return right(call.changed(activation="relu6") if call.case.activation == "relu" else call)
+    return right(call.with_fields(activation="relu6") if call.case.activation == "relu" else call)
 
 
+@only_for("max_pool", "adaptive_max_pool")
 def finite_minimum(call: Call) -> KernelOutput:
-    return edited(call, lambda y: y.clamp(min=-10_000)) if call.case.is_max else right(call)
+    return edited(call, lambda y: y.clamp(min=-10_000))
 
 
+@only_for("avg_pool", "adaptive_avg_pool")
 def zeros_not_counted(call: Call) -> KernelOutput:
-    if not call.case.is_average:
-        return right(call)
     wide = call.x.to(torch.promote_types(call.x.dtype, torch.float32))
     means, nonzero, every = (
-        values_of(right(call.changed(x=x)))
+        values_of(right(call.with_tensors(x=x)))
         for x in (wide, wide.ne(0).to(wide), torch.ones_like(wide))
     )
     return torch.where(nonzero > 0, means * (every / nonzero.clamp(min=1e-9)), 0).to(call.x.dtype)
@@ -78,8 +79,8 @@ def zeros_not_counted(call: Call) -> KernelOutput:
 
 def negative_input_skipped(call: Call) -> KernelOutput:
     has_positive = (call.x.flatten(1) > 0).any(1).view(-1, *(1,) * (call.x.ndim - 1))
-    return right(call.changed(x=torch.where(has_positive, call.x, 0)))
+    return right(call.with_tensors(x=torch.where(has_positive, call.x, 0)))
 
 
 def no_bias_on_zeros(call: Call) -> KernelOutput:
-    return right(call if call.x.any() else call.changed(bias=False))
+    return right(call if call.x.any() else call.with_fields(bias=False))

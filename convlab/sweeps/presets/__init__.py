@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from convlab.problem.case import OPERATORS
+from convlab.problem.operator import OPERATORS
 
 
 @cache
@@ -15,5 +15,6 @@ def presets() -> dict[str, str]:
     for op in OPERATORS:
         own = [block for block in body.split("---\n") if re.search(rf"\b{op}\b", block)]
         blocks = "---\n".join(f"{block}where op == {op}\n" for block in own)
-        texts[f"edge-cases-{op.replace('_', '-')}"] = f"{summary}\n{blocks}"
+        if blocks:
+            texts[f"edge-cases-{op.replace('_', '-')}"] = f"{summary}\n{blocks}"
     return dict(sorted(texts.items()))

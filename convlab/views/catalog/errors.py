@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from convlab.backends import check_backend
-from convlab.findings.finding import RESULT_NAMES
 from convlab.findings.text import budget_text, evidence, headline
 from convlab.judge.verdict import Judgement
 from convlab.problem.row import Row
 from convlab.problem.settings import DEVICES, SETTING_CHOICES
+from convlab.problem.tensors import RESULT_NAMES
 from convlab.text.errors import ConvlabError
 from convlab.text.values import listed, typed, whole
 from convlab.tiles.coverage import tile_of

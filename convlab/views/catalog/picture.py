@@ -68,12 +68,12 @@ def picture(params: PictureParams, lab: Lab) -> Html:
 
 
 def draw_picture(case: Case, params: PictureParams, image: np.ndarray | None) -> Html:
-    if case.rank != 2 or case.op == "winograd_output":
+    if case.rank != 2 or case.operator.windows == "tiled":
         raise ConvlabError("a picture goes through a 2-D convolution or pooling")
     if image is None:
-        image = generated(_SIDE // 4 if case.op == "conv_transpose" else _SIDE * 3 // 5)
+        image = generated(_SIDE // 4 if case.operator.windows == "transposed" else _SIDE * 3 // 5)
     weight = FILTERS[params.filter]
-    kernel = {"kernel": weight.shape} if case.is_conv else {}
+    kernel = {"kernel": weight.shape} if case.operator.has_weight else {}
     case = case.one_plane(slice(None), size=image.shape, bias=False, **kernel)
     if (
         max(*case.output_size, *(a.span + abs(a.before) + abs(a.after) for a in case.axes))
@@ -97,7 +97,7 @@ def draw_picture(case: Case, params: PictureParams, image: np.ndarray | None) ->
     ]
     middle = (
         tag("div", tag("div.caption", params.filter), tag("div.scroll", numbers))
-        if case.is_conv
+        if case.operator.has_weight
         else None
     )
     note = "Each picture is scaled from its own darkest to its own brightest value."

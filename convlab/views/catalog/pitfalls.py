@@ -18,11 +18,13 @@ from convlab.views.registry import view
 
 _CELL = 26
 _MOST_CELLS = 12
+# The operators that every framework has, so that an obvious translation exists.
+_DRAWN = ("conv", "conv_transpose", "max_pool", "avg_pool")
 
 
 def naive(case: Case, target: str) -> tuple[Case, str]:
     """What one gets by copying the arguments that look alike, and what those are."""
-    padded, transposed = any(map(any, case.padding)), case.op == "conv_transpose"
+    padded, transposed = any(map(any, case.padding)), case.operator.windows == "transposed"
     changes: dict[str, object] = {}
     words = []
     if target == "pytorch" and not case.even_padding:
@@ -42,7 +44,7 @@ def naive(case: Case, target: str) -> tuple[Case, str]:
             "pad_mode": "zeros",
         }
         words.append(f'padding="{changes["padding"]}"' + ", which has no ceil_mode" * case.ceil)
-    if case.op == "avg_pool" and case.count_pad != (target == "pytorch"):
+    if "count_pad" in case.operator.fields and case.count_pad != (target == "pytorch"):
         changes["count_pad"] = target == "pytorch"
         words.append(
             f"a default divisor that {'counts' if target == 'pytorch' else 'leaves out'} padding"
@@ -64,7 +66,7 @@ def _line(case: Case, dim: int, size: int) -> tuple[Case, np.ndarray]:
 
 def _drawing(title: str, line: Case, values: np.ndarray, other: np.ndarray, margin: int) -> Markup:
     """The padded axis, each window as a bar under it, and the outputs."""
-    (axis,), transposed = line.axes, line.op == "conv_transpose"
+    (axis,), transposed = line.axes, line.operator.windows == "transposed"
     shapes = []
 
     def cell(kind: str, column: float, y: float, text: object, **more: object) -> None:
@@ -148,11 +150,15 @@ def _pitfall(case: Case, target: str) -> list[Markup]:
     for dim in reversed(range(case.rank)) if other != case else ():
         axis = case.axes[dim]
         # A shorter axis with the same remainder has the same padding.
-        most = 4 if case.op == "conv_transpose" else max(_MOST_CELLS, axis.span + axis.stride)
+        most = (
+            4
+            if case.operator.windows == "transposed"
+            else max(_MOST_CELLS, axis.span + axis.stride)
+        )
         size = case.size[dim] - max(-(-(case.size[dim] - most) // axis.stride), 0) * axis.stride
         try:
             (ours, right), (theirs, wrong) = (
-                _line(one, dim, max(size, 2 * (case.op == "conv_transpose")))
+                _line(one, dim, max(size, 2 * (case.operator.windows == "transposed")))
                 for one in (case, other)
             )
         except ImpossibleError:
@@ -184,8 +190,10 @@ def _pitfall(case: Case, target: str) -> list[Markup]:
 def pitfalls(params: PortParams, lab: Lab) -> Html:
     row = params.row(lab)
     case = row.case
-    if case.op == "winograd_output" or case.out_size:
+    if case.operator.windows in ("tiled", "adaptive"):
         raise ConvlabError(f"{case.op} has no padding rule to get wrong: see Equivalents")
+    if case.op not in _DRAWN:
+        raise ConvlabError(f"no pitfalls are drawn for {case.op}: see Equivalents")
     layout = None
     if case.weight_shape:
         order, shape = weight_order(case), case.weight_shape

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from convlab.formats.explicit import ExportError
+from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.layers import EXAMPLES, read_layer
 from convlab.problem.geometry import axis_names
@@ -68,7 +68,7 @@ def solve(params: SolveParams, lab: Lab) -> Html:
         if params.output
         else case.output_size
     )
-    transposed = case.op == "conv_transpose"
+    transposed = case.operator.windows == "transposed"
     rows = [
         [
             f"{name} {case.size[dim]} → {out}" * (not place),

@@ -4,9 +4,8 @@ from itertools import groupby
 from math import prod
 
 from convlab.problem.case import Case
-from convlab.problem.geometry import Axis, axis_names
+from convlab.problem.geometry import Axis, Shape, axis_names
 from convlab.problem.row import Row
-from convlab.problem.spatial import Shape
 from convlab.text.units import count_text, shape_text, size_text
 from convlab.tiles.coverage import drawable, kinds
 from convlab.views.lab import CaseParams, Lab
@@ -30,7 +29,7 @@ def draw_shapes(row: Row) -> Html:
     if case.weight_shape:
         numbers += [("parameters", f"{prod(case.weight_shape) + case.bias * case.out_channels:,}")]
     names = axis_names(case.rank)
-    transposed = case.op == "conv_transpose"
+    transposed = case.operator.windows == "transposed"
     legend = (
         [("output", "output"), ("padding", "cropped"), ("unread", "reached by no window")]
         if transposed
@@ -56,16 +55,16 @@ def draw_shapes(row: Row) -> Html:
 
 def _tensors(case: Case) -> list[Markup]:
     spatial = "×".join("DHW"[-case.rank :])
-    tiled = case.op == "winograd_output"
+    tiled = case.operator.windows == "tiled"
     size = case.tile_counts if tiled else case.size
     tensors = [("input", "N×values×tiles×C" if tiled else f"N×C×{spatial}", case.input_shape, size)]
     if case.weight_shape:
-        roles = "K×C/groups" if case.op == "conv" else "C×K/groups"
+        roles = "C×K/groups" if case.operator.windows == "transposed" else "K×C/groups"
         tensors.append(("weight", f"{roles}×kernel", case.weight_shape, case.kernel))
     tensors.append(
         (
             "output",
-            f"N×{'K' if case.is_conv else 'C'}×{spatial}",
+            f"N×{'K' if case.operator.has_weight else 'C'}×{spatial}",
             case.output_shape,
             case.output_size,
         )
@@ -121,7 +120,7 @@ def _stack(name: str, channels: int, size: Shape, longest: int) -> Markup:
 def _formula(case: Case) -> str:
     if case.out_size:
         return "Window i runs from ⌊i · size / out⌋ up to ⌈(i + 1) · size / out⌉."
-    if case.op == "conv_transpose":
+    if case.operator.windows == "transposed":
         return "(size − 1) · stride + span − padding + output_padding, with span = dilation · (kernel − 1) + 1"
     left, right = "⌈⌉" if case.ceil else "⌊⌋"
     return f"{left}(size + padding − span) / stride{right} + 1, with span = dilation · (kernel − 1) + 1"
@@ -137,7 +136,7 @@ def _worked(case: Case, dim: int, name: str) -> Markup:
     note = f" (span {axis.dilation} · {axis.kernel - 1} + 1)" if axis.dilation > 1 else ""
     if case.out_size:
         steps = f"windows of {'up to ' * axis.adaptive}{axis.kernel} over {size} give"
-    elif case.op == "conv_transpose":
+    elif case.operator.windows == "transposed":
         terms = " ".join(map(_signed, (axis.span, -before, -after, case.output_padding[dim])))
         steps = f"({size} − 1) · {axis.stride} {terms} ="
     else:
@@ -155,7 +154,7 @@ def _strip(case: Case, axis: Axis) -> Markup | None:
     if not drawable(axis):
         return None
     cells = kinds(axis, case.pad_mode)
-    if case.op == "conv_transpose":
+    if case.operator.windows == "transposed":
         cells = ["output" if kind == "input" else kind for kind in cells]
     if len(cells) <= _MOST_CELLS:
         return tag("div.strip.cells", [tag(f"span.run.{kind}", style="flex:1") for kind in cells])
@@ -170,7 +169,7 @@ def _strip(case: Case, axis: Axis) -> Markup | None:
 
 def _channel_map(case: Case) -> Markup:
     """Which input channels each output channel reads."""
-    groups = case.groups if case.is_conv else case.channels
+    groups = case.groups if case.operator.has_weight else case.channels
     cell = min(150 / max(case.channels, case.out_channels), 18.0)
     width, height = max(cell * case.channels, 30.0), max(cell * case.out_channels, 30.0)
     drawn = min(groups, 64)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from convlab.findings.finding import RESULT_NAMES
-from convlab.problem.geometry import Axis
+from convlab.problem.tensors import RESULT_NAMES
 from convlab.text.errors import ConvlabError, plural
 from convlab.text.units import shape_text
 from convlab.tiles.coverage import count_tiles, described, drawable, tile_of
@@ -22,17 +21,9 @@ class TileParams(CaseParams):
 def tiles(params: TileParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     case, direction = row.case, row.settings.direction
-    axes, transposed = case.axes, case.op == "conv_transpose"
-    if not all(map(drawable, axes)):
+    if not all(map(drawable, case.axes)):
         raise ConvlabError("this case has too many taps along an axis to draw them")
-    source = "input" if direction == "forward" else "dy"
-    scatter = (direction == "backward_data") != transposed
-    if direction == "backward_weight":
-        # One tap meets a grid of elements: a window with stride and dilation exchanged.
-        axes = tuple(
-            Axis(a.size, a.kernel, a.out, a.dilation, a.stride, a.before, a.after) for a in axes
-        )
-        source, scatter = "dy" if transposed else "input", False
+    axes, source, scatter = case.operator.dependence(case, direction)
     sizes = [tuple(axis.size for axis in axes), tuple(axis.out for axis in axes)]
     source_size, result_size = reversed(sizes) if scatter else sizes
     tile, result = tile_of(case, params.tile), RESULT_NAMES[direction]
@@ -48,7 +39,7 @@ def tiles(params: TileParams, lab: Lab) -> Html:
         "height": 330,
     }
     summary = f"{plural(count, 'tile')} of {shape_text(tile)}, {partial:,} partial: {used:.0%} of their cells are used."
-    if case.op == "winograd_output":
+    if case.operator.windows == "tiled":
         summary += f" Each comes from {shape_text(case.alphas)} transformed values, which stand for the window shown."
     shading = (
         "Darker, or a higher number, means more terms."

@@ -19,16 +19,16 @@ _MOST_CELLS = 900
 
 def small(case: Case) -> Case:
     """One output plane of one group, on the last two axes and an input small enough to read."""
-    if case.op == "winograd_output":
+    if case.operator.windows == "tiled":
         raise ConvlabError(
             "Winograd's output transform has no window: see the Winograd page's One tile"
         )
-    sides = (4, 4) if case.op == "conv_transpose" else _SIDES
+    sides = (4, 4) if case.operator.windows == "transposed" else _SIDES
     size = []
     for n, a, side in zip(case.size[-2:], case.axes[-2:], sides[-case.rank :], strict=True):
         two_windows = a.span + a.stride - min(a.before, 0) - min(a.after, 0)
         size.append(min(n, max(side, two_windows, a.before + 1, a.after + 1)))
-    channels = min(case.channels // case.groups, _MOST_CHANNELS) if case.is_conv else 1
+    channels = min(case.channels // case.groups, _MOST_CHANNELS) if case.operator.has_weight else 1
     little = case.one_plane(slice(-2, None), size=size, channels=channels)
     padded = prod(a.size + abs(a.before) + abs(a.after) for a in little.axes)
     if max(padded, prod(little.output_size)) > _MOST_CELLS:
@@ -52,7 +52,8 @@ def walk(params: CaseParams, lab: Lab) -> Html:
             for name, tensor in tensors.items()
         },
         "output": [value if np.isfinite(value) else None for value in output.ravel().tolist()],
-        "kind": "max" if case.is_max else "mean" if case.is_average else case.op,
+        "kind": "max" if case.operator.selects else "mean" if case.operator.averages else case.op,
+        "formula": case.operator.formula(case),
         "count_pad": case.count_pad,
         "activation": case.activation,
     }
@@ -63,7 +64,7 @@ def walk(params: CaseParams, lab: Lab) -> Html:
 
     cut = (case.size, case.channels) != (
         row.case.size,
-        row.case.channels // row.case.groups if case.is_conv else 1,
+        row.case.channels // row.case.groups if case.operator.has_weight else 1,
     )
     return page(
         tag(
@@ -76,7 +77,7 @@ def walk(params: CaseParams, lab: Lab) -> Html:
         tag(
             "div.row",
             planes("input"),
-            planes("weight") if case.is_conv else None,
+            planes("weight") if case.operator.has_weight else None,
             tag("div", tag("div.caption", "output"), tag("canvas")),
         ),
         script="walk",

@@ -1,0 +1,43 @@
+"""Finds what a kernel has done to memory that it must not touch, or has left unwritten."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from torch import Tensor
+
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
+from convlab.kernels.execute import KernelResult
+from convlab.kernels.fence import Fenced, same_bits
+
+
+def fenced_call(
+    call: Callable[[Mapping[str, Tensor]], KernelResult],
+    tensors: Mapping[str, Tensor],
+    poisons: Mapping[str, float],
+) -> KernelResult:
+    """Calls a kernel on fenced copies of its inputs, and checks that it leaves them as they were."""
+    copies = {
+        name: Fenced(x.shape, x.stride(), x.dtype, x.device).holding(x, poisons[name])
+        for name, x in tensors.items()
+    }
+    result = call({name: copy.tensor for name, copy in copies.items()})
+    for name, copy in copies.items():
+        if not same_bits(copy.tensor, tensors[name]):
+            raise ViolationError(Finding(BrokenRule.MODIFIED_INPUT, {"tensor": name}))
+        if copy.written_outside().any():
+            raise ViolationError(Finding(BrokenRule.WROTE_OUTSIDE_INPUT, {"tensor": name}))
+    return result
+
+
+def check_written(out: Fenced) -> None:
+    """Checks that a kernel has written all of `out`, and nothing around it."""
+    kinds = (BrokenRule.WROTE_BEFORE_OUT, BrokenRule.WROTE_PAST_OUT)
+    for written, kind in zip(out.written_outside(), kinds, strict=True):
+        if written.any():
+            raise ViolationError(Finding(kind, {"count": int(written.sum())}))
+    if (missed := out.unwritten()).any():
+        first = np.unravel_index(int((missed.reshape(-1) * 1).argmax()), tuple(missed.shape))
+        finding = Finding(BrokenRule.LEFT_UNWRITTEN, {"count": int(missed.sum()), "at": first})
+        raise ViolationError(finding, out.tensor.detach())
