@@ -75,6 +75,8 @@ def loops(case, x, weight=None, bias=None):
                     found.append(x[n, k, *at])
             if "max" in case.op:
                 y[n, k, *out] = np.max(found, initial=-np.inf)
+            elif case.op == "lp_pool":
+                y[n, k, *out] = np.linalg.norm([0, *found], case.lp_order)
             elif "avg" in case.op:
                 y[n, k, *out] = sum(found) / max(counted if case.count_pad else len(found), 1)
             else:
@@ -122,6 +124,11 @@ def _torch_forward(case, x, weight, bias):
         if case.op == "max_pool":
             x = _padded(_padded(x, case.padding, value=-np.inf), overhang, value=-np.inf)
             y = function("max_pool")(x, case.kernel, **window)[crop]
+        elif case.op == "lp_pool":
+            ones = x.new_ones(case.channels, 1, *case.kernel)
+            powers = _padded(_padded(x.abs() ** case.lp_order, case.padding), overhang)
+            total = function("conv")(powers, ones, groups=case.channels, **window)[crop]
+            y = total.clamp(min=1e-300) ** (1 / case.lp_order) * (total != 0)
         else:
             ones = x.new_ones(case.channels, 1, *case.kernel)
             counted = _padded(torch.ones_like(x), case.padding, value=float(case.count_pad))

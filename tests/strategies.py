@@ -34,6 +34,7 @@ def cases(draw, ops=tuple(OPERATORS), largest=9):
         "output_padding": st.just(0) | each(st.integers(0, 1)),
         "out_size": each(st.integers(1, 7)),
         "activation": st.sampled_from(["none", "relu", "relu6"]),
+        "lp_order": st.integers(1, 4),
         "tile": each(st.integers(1, 4)),
         **dict.fromkeys(["bias", "ceil", "count_pad", "indices"], st.booleans()),
     }

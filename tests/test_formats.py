@@ -240,7 +240,7 @@ def test_an_onnx_model_with_symbolic_sizes_and_external_weights(tmp_path):
             ceil_mode=1,
         ),
         helper.make_node("Conv", ["a", "w"], ["b"], "conv", auto_pad="SAME_LOWER", strides=[2, 2]),
-        helper.make_node("LpPool", ["b"], ["y"], "lp", kernel_shape=[1, 1]),
+        helper.make_node("MaxRoiPool", ["b", "b"], ["y"], "roi", pooled_shape=[1, 1]),
     ]
     ends = [
         [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)]
@@ -251,7 +251,7 @@ def test_an_onnx_model_with_symbolic_sizes_and_external_weights(tmp_path):
     )
     (path := tmp_path / "model").write_bytes(model.SerializeToString())
     assert "--sizes H=N" in cli("cases", path).stderr
-    with pytest.warns(UserWarning, match="node 3, 'lp': convlab has no LpPool"):
+    with pytest.warns(UserWarning, match="node 3, 'roi': convlab has no MaxRoiPool"):
         _, conv = convlab.cases(path, sizes={"H": 5})
     assert (conv.label, conv.case.input_shape, conv.case.padding) == (
         "conv",

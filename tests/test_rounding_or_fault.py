@@ -331,9 +331,7 @@ def answered_dump(row, folder, kernel, sets="*"):
     ],
 )
 def test_a_dump_gets_the_verdict_of_a_run(backend, dtype, tmp_path):
-    (row,) = convlab.cases(
-        CONV + "; bias = true; activation = relu; tile = 4", dtype=dtype, fill=fill
-    )
+    (row,) = convlab.cases(CONV + "; bias = true; activation = relu; tile = 4", dtype=dtype)
     kernel = Kernel(load(backend).run, guarded=True)
     assert (
         answered_dump(row, tmp_path, kernel).verdict

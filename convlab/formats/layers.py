@@ -61,6 +61,8 @@ _NODES = {
     "ConvTranspose": ("weight", *_WINDOW, "group", "output_padding", "output_shape"),
     "MaxPool": (*_WINDOW, "ceil_mode"),
     "AveragePool": (*_WINDOW, "ceil_mode", "count_include_pad"),
+    "LpPool": (*_WINDOW, "ceil_mode", "p"),
+    "GlobalLpPool": ("p",),
     "GlobalMaxPool": (),
     "GlobalAveragePool": (),
 }
@@ -110,7 +112,7 @@ def _pytorch(
     name: str, args: list[Any], named: dict[str, Any], shape: tuple[int, ...]
 ) -> dict[str, Any]:
     match = re.fullmatch(r"(\w+?)([123])d", name)
-    op = re.sub(r"(?<=.)([A-Z])", r"_\1", match[1]).lower() if match else name
+    op = re.sub(r"(?<=.)[A-Z](?=[a-z])", r"_\g<0>", match[1]).lower() if match else name
     given = _bound(name, op, _MODULES, args, named)
     _check_rank(name, match and match[2], shape)
     if given.get("in_channels", shape[1]) != shape[1]:

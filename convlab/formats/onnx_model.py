@@ -13,7 +13,12 @@ from convlab.text.values import choice
 NAME = "an ONNX model"
 
 _WEIGHT_AT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
-_POOLS = {"MaxPool": "max_pool", "AveragePool": "avg_pool"}
+_POOLS = {
+    "MaxPool": "max_pool",
+    "AveragePool": "avg_pool",
+    "LpPool": "lp_pool",
+    "GlobalLpPool": "lp_pool",
+}
 _GLOBAL = {"GlobalMaxPool": "adaptive_max_pool", "GlobalAveragePool": "adaptive_avg_pool"}
 _PADDINGS = {"notset": None, "valid": "valid", "same_upper": "same", "same_lower": "same_lower"}
 
@@ -33,6 +38,9 @@ def node_fields(
     fields: dict[str, Any] = {"batch": shape[0], "channels": shape[1], "size": shape[2:]}
     if op in _GLOBAL:
         return fields | {"op": _GLOBAL[op], "out_size": 1}
+    if op.endswith("LpPool"):
+        fields["lp_order"] = given.get("p", 2)
+        given = {"kernel_shape": shape[2:]} if op == "GlobalLpPool" else given
     auto = _PADDINGS[choice("auto_pad", given.get("auto_pad") or "NOTSET", _PADDINGS)]
     pads = given.get("pads", [0] * 2 * rank)
     if not isinstance(pads, list | tuple) or len(pads) != 2 * rank:
@@ -44,7 +52,7 @@ def node_fields(
         "padding": auto or list(zip(pads[:rank], pads[rank:], strict=True)),
     }
     if op in _POOLS:
-        counts = op == "MaxPool" or bool(given.get("count_include_pad", 0))
+        counts = op != "AveragePool" or bool(given.get("count_include_pad", 0))
         return fields | {
             "op": _POOLS[op],
             "ceil": bool(given.get("ceil_mode", 0)) and not auto,

@@ -129,6 +129,23 @@ def _avg_pool(case: Case) -> Lowering:
     )
 
 
+def _lp_pool(case: Case) -> Lowering:
+    name, order = f"lp_pool{case.rank}d", case.fields()["lp_order"]
+    # Torch's operator has no padding, no dilation and no absolute value, and it scales up a window
+    # that `ceil` has cut short.
+    pool = f"F.{name}(x.abs(), {order}, {_window(case, True)})"
+    if max(case.dilation) > 1:
+        view, taps = _unfolded("x", case)
+        name, pool = (
+            "norm of unfolded windows",
+            f"torch.linalg.vector_norm({view}, {order}, {taps})",
+        )
+    padding = _cover("x", case)
+    return Lowering(
+        [*padding, f"y = {pool}"], [name, "padded explicitly"] if padding else [name], True
+    )
+
+
 def _adaptive_pool(case: Case) -> Lowering:
     name = f"{case.op}{case.rank}d"
     return Lowering([f"y = F.{name}(x, {short(case.out_size)})"], [name])
@@ -157,6 +174,7 @@ LOWERINGS: dict[str, Callable[[Case], Lowering]] = {
     "avg_pool": _avg_pool,
     "adaptive_avg_pool": _adaptive_pool,
     "adaptive_max_pool": _adaptive_pool,
+    "lp_pool": _lp_pool,
     "winograd_output": _winograd_output,
 }
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
 
 FUNCTION = re.compile(
-    r"_?(conv|conv_transpose|(?:adaptive_)?(?:max|avg)_pool)([123])d(_with_indices)?"
+    r"_?(conv|conv_transpose|(?:adaptive_)?(?:max|avg)_pool|lp_pool)([123])d(_with_indices)?"
 )
 ARGUMENTS = {
     "conv": ("weight", "bias", "stride", "padding", "dilation", "groups"),
@@ -29,6 +30,7 @@ ARGUMENTS = {
         "count_include_pad",
         "divisor_override",
     ),
+    "lp_pool": ("norm_type", "kernel_size", "stride", "ceil_mode"),
     "adaptive_avg_pool": ("output_size",),
     "adaptive_max_pool": ("output_size", "return_indices"),
 }
@@ -38,6 +40,7 @@ TORCH_NAMES = {
     "kernel_size": "kernel",
     "output_size": "out_size",
     "padding_mode": "pad_mode",
+    "norm_type": "lp_order",
     "ceil_mode": "ceil",
     "count_include_pad": "count_pad",
     "return_indices": "indices",
@@ -53,7 +56,7 @@ def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> di
         for n, v in given.items()
         if n != "divisor_override"
     }
-    if op in ("max_pool", "avg_pool"):
+    if op in ("max_pool", "avg_pool", "lp_pool"):
         fields["stride"] = fields.get("stride") or fields.get("kernel")
     if op.startswith("adaptive"):
         wanted = fields.get("out_size")
@@ -62,4 +65,12 @@ def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> di
                 size if out is None else out for out, size in zip(wanted, shape[2:], strict=True)
             ]
         fields.pop("indices", None)
-    return fields | {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
+    fields |= {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
+    if op == "lp_pool":
+        case = Case(**fields)
+        if case.operator.degree(case) % 2 or any(axis.overhang > 0 for axis in case.axes):
+            raise ConvlabError(
+                "torch's Lp pooling is not convlab's for an odd order, where it keeps the signs, "
+                "or for a window that ceil_mode cuts short, which it scales up"
+            )
+    return fields

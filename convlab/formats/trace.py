@@ -15,7 +15,7 @@ from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError
 
-_OTHERS = re.compile(r"(lp|fractional_max)_pool|max_unpool|conv_tbc|_?convolution")
+_OTHERS = re.compile(r"fractional_max_pool|max_unpool|conv_tbc|_?convolution")
 
 
 class _Recorder(TorchFunctionMode):

@@ -100,8 +100,8 @@ def _candidates(run: Run, sample: ErrorSample) -> Iterator[Emulation]:
     bias = ("bias",) if case.adds_bias(settings.direction) else ()
     choices = [factors, factors + bias, *((role,) for role in factors + bias)]
     if not case.operator.is_linear and not is_forward:
-        choices.append(("x", "dy"))
-    worst = Level.of(sample.relative).worst
+        choices += [("x", "dy")] if case.operator.selects else [("x",), ("x", "dy")]
+    worst = Level.of(sample.relative).worst / case.operator.degree(case)
     for name, kind in _FORMATS.items():
         # The budget of a sum in float32 is too wide to tell truncation to float32 from rounding.
         is_dtype = name == settings.dtype and kind.is_half and sample.count >= 8

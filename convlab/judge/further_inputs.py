@@ -175,8 +175,9 @@ class FurtherInputs:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
-        # An input that is raised to a power needs a far narrower range, for its own spread too.
-        top, least = top // self.degree**2, -(-span.least // self.degree**2)
+        # A power of an input leaves the range sooner, and a gradient also divides by such a power.
+        narrower = self.degree if self.direction == "forward" else self.degree**2
+        top, least = top // narrower, -(-span.least // narrower)
         if span is WIDE:
             yield Scaled(small, False, (2 * least // count,) * count)
         for role in self.factors if span is FLOAT16 else ():

@@ -39,9 +39,10 @@ class Probe:
             self.case.operator.probe_variance(self.case, self.settings.direction),
             len(self.factors),
         )
+        most = 4 if power * self.case.operator.degree(self.case) > 1 else 16
         fitting = (
             largest
-            for largest in range(4 if power == 2 else 16, 1, -1)
+            for largest in range(most, 1, -1)
             if variance * _mean_square(largest) ** power <= _TYPICAL_SUM**2
         )
         return next(fitting, 1)

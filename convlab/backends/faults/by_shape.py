@@ -145,7 +145,7 @@ def swapped_groups(call: Call) -> KernelOutput:
 @only_for(*SLIDING)
 def shifted(call: Call) -> KernelOutput:
     case, fill = call.case, -inf if call.case.operator.selects else 0
-    if case.op == "avg_pool" or case.ceil or case.pad_mode != "zeros":
+    if case.operator.averages or case.ceil or case.pad_mode != "zeros":
         return right(call.with_tensors(x=pad(call.x, [(-1, 1)], value=fill)))
     before, after = case.padding[-1]
     return right(call.with_fields(padding=[*case.padding[:-1], (before - 1, after + 1)]))

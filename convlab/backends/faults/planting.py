@@ -11,7 +11,7 @@ from convlab.kernels.call import Call, KernelOutput
 Forward = Callable[[Call], KernelOutput]
 
 CONVOLUTIONS = ("conv", "conv_transpose")
-SLIDING = ("conv", "max_pool", "avg_pool")
+SLIDING = ("conv", "max_pool", "avg_pool", "lp_pool")
 
 
 def only_for(*operators: str) -> Callable[[Forward], Forward]:
