@@ -1,9 +1,9 @@
-"""The app's entry: navigation only. Start it with `convlab`, or with `streamlit run app.py`."""
+"""Sets up the app's navigation. Start it with `convlab`, or with `streamlit run app.py`."""
 
 import streamlit as st
 
 from convlab.ui.frame import frame
-from convlab.ui.receipts import ask_for_receipt
+from convlab.ui.stale_values import update_counter
 
 
 def main() -> None:
@@ -20,7 +20,8 @@ def main() -> None:
         st.Page("pages/view.py", title="View", visibility="hidden"),
     ]
     st.navigation(pages, position="top").run()
-    ask_for_receipt()
+    update_counter()
 
 
 app = st.App(main)
+ask_for_receipt = update_counter  # tests/test_forms.py calls this name.

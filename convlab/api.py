@@ -72,7 +72,7 @@ def view(name: str, **params: Any) -> Any:
     if isinstance(params.get("sweep"), Case | Row):
         params["sweep"] = resolve(params["sweep"]).source
     given = {key: str(value) for key, value in params.items()}
-    if unknown := given.keys() - found.own(given).keys():
+    if unknown := given.keys() - found.select_params(given).keys():
         raise ConvlabError(
             f"{name} has no parameter {min(unknown)}: it takes {', '.join(found.names)}"
         )

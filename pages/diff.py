@@ -1,10 +1,10 @@
-"""Diff: two result files side by side."""
+"""The Diff page shows two result files side by side."""
 
 import streamlit as st
 
 from convlab.runner.result_files.diff import diff
 from convlab.ui.show import html, lab
-from convlab.ui.state import State, explained
+from convlab.ui.state import State, showing_errors
 from convlab.views.diff import draw_diff, example
 
 State.of("diff")
@@ -12,7 +12,7 @@ files = [
     column.file_uploader(f"{title} result file, from `convlab run --out` or the Sweep page")
     for column, title in zip(st.columns(2), ("First", "Second"), strict=True)
 ]
-with explained():
+with showing_errors():
     given = [(file.name, file.getvalue()) for file in files if file]
     if len(given) == 2:
         st.caption("These are your own files, so this view cannot be linked.")

@@ -1,4 +1,4 @@
-"""Home: what convlab does, and a way in for each kind of user."""
+"""The home page says what convlab does, and offers a start for each kind of user."""
 
 import streamlit as st
 
@@ -7,7 +7,7 @@ from convlab.text.errors import ConvlabError, shown
 from convlab.ui.show import resources, show
 from convlab.ui.state import State, go
 
-WAYS = {
+CARDS = {
     "Is my kernel right?": (
         "Hold every element of a sweep of shapes against float64, and see which shapes fail.",
         "Find a planted fault",
@@ -32,9 +32,8 @@ def refuse(text: str) -> None:
 
 state = State.of("home")
 st.subheader("A lab for convolution, pooling and Winograd", anchor=False)
-for column, (question, (answer, action, link)) in zip(
-    st.columns(3, border=True), WAYS.items(), strict=True
-):
+columns = st.columns(3, border=True)
+for column, (question, (answer, action, link)) in zip(columns, CARDS.items(), strict=True):
     column.markdown(f"**{question}**  \n{answer}")
     if column.button(action):
         go(link)

@@ -1,4 +1,4 @@
-"""Port: a layer in one framework's terms, and the same layer in the others'."""
+"""The Port page translates a layer from one framework to the others."""
 
 import streamlit as st
 
@@ -12,9 +12,8 @@ FRAMEWORKS = {"keras": "Keras", "pytorch": "PyTorch", "onnx": "ONNX", "text": "M
 
 state = State.of("port")
 with st.container(horizontal=True, vertical_alignment="bottom"):
-    framework = state.choice(
-        "Framework", "framework", FRAMEWORKS, clears=("layer", "input"), width=170
-    )
+    dependent = ("layer", "input")
+    framework = state.choice("Framework", "framework", FRAMEWORKS, clears=dependent, width=170)
     layer, shape = EXAMPLES.get(framework, (TEXT_EXAMPLE, ""))
     state.text("Layer", "layer", layer)
     if shape:

@@ -1,9 +1,9 @@
-"""Sweep: describe many cases, run them, and see which fail."""
+"""The Sweep page runs many cases, and shows which fail."""
 
 import streamlit as st
 
 from convlab.ui.show import lab, share
-from convlab.ui.state import State, explained
+from convlab.ui.state import State, showing_errors
 from convlab.ui.sweep_form import import_notes, sweep_form
 from convlab.ui.sweep_results import results
 from convlab.views.lab import SweepParams
@@ -16,10 +16,10 @@ with st.sidebar:
 
 with st.container():
     import_notes(state)
-sweep_table = None
-with st.container(), explained():
-    sweep_table = lab().sweep_table(find("counts").read(state).read())
-if sweep_table:
-    results(state, sweep_table)
+table = None
+with st.container(), showing_errors():
+    table = lab().sweep_table(find("counts").read(state).read())
+if table:
+    results(state, table)
 else:
     share(state)

@@ -1,4 +1,4 @@
-"""Tiles: a convolution as a matrix product, in waves on a GPU, and in spatial tiles."""
+"""The Tiles page shows a convolution as a matrix product, as GPU waves, and as spatial tiles."""
 
 import streamlit as st
 
@@ -11,11 +11,11 @@ from convlab.views.registry import find, titles
 
 state = State.of("tiles")
 name = state.tabs("view", titles("gemm", "waves", "halo"))
-usual = find(name).defaults
-case = state.text("Case", "sweep", usual["sweep"], label_visibility="collapsed")
+defaults = find(name).defaults
+case = state.text("Case", "sweep", defaults["sweep"], label_visibility="collapsed")
 with st.container(horizontal=True, vertical_alignment="bottom"):
-    if "tile" in usual:
-        state.text("GEMM tile", "tile", usual["tile"], width=110)
+    if "tile" in defaults:
+        state.text("GEMM tile", "tile", defaults["tile"], width=110)
     if name == "gemm":
         state.choice("form", "form", {"im2col": "im2col", "implicit": "implicit GEMM"}, width=160)
     if name == "waves":

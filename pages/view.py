@@ -1,4 +1,4 @@
-"""One view by itself, for a slide."""
+"""This page shows one view by itself, for a slide."""
 
 import streamlit as st
 

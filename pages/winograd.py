@@ -1,10 +1,10 @@
-"""Winograd: exact matrices, one tile step by step, and what a tile size saves and loses."""
+"""The Winograd page shows exact matrices, one tile step by step, and each tile size's trade-off."""
 
 import streamlit as st
 
 from convlab.ui.show import share, show
 from convlab.ui.state import State
-from convlab.views.catalog.winograd import STEPS
+from convlab.views.catalog.winograd import EXPORTS, STEPS
 from convlab.views.registry import titles
 
 state = State.of("winograd")
@@ -14,13 +14,10 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         state.number("output tile m", "m", 4, 1, 16, width=130)
     state.number("kernel r", "r", 3, 1, 16, width=130)
     if name not in ("savings", "growth"):
-        state.text(
-            "points (∞ is implied)", "points", placeholder="such as 0, ±1, 1/2, -2", width=220
-        )
+        example = "such as 0, ±1, 1/2, -2"
+        state.text("points (∞ is implied)", "points", placeholder=example, width=220)
     if name == "matrices":
-        state.choice(
-            "export as", "export", {"numpy": "NumPy", "latex": "LaTeX", "c": "C"}, width=120
-        )
+        state.choice("export as", "export", EXPORTS, width=120)
     if name in ("positions", "points"):
         state.choice("dtype", "dtype", ["float32", "float16", "bfloat16", "float64"], width=130)
     if name == "points":

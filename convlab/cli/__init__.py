@@ -1,4 +1,4 @@
-"""The `convlab` command."""
+"""Assembles the `convlab` command."""
 
 import sys
 

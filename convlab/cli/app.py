@@ -1,4 +1,4 @@
-"""`convlab app`."""
+"""Implements `convlab app`."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from convlab.kernels.source import KERNELS_VARIABLE, Source
 
 
 def entry() -> Path:
-    """A wheel carries the app inside the package; a checkout has it beside."""
+    """Returns the path of app.py, which is inside a wheel's package and beside a checkout's."""
     package = Path(__file__).parents[1]
     packed = package / "site" / "app.py"
     return packed if packed.exists() else package.parent / "app.py"
@@ -30,5 +30,7 @@ def app(
     os.environ[KERNELS_VARIABLE] = json.dumps([Source.named(name).name for name in kernel or []])
     from streamlit.web import cli
 
-    flags = [f"--server.address={host}", *[f"--server.port={port}"] * bool(port)]
-    cli.main(["run", str(entry()), *flags, *["--server.headless=true"] * headless], "convlab")
+    flags = [f"--server.address={host}"]
+    flags += [f"--server.port={port}"] if port else []
+    flags += ["--server.headless=true"] if headless else []
+    cli.main(["run", str(entry()), *flags], "convlab")

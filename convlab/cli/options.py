@@ -1,4 +1,4 @@
-"""Arguments and flags that several commands share."""
+"""Declares the arguments and flags that several commands share."""
 
 import inspect
 import sys
@@ -35,12 +35,12 @@ _HELP = {
 
 
 def takes_sweep(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command whose first parameter is a `Plan` the SWEEP argument and a flag a setting."""
+    """Gives a command the SWEEP argument and a flag for each setting, in place of its `Plan`."""
     return _with_flags(command, lambda sweep, kernels: [Plan(sweep, kernels)], 1)
 
 
 def lists_sweep(command: Callable[..., None]) -> Callable[..., None]:
-    """The same for one that writes a sweep out and runs no kernel. It fails if lines were lost."""
+    """Acts as `takes_sweep` for a command that runs no kernel. It fails on unread lines."""
 
     @wraps(command)
     def listing(plan: Plan, **given: Any) -> None:
@@ -53,7 +53,7 @@ def lists_sweep(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def takes_partial_sweep(command: Callable[..., None]) -> Callable[..., None]:
-    """The same for one that starts with a `Sweep` and its kernels, and can do without a SWEEP."""
+    """Acts as `takes_sweep` with an optional SWEEP, and passes a `Sweep` and its kernels."""
     return _with_flags(command, lambda *both: both, 2, default="op = conv")
 
 
@@ -66,19 +66,17 @@ def _with_flags(
         settings = {name: ",".join(values) for name, values in flags.items() if values}
         reading = {name: given.pop(name) for name in ("sizes", "skip_unread")}
         read, kernels = with_flags(sweep, settings | reading)
-        print(*read.notes, sep="\n", end="\n" * bool(read.notes), file=sys.stderr)
+        for note in read.notes:
+            print(note, file=sys.stderr)
         command(*prepare(read, kernels), **given)
 
     def parameter(name: str, annotation: Any, **default: Any) -> inspect.Parameter:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Parameter(name, kind, annotation=annotation, **default)
 
-    parameters = [
-        parameter(
-            "sweep", Annotated[str, typer.Argument(help=_SWEEP_HELP, metavar="SWEEP")], **default
-        ),
-        *list(inspect.signature(command).parameters.values())[taken:],
-    ]
+    argument = typer.Argument(help=_SWEEP_HELP, metavar="SWEEP")
+    parameters = [parameter("sweep", Annotated[str, argument], **default)]
+    parameters += list(inspect.signature(command).parameters.values())[taken:]
     for name in SETTINGS:
         option = typer.Option(help=f"A comma list of: {_HELP[name]}.", metavar="LIST")
         parameters.append(parameter(name, Annotated[list[str] | None, option], default=None))

@@ -1,4 +1,4 @@
-"""The file that `--script` writes. It replaces only a script of convlab's that nobody has edited."""
+"""Writes the file of `--script`. It replaces only a script of convlab's that nobody has edited."""
 
 import hashlib
 from pathlib import Path
@@ -20,7 +20,7 @@ _MOST_BYTES = 100_000_000
 def check_script(path: Path, sweep: Sweep, kernels: Kernels) -> None:
     """Refuses a path at which writing the script would fail, or lose a file."""
     # An earlier script beside the kernel is among its other files, and may be replaced.
-    code = (file for source in kernels.values() for file in source.own_files())
+    code = (file for source in kernels.values() for file in source.defining_files())
     refuse_input(path, "--script", sweep, code)
     if not is_device(path):
         _replaceable(path)

@@ -1,4 +1,4 @@
-"""`convlab winograd`."""
+"""Implements `convlab winograd`."""
 
 import json
 from math import isfinite
@@ -31,12 +31,11 @@ def winograd(
         return
     error = mean_error(m, r, chosen)
     if as_json:
-        record = {name: [list(map(str, row)) for row in getattr(found, name)] for name in NAMES}
-        rest = {
-            "points": list(map(str, found.points)),
-            "mean_abs_error": error if isfinite(error) else None,
-        }
-        print(json.dumps({"m": m, "r": r, **record, **rest}))
+        record: dict[str, object] = {"m": m, "r": r}
+        record |= {name: [list(map(str, row)) for row in getattr(found, name)] for name in NAMES}
+        record["points"] = list(map(str, found.points))
+        record["mean_abs_error"] = error if isfinite(error) else None
+        print(json.dumps(record))
         return
     print(f"F({m}, {r}) on {', '.join([*map(str, found.points), '∞'])}\n")
     print(write_matrices(found, form))

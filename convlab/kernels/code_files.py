@@ -1,4 +1,4 @@
-"""Finding the files that hold a kernel's code, by reading that code and never running it."""
+"""Finds the files of a kernel's code, by reading that code and never running it."""
 
 import ast
 import hashlib
@@ -23,6 +23,7 @@ _INCLUDE = re.compile(rb'#\s*include\s*["<]([^">\n]+)')
 _VERSIONED = frozenset({"convlab", "numpy", "torch", *sys.stdlib_module_names})
 """The packages whose code is identified by a version, not by its files."""
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_TOOL_FOLDERS = _SITE_FOLDERS | {"__pycache__", "node_modules"}
 _LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 # These limits bound the search for code that nothing names. Files that are named are always found.
 _MOST_FOLDERS = 300
@@ -33,7 +34,7 @@ _CLOCK_STEP_NS = 2_000_000_000
 
 
 def is_library(file: Path) -> bool:
-    """Whether a file belongs to Python, to convlab or to an installed package."""
+    """Returns whether a file belongs to Python, to convlab or to an installed package."""
     installed = not _SITE_FOLDERS.isdisjoint(file.parts)
     return installed or any(map(file.is_relative_to, _LIBRARY_FOLDERS))
 
@@ -44,16 +45,16 @@ def module_files(module: str) -> list[Path]:
 
 
 def code_files(
-    own: Iterable[Path], folder: Path, names: Collection[str] = (), script: Path | None = None
+    start: Iterable[Path], folder: Path, names: Collection[str] = (), script: Path | None = None
 ) -> list[Path]:
-    """Returns a kernel's `own` files, the code that they name, and the code in and under `folder`.
+    """Returns the `start` files, the code that they name, and the code in and under `folder`.
 
     `names` are further modules and paths to look for, as if a file in `folder` had named them.
     A `script` counts only if some code names it.
     """
     search = _Search(folder)
     search.add_named(folder, names, names)
-    for file in own:
+    for file in start:
         search.add(file, follow=True)
     search.follow_all()
     named = set(search.found)
@@ -64,15 +65,15 @@ def code_files(
 def checksum(file: Path) -> str:
     """Returns a hash of a file's content. A kernel may build the same file anew at each load."""
     try:
-        state = _state(file)
-        if state[0] > _MOST_HASHED_BYTES:
-            return repr(state[:2])
-        return _checksum(file, state)
+        key = _cache_key(file)
+        if key[0] > _MOST_HASHED_BYTES:
+            return repr(key[:2])
+        return _checksum(file, key)
     except OSError:
         return "unreadable"
 
 
-def _state(file: Path) -> tuple[int, ...]:
+def _cache_key(file: Path) -> tuple[int, ...]:
     """Returns a key for caching what was read from a file. That of a fresh file never repeats."""
     status, now = file.stat(), time.time_ns()
     fresh = abs(now - max(status.st_mtime_ns, status.st_ctime_ns)) < _CLOCK_STEP_NS
@@ -80,13 +81,13 @@ def _state(file: Path) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=4 * _MOST_FILES)
-def _checksum(file: Path, state: tuple[int, ...]) -> str:
+def _checksum(file: Path, key: tuple[int, ...]) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 @lru_cache(maxsize=_MOST_FILES)
-def _mentions(file: Path, state: tuple[int, ...]) -> tuple[list[str], list[str]]:
+def _references(file: Path, key: tuple[int, ...]) -> tuple[list[str], list[str]]:
     """Returns the modules that a source file imports, and its strings, which may be paths."""
     if _C_SOURCE.fullmatch(file.name):
         return [], list(map(os.fsdecode, _INCLUDE.findall(file.read_bytes())))
@@ -137,7 +138,7 @@ class _Search:
             file = self._pending.popleft()
             # A file that cannot be parsed cannot be run either, and its own checksum counts.
             with suppress(OSError, SyntaxError, ValueError, RecursionError):
-                self.add_named(file.parent, *_mentions(file, _state(file)))
+                self.add_named(file.parent, *_references(file, _cache_key(file)))
 
     def add_named(self, folder: Path, modules: Iterable[str], strings: Iterable[str]) -> None:
         """Adds the code that a file in `folder` imports, or names by a path."""
@@ -179,9 +180,8 @@ class _Search:
     def add_unnamed(self) -> None:
         """Adds the code beside the kernel, in its subpackages and in the trees, nearest first."""
         trees = [(tree, True) for tree in sorted(self._trees)]
-        pending = deque(
-            trees if self.folder.name in _SITE_FOLDERS else [(self.folder, False), *trees]
-        )
+        beside = [] if self.folder.name in _SITE_FOLDERS else [(self.folder, False)]
+        pending = deque(beside + trees)
         seen: set[tuple[Path, bool]] = set()
         most = len(self.found) + _MOST_FILES
         while pending and len(seen) < _MOST_FOLDERS:
@@ -198,9 +198,10 @@ class _Search:
             ]
 
     def _add_module(self, file: Path) -> None:
-        own = file.is_relative_to(self.folder) and self.folder.name not in _SITE_FOLDERS
-        own = own and _SITE_FOLDERS.isdisjoint(file.relative_to(self.folder).parts)
-        if own or not is_library(file):
+        is_local = file.is_relative_to(self.folder) and _SITE_FOLDERS.isdisjoint(
+            (self.folder.name, *file.relative_to(self.folder).parts)
+        )
+        if is_local or not is_library(file):
             self.add(file.resolve(), follow=True)
             if file.name == "__init__.py":
                 self._trees.add(file.parent.resolve())
@@ -225,7 +226,7 @@ class _Search:
                 self._named_folders[path.resolve()] = None
             elif _CODE.fullmatch(path.name) and os.path.exists(path):
                 self.add(path.resolve(), follow=not is_library(path))
-        if first.strip(".") and self.folder in places and _holds_own_code(self.folder / first):
+        if first.strip(".") and self.folder in places and _is_source_folder(self.folder / first):
             self._trees.add(self.folder / first)
 
     def _module_in(self, folder: Path, parts: list[str]) -> Iterator[Path]:
@@ -246,16 +247,11 @@ class _Search:
         return self._listings[folder]
 
 
-def _holds_own_code(folder: Path) -> bool:
-    """Whether a folder is none of those that tools fill: hidden, a cache or an environment."""
-    if folder.name.startswith(".") or folder.name in (
-        "__pycache__",
-        "node_modules",
-        *_SITE_FOLDERS,
-    ):
+def _is_source_folder(folder: Path) -> bool:
+    """Returns whether a folder is neither hidden, nor a cache, nor an environment."""
+    if folder.name.startswith(".") or folder.name in _TOOL_FOLDERS:
         return False
-    is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
-    return not is_environment
+    return not any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
 
 
 def _code_and_subfolders(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -267,4 +263,4 @@ def _code_and_subfolders(folder: Path) -> tuple[list[Path], list[Path]]:
                     subfolders.append(folder / entry.name)
                 elif _CODE.fullmatch(entry.name) and entry.name[0] != "." and entry.is_file():
                     files.append(folder / entry.name)
-    return sorted(files), sorted(filter(_holds_own_code, subfolders))
+    return sorted(files), sorted(filter(_is_source_folder, subfolders))

@@ -1,4 +1,4 @@
-"""A hash of a live function and all that it refers to, which is the same in every process.
+"""Hashes a live function and all that it refers to, with the same result in every process.
 
 A pickle would not do: it holds addresses, random ids, line numbers and the order of sets.
 """
@@ -35,17 +35,18 @@ class FunctionDigest:
 
 def digest_function(function: Callable[..., Any]) -> FunctionDigest:
     """Returns the digest of any callable: a function, a partial, a method or an object."""
-    walk = _Walk()
+    hasher = _Hasher()
     try:
-        value = walk.digest(function).hex()
+        value = hasher.digest(function).hex()
     except RecursionError:
         # What cannot be told apart is taken to have changed.
         value = secrets.token_hex()
     script = _file_of(sys.modules.get("__main__"))
     script = script if script and not is_library(script) else None
-    home = next(iter(walk.homes), None)
-    files = tuple(file for file in (*walk.homes, *walk.files) if file and file != script)
-    return FunctionDigest(value, home.parent if home else Path.cwd(), script, files, (*walk.names,))
+    first = next(iter(hasher.definitions), None)
+    files = tuple(file for file in (*hasher.definitions, *hasher.files) if file and file != script)
+    folder = first.parent if first else Path.cwd()
+    return FunctionDigest(value, folder, script, files, tuple(hasher.names))
 
 
 def _file_of(module: ModuleType | None) -> Path | None:
@@ -53,28 +54,28 @@ def _file_of(module: ModuleType | None) -> Path | None:
     return Path(file).resolve() if isinstance(file, str) and Path(file).exists() else None
 
 
-def _is_users(module: str | None) -> bool:
-    """Whether a module is the user's own. A script and a notebook are."""
+def _is_user_module(module: str | None) -> bool:
+    """Returns whether the user wrote a module. A script and a notebook count."""
     file = _file_of(sys.modules.get(module or ""))
     if file and module != "__main__":
         return not is_library(file)
     return module not in sys.builtin_module_names
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from _code_objects(constant)
 
 
-class _Walk:
+class _Hasher:
     def __init__(self) -> None:
-        self.homes: dict[Path | None, None] = {}
+        self.definitions: dict[Path | None, None] = {}
         """The files that define the user's functions and classes, the kernel's own first."""
         self.files: dict[Path, None] = {}
         self.names: dict[str, None] = {}
-        # Each value is held, so that no other takes over its id.
+        # Each value is kept, so that no other takes over its id.
         self._seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any) -> bytes:
@@ -134,10 +135,9 @@ class _Walk:
         except RecursionError:
             raise
         except Exception:
-            content = (
-                dict(value) if isinstance(value, Mapping) else getattr(value, "__dict__", None)
-            )
-            return [type(value), content]
+            if isinstance(value, Mapping):
+                return [type(value), dict(value)]
+            return [type(value), getattr(value, "__dict__", None)]
 
     def _module_parts(self, module: ModuleType) -> list[Any]:
         if (file := _file_of(module)) and not is_library(file):
@@ -149,12 +149,12 @@ class _Walk:
         # A library's decorator holds the user's function in its closure.
         cells = list(function.__closure__ or ())
         module = function.__globals__.get("__name__")
-        if not _is_users(module):
+        if not _is_user_module(module):
             self.names[str(module)] = None
             return [module, function.__qualname__, cells]
-        self.homes[_file_of(sys.modules.get(module or ""))] = None
+        self.definitions[_file_of(sys.modules.get(module or ""))] = None
         used = {}
-        for code in _codes(function.__code__):
+        for code in _code_objects(function.__code__):
             self.names |= {text: None for text in code.co_consts if isinstance(text, str)}
             for step in dis.get_instructions(code):
                 if step.opname == "IMPORT_NAME":
@@ -167,9 +167,9 @@ class _Walk:
         return [function.__code__, *defaults, cells, used, vars(function)]
 
     def _class_parts(self, kind: type) -> list[Any]:
-        if not _is_users(kind.__module__):
+        if not _is_user_module(kind.__module__):
             self.names[kind.__module__] = None
             return [kind.__module__, kind.__qualname__]
-        self.homes[_file_of(sys.modules.get(kind.__module__))] = None
-        held = {n: v for n, v in vars(kind).items() if n not in _UNSTABLE_CLASS_ATTRIBUTES}
-        return [kind.__qualname__, kind.__bases__, held]
+        self.definitions[_file_of(sys.modules.get(kind.__module__))] = None
+        attributes = {n: v for n, v in vars(kind).items() if n not in _UNSTABLE_CLASS_ATTRIBUTES}
+        return [kind.__qualname__, kind.__bases__, attributes]

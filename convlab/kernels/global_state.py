@@ -1,4 +1,4 @@
-"""The settings of torch, NumPy and the process that a kernel can change, and how to put them back."""
+"""Reads and restores the settings of torch, NumPy and the process that a kernel can change."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +18,7 @@ _C: Any = torch._C
 _LIBC = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _SMALLEST_NORMAL = sys.float_info.min
 # A setting is listed after those whose setters overwrite it.
-_PRECISIONS = (
-    ("generic", "all"),
-    *(
-        (backend, operator)
-        for backend in ("cuda", "mkldnn")
-        for operator in ("all", "conv", "rnn", "matmul")
-    ),
-)
+_PRECISIONS = (("generic", "all"), *product(("cuda", "mkldnn"), ("all", "conv", "rnn", "matmul")))
 _TORCH_FLAGS = (
     "mkldnn_enabled",
     "mkldnn_deterministic",
@@ -85,6 +79,11 @@ def blas_libraries() -> list[Any]:
 @cache
 def switches() -> tuple[Switch, ...]:
     """Returns every setting, in the order in which they must be written."""
+    autocast = (
+        (torch.is_autocast_enabled, torch.set_autocast_enabled),
+        (torch.get_autocast_dtype, torch.set_autocast_dtype),
+    )
+    precision = _C._get_fp32_precision_getter, _C._set_fp32_precision_setter
     return (
         Switch(FloatEnvironment.read, FloatEnvironment.write),
         Switch(_warning_filters, _set_warning_filters),
@@ -96,40 +95,21 @@ def switches() -> tuple[Switch, ...]:
         Switch(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
         Switch(torch.get_default_dtype, torch.set_default_dtype),
         Switch(_default_device, torch.set_default_device),
-        _mode_stack(
-            _C._len_torch_function_stack,
-            _C._get_function_stack_at,
-            _C._pop_torch_function_stack,
-            _C._push_on_torch_function_stack,
-        ),
-        _mode_stack(
-            _C._len_torch_dispatch_stack,
-            _C._get_dispatch_stack_at,
-            partial(_C._pop_torch_dispatch_stack, None),
-            _C._push_on_torch_dispatch_stack,
-        ),
-        *(
-            Switch(partial(read, device), partial(write, device))
-            for device in ("cpu", "cuda", "mps")
-            for read, write in (
-                (torch.is_autocast_enabled, torch.set_autocast_enabled),
-                (torch.get_autocast_dtype, torch.set_autocast_dtype),
-            )
-        ),
+        _mode_stack("function", _C._pop_torch_function_stack),
+        _mode_stack("dispatch", partial(_C._pop_torch_dispatch_stack, None)),
+        *(_switch_for(*pair, device) for device in ("cpu", "cuda", "mps") for pair in autocast),
         Switch(_determinism, _set_determinism),
         *(_torch_flag(name) for name in _TORCH_FLAGS if hasattr(_C, f"_get_{name}")),
         _older_tf32_flag("float32_matmul_precision"),
         _older_tf32_flag("cudnn_allow_tf32"),
-        *(
-            Switch(
-                partial(_C._get_fp32_precision_getter, *place),
-                partial(_C._set_fp32_precision_setter, *place),
-            )
-            for place in _PRECISIONS
-        ),
+        *(_switch_for(*precision, backend, operator) for backend, operator in _PRECISIONS),
         # This one is last because it can fail, if the kernel has removed the folder.
         Switch(_working_directory, os.chdir),
     )
+
+
+def _switch_for(read: Callable[..., Any], write: Callable[..., Any], *scope: str) -> Switch:
+    return Switch(partial(read, *scope), partial(write, *scope))
 
 
 def _warning_filters() -> list[Any]:
@@ -149,18 +129,15 @@ def _working_directory() -> str | None:
 
 
 def _default_device() -> torch.device | None:
-    """Unlike `torch.get_default_device`, this tells no default from a default of `cpu`."""
+    """Returns the default device. Unlike `torch.get_default_device`, it is None if unset."""
     context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     return context.device if context else None
 
 
-def _mode_stack(
-    length: Callable[[], int],
-    item: Callable[[int], Any],
-    pop: Callable[[], Any],
-    push: Callable[[Any], None],
-) -> Switch:
+def _mode_stack(kind: str, pop: Callable[[], Any]) -> Switch:
     """Returns the switch for a stack of modes, which intercept every operator of torch."""
+    length, item = getattr(_C, f"_len_torch_{kind}_stack"), getattr(_C, f"_get_{kind}_stack_at")
+    push = getattr(_C, f"_push_on_torch_{kind}_stack")
 
     def write(modes: list[Any]) -> None:
         for _ in range(length()):
@@ -190,7 +167,7 @@ def _torch_flag(name: str) -> Switch:
 
 
 def _older_tf32_flag(name: str) -> Switch:
-    """Torch refuses to read such a flag once `fp32_precision` contradicts it. It is then None."""
+    """Returns a switch that reads None if `fp32_precision` contradicts it, where torch raises."""
     flag = _torch_flag(name)
 
     def read() -> Any:

@@ -24,10 +24,10 @@ class Replacements:
         self._values = list(self._original.values())
         self._replaced: dict[str, Any] = {}
 
-    def put_in(self) -> None:
+    def apply(self) -> None:
         self._assign(self._replaced)
 
-    def take_out(self) -> None:
+    def undo(self) -> None:
         now = vars(self._owner)
         # Lists compare by identity first, so this is quick. A replacement may refuse to compare.
         with suppress(Exception):
@@ -66,13 +66,11 @@ class KernelState:
         with self.running() as before:
             yield
             self._inference_mode = torch.is_inference_mode_enabled()
-            self._settings = [
-                (switch, value) for switch, old in before if (value := switch.read()) != old
-            ]
+            self._settings = [(s, new) for s, old in before if (new := s.read()) != old]
 
     @contextmanager
     def running(self) -> Iterator[list[tuple[Switch, Any]]]:
-        """Holds the recorded settings during the block, and then undoes whatever has changed."""
+        """Applies the recorded settings during the block, and then undoes whatever has changed."""
         before = [(switch, switch.read()) for switch in switches()]
         try:
             # Inference mode has no setter, but leaving this block ends one that was left open.
@@ -80,12 +78,12 @@ class KernelState:
                 for switch, value in self._settings:
                     switch.set(value)
                 for replacements in self._replacements:
-                    replacements.put_in()
+                    replacements.apply()
                 try:
                     yield before
                 finally:
                     for replacements in self._replacements:
-                        replacements.take_out()
+                        replacements.undo()
         finally:
             for switch, value in before:
                 switch.set(value)

@@ -1,4 +1,4 @@
-"""A user's kernel as it travels to a worker. Only a flag or a Python call makes one."""
+"""Describes a user's kernel for a worker. Only a flag or a Python call makes a `Source`."""
 
 import hashlib
 import inspect
@@ -16,7 +16,7 @@ from convlab.kernels.function_digest import FunctionDigest, digest_function
 from convlab.text.errors import ConvlabError, shown
 
 KERNELS_VARIABLE = "CONVLAB_KERNELS"
-"""How `convlab app --kernel` tells the app, as a JSON list."""
+"""The variable in which `convlab app --kernel` passes a JSON list to the app."""
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,17 @@ class Source:
     module: str | None = None
     pickled: bytes | None = None
     text: str | None = None
-    """For a reproducer: lines that define `kernel`, where no file can be trusted to."""
+    """Lines that define `kernel` in a reproducer, if it cannot be imported."""
     digest: FunctionDigest | None = field(default=None, compare=False)
-    """What a function given from Python held when it was given."""
+    """The state of a Python function at the time when it was given."""
 
     @classmethod
     def named(cls, name: str) -> "Source":
-        """From FILE.py:FUNCTION or MODULE:FUNCTION."""
+        """Parses FILE.py:FUNCTION or MODULE:FUNCTION."""
         place, _, function = name.rpartition(":")
         if not place or not function.isidentifier():
-            raise ConvlabError(
-                f"a kernel is FILE.py:FUNCTION or MODULE:FUNCTION, not {shown(name)}"
-            )
+            given = shown(name)
+            raise ConvlabError(f"a kernel is FILE.py:FUNCTION or MODULE:FUNCTION, not {given}")
         if not place.endswith(".py") and os.sep not in place:
             return cls(name, function, module=place)
         path = Path(place).expanduser().resolve()
@@ -49,7 +48,7 @@ class Source:
 
     @classmethod
     def of(cls, kernel: Callable[..., Any]) -> "Source":
-        """From a function, which may live in a Jupyter cell or a test."""
+        """Describes a function, which may be defined in a Jupyter cell or a test."""
         function = getattr(kernel, "__name__", type(kernel).__name__)
         module = getattr(kernel, "__module__", None) or "__main__"
         try:
@@ -59,31 +58,29 @@ class Source:
                 f"{function} cannot be sent to a worker process ({error}): "
                 "put it in a file and give FILE.py:FUNCTION"
             ) from None
-        home = sys.modules.get(module)
-        file = getattr(home, "__file__", None)
+        loaded = sys.modules.get(module)
+        file = getattr(loaded, "__file__", None)
         # Running a script again to get at its function would repeat all else that it does.
-        importable = file and module != "__main__" and getattr(home, function, None) is kernel
+        importable = file and module != "__main__" and getattr(loaded, function, None) is kernel
         path = Path(file) if file and importable and "." not in module else None
-        text = None if importable else _own_text(kernel, function)
-        return cls(
-            f"{module}:{function}", function, path, module, pickled, text, digest_function(kernel)
-        )
+        text = None if importable else _source_text(kernel, function)
+        digest = digest_function(kernel)
+        return cls(f"{module}:{function}", function, path, module, pickled, text, digest)
 
-    def own_files(self) -> list[Path]:
-        """Returns the files that define the kernel."""
+    def defining_files(self) -> list[Path]:
         if self.digest:
             return list(self.digest.files)
         return [self.path] if self.path else module_files(self.module or "")
 
     def files(self) -> list[Path]:
         """Returns the files that hold the kernel's code, as far as reading that code can tell."""
-        own = self.own_files()
+        roots = self.defining_files()
         if self.digest:
             # A script is not run again. What the function takes from it is in the digest.
-            return code_files(own, self.digest.folder, self.digest.names, self.digest.script)
+            return code_files(roots, self.digest.folder, self.digest.names, self.digest.script)
         if self.path:
-            return code_files(own, self.path.parent)
-        return code_files(own, own[-1].parent if own else Path.cwd(), [self.module or ""])
+            return code_files(roots, self.path.parent)
+        return code_files(roots, roots[-1].parent if roots else Path.cwd(), [self.module or ""])
 
     def stamp(self) -> str:
         """Returns text that changes when one of the kernel's files is edited or built again."""
@@ -98,8 +95,8 @@ def _hashed(facts: list[Any]) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def _own_text(kernel: Callable[..., Any], name: str) -> str:
-    """A function's source, after the imports, constants and functions that it names."""
+def _source_text(kernel: Callable[..., Any], name: str) -> str:
+    """Returns a function's source, after the imports, constants and functions that it names."""
     try:
         return "\n".join([*_definitions(kernel, set()), f"kernel = {name}\n"])
     except (OSError, TypeError):
@@ -116,15 +113,15 @@ def _definitions(function: Any, seen: set[str]) -> Iterator[str]:
         if name in known and name not in seen:
             seen.add(name)
             value = known[name]
-            home = getattr(value, "__module__", None)
+            module = getattr(value, "__module__", None)
             if inspect.ismodule(value):
                 yield f"import {value.__name__} as {name}"
             elif isinstance(value, int | float | str | tuple) or _is_empty_cache(value):
                 yield f"{name} = {value!r}"
-            elif inspect.isfunction(value) and home == function.__module__:
+            elif inspect.isfunction(value) and module == function.__module__:
                 yield from _definitions(value, seen)
-            elif home and hasattr(value, "__name__"):
-                yield f"from {home} import {value.__name__} as {name}"
+            elif module and hasattr(value, "__name__"):
+                yield f"from {module} import {value.__name__} as {name}"
     yield f"\n\n{source}\n"
 
 
@@ -133,7 +130,7 @@ def _is_empty_cache(value: object) -> bool:
 
 
 def _pickled(kernel: Callable[..., Any], module_name: str) -> bytes:
-    """By value, as the function is now: its file may have changed, or not be importable."""
+    """Pickles a function by value, since its file may have changed or not be importable."""
     import cloudpickle
 
     module = sys.modules.get(module_name)

@@ -1,1 +1,1 @@
-"""Notebooks: cells of text and live views, the lessons that ship as such, and their exports."""
+"""A notebook is a list of text cells and live views. The lessons are notebooks too."""

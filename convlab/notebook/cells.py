@@ -1,4 +1,4 @@
-"""A notebook's cells, and the text file that holds them."""
+"""Reads and writes the text file that stores a notebook's cells."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _HEAD = "%% convlab notebook "
 
 @dataclass(frozen=True)
 class Cell:
-    """A view's name and its link's parameters, or, with no view, Markdown."""
+    """A view's name and link parameters or, if `view` is None, Markdown text."""
 
     view: str | None = None
     params: Mapping[str, str] = field(default_factory=dict)
@@ -26,13 +26,12 @@ class Cell:
 
 
 def write_params(params: Mapping[str, str]) -> str:
-    return "".join(
-        f"{name}: {value}".replace("\n", "\n  ") + "\n" for name, value in params.items()
-    )
+    lines = (f"{name}: {value}".replace("\n", "\n  ") for name, value in params.items())
+    return "".join(f"{line}\n" for line in lines)
 
 
 def read_params(text: str) -> dict[str, str]:
-    """`NAME: VALUE` lines. A line that is indented goes on with the value before it."""
+    """Parses `NAME: VALUE` lines. An indented line continues the value before it."""
     params: dict[str, str] = {}
     name = None
     for line in text.split("\n"):
@@ -52,8 +51,8 @@ def write_notebook(cells: Sequence[Cell]) -> str:
         if cell.view:
             parts.append(f"%% view {cell.view}\n{write_params(cell.params)}")
         else:
-            guarded = re.sub(r"(?m)^(?=\\*%%)", r"\\", cell.text.strip("\n"))
-            parts.append(f"%% text\n{guarded}\n")
+            escaped = re.sub(r"(?m)^(?=\\*%%)", r"\\", cell.text.strip("\n"))
+            parts.append(f"%% text\n{escaped}\n")
     return "\n".join(parts)
 
 
@@ -71,7 +70,7 @@ def read_notebook(text: str) -> list[Cell]:
     if len(parts) > MOST_CELLS:
         raise ConvlabError(f"a notebook is limited to {MOST_CELLS} cells")
     cells = []
-    for part in [f"text\n{before}"] * bool(before.strip()) + parts:
+    for part in [f"text\n{before}", *parts] if before.strip() else parts:
         marker, _, body = part.partition("\n")
         match marker.split():
             case ["text"]:
@@ -79,9 +78,8 @@ def read_notebook(text: str) -> list[Cell]:
             case ["view", name]:
                 cells.append(Cell(name, read_params(body)))
             case _:
-                raise ConvlabError(
-                    f"a cell starts with %% text or %% view NAME, not {shown('%%' + marker)}"
-                )
+                start = shown(f"%%{marker}")
+                raise ConvlabError(f"a cell starts with %% text or %% view NAME, not {start}")
     return cells
 
 
@@ -92,6 +90,6 @@ def title_of(cells: Sequence[Cell]) -> str:
 
 @cache
 def lessons() -> dict[str, str]:
-    """Their texts by name, in the order of the numbers that their files start with."""
+    """Returns the lessons' texts by name, in the order of their numbered files."""
     files = sorted((Path(__file__).parent / "lessons").glob("*.txt"))
     return {file.stem.partition("-")[2]: file.read_text(encoding="utf-8") for file in files}

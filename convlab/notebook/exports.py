@@ -1,4 +1,4 @@
-"""A notebook as a Jupyter notebook that runs, and as one HTML file that needs no network."""
+"""Exports a notebook to Jupyter, or as one HTML file that needs no network."""
 
 import re
 from collections.abc import Sequence
@@ -16,34 +16,34 @@ _PLOT = "{responsive: true, displayModeBar: false}"
 
 def _code(cell: Cell) -> str:
     view = views().get(cell.view or "")
-    own = view.own(cell.params) if view else {}
-    arguments = "".join(f"    {name}={value!r},\n" for name, value in own.items())
+    params = view.select_params(cell.params) if view else {}
+    arguments = "".join(f"    {name}={value!r},\n" for name, value in params.items())
     return f"convlab.view(\n    {cell.view!r},\n{arguments})"
 
 
-def _inert(markdown: str) -> str:
-    """Jupyter would fetch pictures and obey tags. A zero-width space makes both plain text."""
+def _disable_html(markdown: str) -> str:
+    """Inserts a zero-width space into images and tags, so that Jupyter shows them as text."""
     return re.sub(r"(!(?=\[)|<(?=[A-Za-z/!?]))", "\\1\N{ZERO WIDTH SPACE}", markdown)
 
 
 def to_jupyter(cells: Sequence[Cell]) -> str:
     import nbformat.v4 as jupyter
 
-    made = [
-        jupyter.new_code_cell(_code(c)) if c.view else jupyter.new_markdown_cell(_inert(c.text))
+    converted = [
+        jupyter.new_code_cell(_code(c))
+        if c.view
+        else jupyter.new_markdown_cell(_disable_html(c.text))
         for c in cells
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    book = jupyter.new_notebook(
-        cells=[jupyter.new_code_cell("import convlab"), *made], metadata={"kernelspec": kernel}
-    )
-    return jupyter.writes(book)
+    book = [jupyter.new_code_cell("import convlab"), *converted]
+    return jupyter.writes(jupyter.new_notebook(cells=book, metadata={"kernelspec": kernel}))
 
 
 def to_html(cells: Sequence[Cell], lab: Lab) -> str:
     from plotly.offline import get_plotlyjs
 
-    parts, plots = [], False
+    parts, has_plots = [], False
     for cell in cells:
         try:
             picture = find(cell.view).draw(cell.params, lab) if cell.view else prose(cell.text)
@@ -52,12 +52,12 @@ def to_html(cells: Sequence[Cell], lab: Lab) -> str:
         if isinstance(picture, Html):
             parts.append(picture.fragment())
         else:
-            plots = True
-            place = "document.currentScript.previousElementSibling"
+            has_plots = True
+            element = "document.currentScript.previousElementSibling"
             figure = f"{{...JSON.parse({script_json(picture.to_json())}), config: {_PLOT}}}"
-            parts.append(f"<div></div><script>Plotly.newPlot({place}, {figure})</script>")
+            parts.append(f"<div></div><script>Plotly.newPlot({element}, {figure})</script>")
     head = (
         '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"{tag('title', title_of(cells))}<style>{styles()}{_PAGE}</style><script>{scripts()}</script>"
     )
-    return head + f"<script>{get_plotlyjs() if plots else ''}</script><body>{''.join(parts)}"
+    return head + f"<script>{get_plotlyjs() if has_plots else ''}</script><body>{''.join(parts)}"

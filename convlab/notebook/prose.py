@@ -1,7 +1,6 @@
-"""Markdown with formulas, as HTML that runs no script and fetches nothing."""
+"""Renders Markdown with formulas as HTML that runs no script and fetches nothing."""
 
 from functools import cache, lru_cache
-from html import escape
 from typing import Any
 
 from convlab.views.markup import Html, Markup, page, tag
@@ -30,7 +29,7 @@ def _formula(latex: str, options: dict[str, Any]) -> str:
         return convert(latex, display="block" if options["display_mode"] else "inline")
     except Exception:
         # The converter has an error type for each way in which a formula can be unfinished.
-        return f"<code>{escape(latex)}</code>"
+        return str(tag("code", latex))
 
 
 @cache
@@ -39,23 +38,14 @@ def _markdown() -> Any:
     from mdit_py_plugins.dollarmath import dollarmath_plugin
 
     parser = MarkdownIt("js-default").disable("image")
-    return parser.use(
-        dollarmath_plugin,
-        renderer=_formula,
-        allow_labels=False,
-        allow_space=False,
-        double_inline=True,
-    )
+    options = {"allow_labels": False, "allow_space": False, "double_inline": True}
+    return parser.use(dollarmath_plugin, renderer=_formula, **options)
 
 
 @lru_cache(maxsize=256)
 def prose(text: str, large: bool = False) -> Html:
     import nh3
 
-    clean = nh3.clean(
-        _markdown().render(text),
-        _TAGS,
-        attributes=_ATTRIBUTES,
-        url_schemes={"http", "https", "mailto"},
-    )
+    schemes = {"http", "https", "mailto"}
+    clean = nh3.clean(_markdown().render(text), _TAGS, attributes=_ATTRIBUTES, url_schemes=schemes)
     return page(tag("div.text.large" if large else "div.text", Markup(clean)))

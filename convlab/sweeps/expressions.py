@@ -1,4 +1,4 @@
-"""The sweep language's expressions: a small part of Python's, turned into closures, never run."""
+"""Compiles the sweep language's expressions, a small part of Python's, to closures without `eval`."""
 
 import ast
 import operator
@@ -46,7 +46,7 @@ def too_many() -> ConvlabError:
 
 
 class Expression:
-    """One parsed expression. `known` holds the names that earlier statements set."""
+    """One parsed expression. `known` has the names that earlier statements set."""
 
     def __init__(self, source: str, known: Collection[str]) -> None:
         self.known = known
@@ -72,22 +72,22 @@ class Expression:
         return self._fixed
 
     def _axis(self, node: ast.expr, depth: int) -> Values:
-        """Every value that the node stands for."""
+        """Compiles a node to a function that returns every value that it stands for."""
         _check_depth(depth)
         match node:
             case ast.List(elts=items):
                 parts = [self._axis(item, depth + 1) for item in items]
-                return lambda scope: _joined([part(scope) for part in parts])
+                return lambda scope: _concatenate([part(scope) for part in parts])
             case ast.Call(func=ast.Name(id="range"), args=args, keywords=[]) if 0 < len(args) < 4:
                 bounds = [self._value(arg, depth + 1) for arg in args]
                 return lambda scope: _range([bound(scope) for bound in bounds])
             case ast.IfExp(test=test, body=body, orelse=other):
-                holds = self._value(test, depth + 1)
+                condition = self._value(test, depth + 1)
                 yes, no = self._axis(body, depth + 1), self._axis(other, depth + 1)
-                return lambda scope: yes(scope) if holds(scope) else no(scope)
-            case ast.Tuple(elts=items) if any(map(_holds_axis, items)):
+                return lambda scope: yes(scope) if condition(scope) else no(scope)
+            case ast.Tuple(elts=items) if any(map(_has_axis, items)):
                 parts = [self._axis(item, depth + 1) for item in items]
-                return lambda scope: _crossed([part(scope) for part in parts])
+                return lambda scope: _cross([part(scope) for part in parts])
         value = self._value(node, depth)
         return lambda scope: (value(scope),)
 
@@ -112,7 +112,7 @@ class Expression:
                 return lambda _: word
             case ast.Tuple(elts=items):
                 parts = [inner(item) for item in items]
-                return lambda scope: _small(tuple([part(scope) for part in parts]))
+                return lambda scope: _limit_items(tuple([part(scope) for part in parts]))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 value = inner(operand)
                 return lambda scope: not value(scope)
@@ -121,7 +121,7 @@ class Expression:
                 return lambda scope: sign * self._number(value(scope))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in (*_ARITHMETIC, ast.Pow):
                 a, b, apply = inner(left), inner(right), _ARITHMETIC.get(type(op), _power)
-                return lambda scope: _exact(apply, self._number(a(scope)), self._number(b(scope)))
+                return lambda scope: _apply(apply, self._number(a(scope)), self._number(b(scope)))
             case ast.BoolOp(op=op, values=items):
                 parts, join = [inner(item) for item in items], all if type(op) is ast.And else any
                 return lambda scope: join(part(scope) for part in parts)
@@ -130,10 +130,10 @@ class Expression:
                 tests = [self._comparison(*side, depth + 1) for side in sides]
                 return lambda scope: all(test(scope) for test in tests)
             case ast.IfExp(test=test, body=body, orelse=other):
-                holds, yes, no = inner(test), inner(body), inner(other)
-                return lambda scope: yes(scope) if holds(scope) else no(scope)
-            case ast.Subscript(value=whole, slice=place):
-                a, b = inner(whole), inner(place)
+                condition, yes, no = inner(test), inner(body), inner(other)
+                return lambda scope: yes(scope) if condition(scope) else no(scope)
+            case ast.Subscript(value=whole, slice=index):
+                a, b = inner(whole), inner(index)
                 return lambda scope: _item(a(scope), b(scope))
             case ast.Call(func=ast.Name(id="abs"), args=[arg], keywords=[]):
                 value = inner(arg)
@@ -141,12 +141,11 @@ class Expression:
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in _FUNCTIONS:
                 parts, function = [inner(arg) for arg in args], _FUNCTIONS[name]
                 return lambda scope: function(self._numbers([part(scope) for part in parts]))
+        text = shown(ast.unparse(node))
         if _is_axis(node):
-            raise ConvlabError(
-                f"{shown(ast.unparse(node))} is an axis: give it a name of its own, "
-                "then compute with that name"
-            )
-        raise ConvlabError(f"{shown(ast.unparse(node))} is not part of the sweep language")
+            advice = "give it a name of its own, then compute with that name"
+            raise ConvlabError(f"{text} is an axis: {advice}")
+        raise ConvlabError(f"{text} is not part of the sweep language")
 
     def _constant(self, constant: Any, bare: bool) -> Any:
         if isinstance(constant, str):
@@ -157,15 +156,15 @@ class Expression:
         if constant is None:
             return "none"
         if isinstance(constant, int):
-            return constant if constant.bit_length() <= MOST_BITS else _bounded(constant)
-        return _bounded(rational("values", constant))
+            return constant if constant.bit_length() <= MOST_BITS else _limit_bits(constant)
+        return _limit_bits(rational("values", constant))
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, depth: int) -> Value:
         a = self._value(left, depth)
         if isinstance(op, ast.In | ast.NotIn):
             wanted = isinstance(op, ast.In)
             among = self._axis(right, depth) if _is_axis(right) else self._value(right, depth)
-            return lambda scope: _holds(among(scope), a(scope)) == wanted
+            return lambda scope: _contains(among(scope), a(scope)) == wanted
         b = self._value(right, depth)
         if isinstance(op, ast.Eq | ast.NotEq):
             wanted = isinstance(op, ast.Eq)
@@ -176,7 +175,7 @@ class Expression:
         return lambda scope: order(self._number(a(scope)), self._number(b(scope)))
 
     def _equal(self, a: Any, b: Any) -> bool:
-        """As in a case, one number stands for every axis."""
+        """Compares two values. As in a case, one number stands for every axis."""
         if isinstance(a, tuple) == isinstance(b, tuple):
             return bool(a == b)
         many, one = (a, b) if isinstance(a, tuple) else (b, a)
@@ -184,9 +183,8 @@ class Expression:
 
     def _number(self, value: Any) -> Any:
         if isinstance(value, str):
-            raise ConvlabError(
-                f"{shown(value)} is not a number, nor a name set above.{hint(value, self.known)}"
-            )
+            advice = hint(value, self.known)
+            raise ConvlabError(f"{shown(value)} is not a number, nor a name set above.{advice}")
         if isinstance(value, tuple):
             raise ConvlabError(f"{spelled(value)} has a value per axis: pick one, as in size[0]")
         return value
@@ -199,7 +197,7 @@ class Expression:
 
 
 def canonical(name: str) -> str:
-    """Fields and settings may be written in any letter case."""
+    """Lowers the case of a field's or setting's name, and leaves other names alone."""
     return name.lower() if name.lower() in NAMES else name
 
 
@@ -215,11 +213,11 @@ def _is_axis(node: ast.AST) -> bool:
     return False
 
 
-def _holds_axis(node: ast.AST) -> bool:
+def _has_axis(node: ast.AST) -> bool:
     return type(node) is not ast.Constant and any(map(_is_axis, ast.walk(node)))
 
 
-def _holds(among: Any, value: Any) -> bool:
+def _contains(among: Any, value: Any) -> bool:
     if not isinstance(among, tuple | list | range):
         raise ConvlabError(f"in needs a list, a tuple or a range, not {shown(among)}")
     return value in among
@@ -234,19 +232,19 @@ def _range(bounds: list[Any]) -> range:
     return values
 
 
-def _joined(parts: list[Sequence[Any]]) -> list[Any]:
+def _concatenate(parts: list[Sequence[Any]]) -> list[Any]:
     if sum(map(len, parts)) > MOST_ROWS:
         raise too_many()
     return [value for part in parts for value in part]
 
 
-def _crossed(parts: list[Sequence[Any]]) -> list[Any]:
+def _cross(parts: list[Sequence[Any]]) -> list[Any]:
     if prod(map(len, parts)) > MOST_ROWS:
         raise too_many()
-    return [_small(values) for values in product(*parts)]
+    return [_limit_items(values) for values in product(*parts)]
 
 
-def _small(values: tuple[Any, ...]) -> tuple[Any, ...]:
+def _limit_items(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Refuses tuples of tuples that double with each statement."""
     pending, count = list(values), 0
     while pending:
@@ -258,14 +256,14 @@ def _small(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
-def _item(values: Any, place: Any) -> Any:
-    if type(place) is not int:
-        raise ConvlabError(f"an index must be a whole number, not {shown(place)}")
+def _item(values: Any, index: Any) -> Any:
+    if type(index) is not int:
+        raise ConvlabError(f"an index must be a whole number, not {shown(index)}")
     if not isinstance(values, tuple):
         return values
-    if not -len(values) <= place < len(values):
-        raise ImpossibleError(f"{spelled(values)} has no item {place}")
-    return values[place]
+    if not -len(values) <= index < len(values):
+        raise ImpossibleError(f"{spelled(values)} has no item {index}")
+    return values[index]
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -274,14 +272,14 @@ def _power(base: Any, exponent: Any) -> Any:
     return Fraction(base) ** exponent
 
 
-def _exact(apply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def _apply(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     try:
-        return _bounded(apply(a, b))
+        return _limit_bits(function(a, b))
     except ZeroDivisionError:
         raise ImpossibleError(f"{a} is divided by zero") from None
 
 
-def _bounded(result: Any) -> Any:
+def _limit_bits(result: Any) -> Any:
     if max(result.numerator.bit_length(), result.denominator.bit_length()) > MOST_BITS:
         raise ConvlabError(f"a number is longer than {MOST_BITS} bits, which is the limit")
     return result.numerator if result.denominator == 1 else result

@@ -1,4 +1,4 @@
-"""Links: `BASE/PAGE?v=1&NAME=VALUE`, readable, and packed only when long."""
+"""Reads and writes links, `BASE/PAGE?v=1&NAME=VALUE`. Only a long one is compressed."""
 
 import base64
 import os
@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import parse_qsl, quote, quote_plus
 
 from convlab.text.errors import ConvlabError, shown
@@ -22,7 +23,7 @@ class CutShortError(ConvlabError):
     def __init__(self, message: str, query: str) -> None:
         super().__init__(message)
         self.params = dict(_pairs(query))
-        """As much as arrived."""
+        """The parameters that could still be read."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,8 @@ class Link:
     params: Mapping[str, str] = field(default_factory=dict)
 
     def query(self) -> str:
-        query = "&".join(
-            f"{quote(name)}={quote_plus(value, safe='=(),;:/*[]')}"
-            for name, value in self.params.items()
-        )
+        encode = partial(quote_plus, safe="=(),;:/*[]")
+        query = "&".join(f"{quote(name)}={encode(value)}" for name, value in self.params.items())
         if len(query) > LONGEST_READABLE:
             query = "z=" + base64.urlsafe_b64encode(zlib.compress(query.encode(), 9)).decode()
             query = query.rstrip("=")
@@ -57,7 +56,7 @@ def is_link(text: str) -> bool:
 
 
 def read_link(url: str) -> Link:
-    """The page and parameters of a link, whatever its base."""
+    """Returns the page and parameters of a link, whatever its base."""
     if len(url) > 3 * LONGEST:
         raise ConvlabError(f"a link is limited to {LONGEST:,} characters")
     # Mail programs break long lines; a link's own line ends are all escaped.
@@ -67,7 +66,7 @@ def read_link(url: str) -> Link:
 
 
 def read_params(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """A query's parameters, unpacked and without the version."""
+    """Returns a query's parameters, unpacked and without the version."""
     params = dict(pairs)
     version = params.pop("v", VERSION)
     if version != VERSION:

@@ -1,4 +1,4 @@
-"""From whatever a user gave as a SWEEP to a `Sweep`. The format is told from the content."""
+"""Turns whatever a user gave as a SWEEP into a `Sweep`. The content decides the format."""
 
 import gc
 import os
@@ -35,7 +35,7 @@ def _imported(found: Import) -> Sweep:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A long log makes many small objects and no cycles. Looking them over takes a quarter of the time."""
+    """Pauses garbage collection, which takes a quarter of the time of reading a long log."""
     running = gc.isenabled()
     gc.disable()
     try:
@@ -71,14 +71,12 @@ def _from_benchdnn(text: str, path: Path | None) -> Sweep:
 
 
 def _is_sweep_text(text: str) -> bool:
-    """Only sweep text sets `op`, whatever its labels and comments may quote."""
-    return (
-        re.search(r"(?im)^(?:[^#\n]*[;,])?[ \t]*op[ \t]*(?:=|,[\w ,]*=)", text[:20_000]) is not None
-    )
+    """Returns whether the text sets `op`. If so it is not a log, whatever its labels may quote."""
+    return bool(re.search(r"(?im)^(?:[^#\n]*[;,])?[ \t]*op[ \t]*(?:=|,[\w ,]*=)", text[:20_000]))
 
 
 def from_text(text: str, path: Path | None = None) -> Sweep:
-    """Without `path` it reads no file, so it is safe for the app."""
+    """Parses text or a link. Without `path` it reads no file, so it is safe for the app."""
     text = tidy(text)
     return from_params(read_link(text).params) if is_link(text) else _from_source(text, path)
 
@@ -127,7 +125,7 @@ def read_text(path: Path) -> str:
 
 
 def resolve(sweep: SweepLike, sizes: SymbolicSizes = None) -> Sweep:
-    """Any SWEEP of the command line or Python, where a path may be named."""
+    """Reads a SWEEP from the command line or Python, which may be a path."""
     if isinstance(sweep, str) and (sweep in presets() or not os.path.exists(sweep)):
         return from_text(sweep)
     if isinstance(sweep, str | os.PathLike):

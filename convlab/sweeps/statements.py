@@ -1,4 +1,4 @@
-"""Sweep text cut into blocks and statements, with their places, and edits that keep the rest."""
+"""Splits sweep text into blocks and statements, and edits one without disturbing the rest."""
 
 import re
 from dataclasses import dataclass
@@ -16,17 +16,15 @@ _PIECE = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _NAME = r"[^\W\d]\w*+"
-_STATEMENT = re.compile(
-    rf"(?i:where)\b\s*|(?P<names>{_NAME}(?:\s*,\s*{_NAME})*+)\s*=(?!=)\s*", re.DOTALL
-)
-# What word processors and chat programs put in the place of typed characters.
+_STATEMENT = re.compile(rf"(?i:where)\b\s*|(?P<names>{_NAME}(?:\s*,\s*{_NAME})*+)\s*=(?!=)\s*")
+# Word processors and chat programs substitute these for typed characters.
 _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u2212\u00a0", "\"\"''- ")
 
 
 @dataclass(frozen=True)
 class Statement:
     names: tuple[str, ...]
-    """None for a `where`, several for a table."""
+    """The names that it sets: none for a `where`, several for a table."""
     source: str
     line: int
     start: int
@@ -38,7 +36,7 @@ def tidy(text: str) -> str:
 
 
 def split(text: str) -> list[list[Statement]]:
-    """The blocks of tidy sweep text."""
+    """Returns the blocks of sweep text that has been through `tidy`."""
     if len(text) > MOST_CHARACTERS:
         raise ConvlabError(f"sweep text is limited to {MOST_CHARACTERS:,} characters")
     if '"' not in text:
@@ -71,16 +69,15 @@ def split(text: str) -> list[list[Statement]]:
 def _statement(text: str, start: int, end: int, line: int) -> Statement:
     head = _STATEMENT.match(text, start, end)
     if not head or head.end() == end:
-        raise ConvlabError(
-            f"line {line}: expected NAME = VALUE or where CONDITION, not {shown(text[start:end])}"
-        )
+        given = shown(text[start:end])
+        raise ConvlabError(f"line {line}: expected NAME = VALUE or where CONDITION, not {given}")
     names = head["names"].split(",") if head["names"] else []
     source = text[head.end() : end]
     return Statement(tuple(canonical(name.strip()) for name in names), source, line, start, end)
 
 
 def assign(text: str, block: int, name: str, source: str) -> str:
-    """The text with one statement of one block set to `source`, or removed if that is empty."""
+    """Sets one statement of a block to `source`, or removes it if that is empty."""
     statements = split(text)[block]
     new = f"{name} = {source.strip()}" if source.strip() else ""
     old = next((statement for statement in statements if statement.names == (name,)), None)
@@ -97,14 +94,14 @@ def assign(text: str, block: int, name: str, source: str) -> str:
 
 
 def make_helper(text: str, block: int, name: str) -> str:
-    """The text with a field of one block renamed, so that it is only a helper variable."""
+    """Renames a field of one block, so that it is only a helper variable."""
     statements = split(text)[block]
     start, end = statements[0].start, statements[-1].end
     return text[:start] + re.sub(rf"\b{name}\b", f"n_{name}", text[start:end]) + text[end:]
 
 
 def drop_unused_helpers(text: str, block: int) -> str:
-    """The text without helper variables that an edit has left with no user."""
+    """Removes the helper variables of a block that no later statement uses."""
 
     def statements() -> list[Statement]:
         return next(iter(split(text)[block:]), [])

@@ -1,4 +1,4 @@
-"""The rounding error of a Winograd transform, measured on random 2-D tiles with plain summation."""
+"""Measures the rounding error of a Winograd transform on random 2-D tiles, with plain summation."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from convlab.tiles.winograd import Matrix, Points, transform, usual_points
+from convlab.tiles.winograd import Matrix, Points, default_points, transform
 
 TRIALS = 5000
 SMALL_RATIONALS = (
@@ -36,29 +36,29 @@ def _rounding(dtype: str) -> Round:
 
 
 @lru_cache(maxsize=8)
-def _trial(m: int, r: int, dtype: str, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Tiles and filters, with the trial as their last axis, and the true outputs."""
-    chance, fit = np.random.default_rng(0), _rounding(dtype)
-    d, g = (fit(chance.uniform(-1, 1, (n, n, trials))) for n in (m + r - 1, r))
+def _samples(m: int, r: int, dtype: str, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns tiles, filters and their exact outputs, each with the trial as its last axis."""
+    rng, rounded = np.random.default_rng(0), _rounding(dtype)
+    d, g = (rounded(rng.uniform(-1, 1, (n, n, trials))) for n in (m + r - 1, r))
     wide = np.longdouble if dtype == "float64" else np.float64
     return d, g, _direct(d.astype(wide), g.astype(wide), np.asarray)
 
 
-def _direct(d: np.ndarray, g: np.ndarray, fit: Round) -> np.ndarray:
+def _direct(d: np.ndarray, g: np.ndarray, rounded: Round) -> np.ndarray:
     m = len(d) - len(g) + 1
     total = np.zeros_like(d[:m, :m])
     for i, j in np.ndindex(g.shape[:2]):
-        total = fit(total + fit(d[i : i + m, j : j + m] * g[i, j]))
+        total = rounded(total + rounded(d[i : i + m, j : j + m] * g[i, j]))
     return total
 
 
-def _sandwich(matrix: Matrix, tile: np.ndarray, fit: Round) -> np.ndarray:
-    """M · tile · Mᵀ, rounding each product and each sum."""
-    entries = fit(np.array(matrix, float))
+def _transform_tile(matrix: Matrix, tile: np.ndarray, rounded: Round) -> np.ndarray:
+    """Returns M · tile · Mᵀ, rounding each product and each sum."""
+    entries = rounded(np.array(matrix, float))
     for _ in range(2):
         total = np.zeros((len(entries), *tile.shape[1:]), tile.dtype)
         for column, values in zip(entries.T, tile, strict=True):
-            total = fit(total + fit(column[:, None, None] * values))
+            total = rounded(total + rounded(column[:, None, None] * values))
         tile = total.swapaxes(0, 1)
     return tile
 
@@ -67,32 +67,34 @@ def _sandwich(matrix: Matrix, tile: np.ndarray, fit: Round) -> np.ndarray:
 def error_by_position(
     m: int, r: int, points: Points | None = None, dtype: str = "float32", trials: int = TRIALS
 ) -> np.ndarray:
-    """The mean absolute error of each output of a tile: one channel, inputs uniform in -1 to 1."""
-    d, g, true = _trial(m, r, dtype, trials)
-    fit = _rounding(dtype)
+    """Returns each output's mean absolute error, for one channel of inputs uniform in -1 to 1."""
+    d, g, exact = _samples(m, r, dtype, trials)
+    rounded = _rounding(dtype)
     matrices = transform(m, r, points)
     with np.errstate(all="ignore"):
-        product = fit(_sandwich(matrices.G, g, fit) * _sandwich(matrices.BT, d, fit))
-        return abs(_sandwich(matrices.AT, product, fit) - true).mean(-1).astype(float)
+        product = rounded(
+            _transform_tile(matrices.G, g, rounded) * _transform_tile(matrices.BT, d, rounded)
+        )
+        return abs(_transform_tile(matrices.AT, product, rounded) - exact).mean(-1).astype(float)
 
 
 def mean_error(
     m: int, r: int, points: Points | None = None, dtype: str = "float32", trials: int = TRIALS
 ) -> float:
-    """Infinite where the transform overflows."""
+    """Returns the mean error of a tile, which is infinite if the transform overflows."""
     mean = float(error_by_position(m, r, points, dtype, trials).mean())
     return mean if mean == mean else np.inf
 
 
 @lru_cache(maxsize=64)
 def direct_error(r: int, dtype: str = "float32") -> float:
-    d, g, true = _trial(2, r, dtype, TRIALS)
-    return float(abs(_direct(d, g, _rounding(dtype)) - true).mean())
+    d, g, exact = _samples(2, r, dtype, TRIALS)
+    return float(abs(_direct(d, g, _rounding(dtype)) - exact).mean())
 
 
 @lru_cache(maxsize=64)
 def best_points(m: int, r: int, dtype: str = "float32") -> Points:
-    """A local search among fractions of 1 to 4: swaps a point, or a ± pair, while that helps."""
+    """Searches fractions of 1 to 4, swapping a point or a ± pair while the error falls."""
 
     def score(points: Points) -> float:
         return mean_error(m, r, points, dtype, 2400 // m**2 + 100)
@@ -100,18 +102,14 @@ def best_points(m: int, r: int, dtype: str = "float32") -> Points:
     def ordered(points: set[Fraction]) -> Points:
         return tuple(sorted(points, key=lambda p: (abs(p.numerator) + p.denominator, -abs(p), -p)))
 
-    usual = best = tuple(islice(usual_points(), m + r - 2))
+    default = best = tuple(islice(default_points(), m + r - 2))
     while True:
-        held, others = set(best), set(SMALL_RATIONALS) - set(best)
-        swaps = [held - {old} | {new} for old in held for new in others]
-        swaps += [
-            held - {old, -old} | {new, -new} for old in held for new in others if old > 0 < new
-        ]
-        found = min(
-            (ordered(s) for s in swaps if len(s) == len(best)),
-            key=lambda p: (score(p), p),
-            default=best,
-        )
+        chosen, others = set(best), set(SMALL_RATIONALS) - set(best)
+        swaps = [chosen - {old} | {new} for old in chosen for new in others]
+        pairs = [(old, new) for old in chosen for new in others if old > 0 < new]
+        swaps += [chosen - {old, -old} | {new, -new} for old, new in pairs]
+        candidates = (ordered(swap) for swap in swaps if len(swap) == len(best))
+        found = min(candidates, key=lambda points: (score(points), points), default=best)
         if score(found) >= 0.99 * score(best):
-            return min(best, usual, key=lambda points: mean_error(m, r, points, dtype))
+            return min(best, default, key=lambda points: mean_error(m, r, points, dtype))
         best = found

@@ -1,1 +1,1 @@
-"""Streamlit widgets and URL state. Only this package and the pages import Streamlit."""
+"""Provides the widgets and URL state. Only this package and the pages import Streamlit."""

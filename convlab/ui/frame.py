@@ -1,4 +1,4 @@
-"""What every page starts with."""
+"""Sets up what every page starts with."""
 
 import gc
 from functools import cache
@@ -17,7 +17,7 @@ textarea, [class*="-sweep "] input, .st-key-port-layer input {
 .st-key-sweep-sweep textarea { font-size: .76rem !important; }
 [data-testid="stSidebar"] [data-testid="stColumn"] { min-width: 0 !important; }
 .st-key-port-layer, [class*="st-key-notebook-"][class*="-sweep "] { min-width: min(100%, 22rem); }
-[class*="st-key-receipt-"] { display: none; }
+[class*="st-key-updates-"] { display: none; }
 .st-key-verdict { min-height: 1.9rem; }
 [data-stale="true"] { opacity: 1 !important; }
 </style>"""
@@ -26,10 +26,10 @@ textarea, [class*="-sweep "] input, .st-key-port-layer input {
 def frame() -> None:
     st.set_page_config("convlab", layout="wide", initial_sidebar_state=370)
     st.html(_STYLE)
-    _settle()
+    _freeze_imports()
 
 
 @cache
-def _settle() -> None:
-    """What was imported lives for good, so the collector need not look at it on each rerun."""
+def _freeze_imports() -> None:
+    """Keeps the garbage collector from scanning imported modules on each rerun."""
     gc.freeze()

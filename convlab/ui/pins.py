@@ -1,34 +1,34 @@
-"""The visitor's own notebook, which views are pinned to."""
+"""Stores the visitor's notebook, which views are pinned to."""
 
 import streamlit as st
 
 from convlab.notebook.cells import Cell, read_notebook, write_notebook
-from convlab.ui.state import State, complaining
+from convlab.ui.state import State, deferring_errors
 
 _MOST_UNDONE = 30
 
 
 def history() -> list[str]:
-    """The earlier texts of their own notebook. It outlasts a look at a lesson."""
+    """Returns the notebook's earlier texts, which survive a visit to a lesson."""
     return st.session_state.setdefault("notebook.history", [])
 
 
-def remember(text: str) -> None:
+def add_to_history(text: str) -> None:
     if history()[-1:] != [text]:
         history().append(text)
         del history()[:-_MOST_UNDONE]
 
 
-def keep(cells: list[Cell], undoable: bool = True) -> None:
-    """Makes these cells the visitor's own notebook. Turning a control is no step to undo."""
-    text, state = write_notebook(cells), State.held("notebook")
-    with complaining():
-        read_notebook(text)
+def save_cells(cells: list[Cell], undoable: bool = True) -> None:
+    """Makes these cells the visitor's notebook."""
+    text, state = write_notebook(cells), State.stored("notebook")
+    with deferring_errors():
+        read_notebook(text)  # It raises if the notebook is past a limit.
         if not undoable and history()[-1:] == [state.get("text")]:
             history().pop()
-        remember(text)
+        add_to_history(text)
         state.set(text=text, lesson=None)
 
 
 def pin(cell: Cell) -> None:
-    keep([*(read_notebook(history()[-1]) if history() else []), cell])
+    save_cells([*(read_notebook(history()[-1]) if history() else []), cell])

@@ -12,7 +12,7 @@ import streamlit as st
 from convlab.kernels.source import KERNELS_VARIABLE, Source
 from convlab.notebook.cells import Cell
 from convlab.ui.pins import pin
-from convlab.ui.state import State, explained
+from convlab.ui.state import State, showing_errors
 from convlab.views import markup
 from convlab.views.lab import CostlyError, Lab, SharedResources
 from convlab.views.markup import Html, page, tag
@@ -51,17 +51,16 @@ def lab(waits: bool = True) -> Lab:
 
 
 def html(picture: Html, key: str, changed: Callable[..., None] | None = None) -> None:
-    """`changed` gets, by keyword, the parameters that a click in the picture sets."""
+    """Shows HTML. `changed` gets, by keyword, the parameters that a click in it sets."""
 
-    def sent() -> None:
+    def forward_params() -> None:
         params = st.session_state[key].get("params")
         if changed and isinstance(params, dict):
             changed(**params)
 
     # Wrapped in text, the data is not searched for tables, and is cheap to compare.
-    _component()(
-        key=key, data=f"{time.time()} {json.dumps(picture.payload())}", on_params_change=sent
-    )
+    data = f"{time.time()} {json.dumps(picture.payload())}"
+    _component()(key=key, data=data, on_params_change=forward_params)
 
 
 def show(
@@ -72,9 +71,9 @@ def show(
     clicked: Callable[[int], None] | None = None,
     changed: Callable[..., None] | None = None,
 ) -> None:
-    """A costly view waits for a click. `clicked` gets the row behind a point of a plot."""
+    """Shows a view, after a click if it is costly. `clicked` gets the row of a clicked point."""
     key = f"view.{key or name}"
-    with explained():
+    with showing_errors():
         view = find(name)
         try:
             picture = view.draw(params, lab(waits))
@@ -101,7 +100,7 @@ def show(
 
 def share(state: State, view: str | None = None) -> None:
     """Writes the state into the address bar, and offers the link. A view can also be pinned."""
-    with explained(), st.container(horizontal=True, vertical_alignment="center"):
+    with showing_errors(), st.container(horizontal=True, vertical_alignment="center"):
         base = os.environ.get("CONVLAB_URL", "").rstrip("/")
         data = {"query": state.link().query(), "base": base, "page": state.page}
         embed = None
@@ -109,7 +108,7 @@ def share(state: State, view: str | None = None) -> None:
             data["embed"] = find(view).link(state).query()
             embed = tag("button", "Embed", title="Copy a link to this view alone, for a slide")
             if st.button("Pin", icon=":material/push_pin:", help="Add this view to your notebook"):
-                pin(Cell(view, find(view).own(state)))
+                pin(Cell(view, find(view).select_params(state)))
                 st.toast("Pinned to the Notebook page")
         box = tag("input", type="text", readonly="", aria_label="Link")
         bar = tag("div.bar", tag("button", "Copy link"), embed, box)

@@ -1,4 +1,4 @@
-"""A page's state, which is its link's parameters, and widgets that are bound to them."""
+"""Keeps a page's state, which is its link's parameters, and binds widgets to them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,69 +10,71 @@ import streamlit as st
 from convlab.sweeps.links import CutShortError, Link, is_link, read_link, read_params
 from convlab.text.errors import ConvlabError, hint, shown
 from convlab.text.values import typed
-from convlab.ui.receipts import is_echo, set_value
-from convlab.ui.text import complain
+from convlab.ui.stale_values import is_stale, set_value
+from convlab.ui.text import show_error
 from convlab.views.registry import views
 
 # The pages that links lead to, each with the parameters that it has besides those of its views.
-_OWN = {
+_PAGE_PARAMS = {
     "sweep": ("edit", "block", "verdicts", "filter"),
     "notebook": ("lesson", "text", "mode", "cell"),
     **dict.fromkeys(("explore", "tiles", "winograd", "port", "view"), ()),
 }
 
 
-def _names(page: str) -> set[str]:
-    own = (view for view in views().values() if page in (view.page, "view"))
-    return {"view", *_OWN.get(page, ()), *(name for view in own for name in view.names)}
+def _param_names(page: str) -> set[str]:
+    offered = (view for view in views().values() if page in (view.page, "view"))
+    return {"view", *_PAGE_PARAMS.get(page, ()), *(name for view in offered for name in view.names)}
+
+
+def _read_query(page: str, query: dict[str, str]) -> dict[str, str]:
+    """Returns the parameters that the page can use, and shows an error for the rest."""
+    try:
+        params = read_params(query.items())
+    except ConvlabError as error:
+        show_error(error)
+        params = {name: text for name, text in query.items() if name not in ("v", "z")}
+        params |= error.params if isinstance(error, CutShortError) else {}
+    for name in params.keys() - _param_names(page):
+        del params[name]
+        # Mail and chat programs add parameters of their own.
+        if not re.fullmatch(r"utm_\w+|\w+clid", name):
+            advice = hint(name, _param_names(page))
+            show_error(f"the link has a part {shown(name)} that means nothing here.{advice}")
+    return params
 
 
 class State(dict[str, str]):
-    """Parameters that are at their defaults are left out."""
+    """A page's link parameters, without those that are at their defaults."""
 
     def __init__(self, page: str) -> None:
         super().__init__()
         self.page = page
-        self.arrived: dict[str, str] | None = None
+        self.query: dict[str, str] | None = None
         self.edited = False
 
     @classmethod
-    def held(cls, page: str) -> "State":
+    def stored(cls, page: str) -> "State":
         return st.session_state.setdefault(f"state.{page}", cls(page))
 
     @classmethod
     def of(cls, page: str) -> "State":
-        """Takes up the address bar when it has changed. Coming back with none keeps the state."""
+        """Returns the page's state, updated from the address bar if that has a new query."""
         if link := st.session_state.pop("pasted", None):
             go(link)
-        state = cls.held(page)
-        arrived = st.query_params.to_dict()
-        returned = st.session_state.get("page") != page
-        if arrived and (returned or (arrived != state.arrived and not state.edited)):
-            try:
-                params = read_params(arrived.items())
-            except ConvlabError as error:
-                complain(error)
-                params = {name: text for name, text in arrived.items() if name not in ("v", "z")}
-                params |= error.params if isinstance(error, CutShortError) else {}
-            for name in params.keys() - _names(page):
-                del params[name]
-                # Mail and chat programs add parameters of their own.
-                if not re.fullmatch(r"utm_\w+|\w+clid", name):
-                    advice = hint(name, _names(page))
-                    complain(
-                        ConvlabError(
-                            f"the link has a part {shown(name)} that means nothing here.{advice}"
-                        )
-                    )
+        state = cls.stored(page)
+        query = st.query_params.to_dict()
+        came_back = st.session_state.get("page") != page
+        if query and (came_back or (query != state.query and not state.edited)):
+            params = _read_query(page, query)
             if params != state:
                 state.clear()
                 state.update(params)
-        state.arrived, state.edited, st.session_state["page"] = arrived, False, page
+        state.query, state.edited, st.session_state["page"] = query, False, page
         return state
 
     def set(self, **changes: Any) -> None:
-        """An empty value removes a parameter."""
+        """Sets parameters, and removes those whose value is empty."""
         self.edited = True
         for name, value in changes.items():
             if value is None or value == "":
@@ -92,23 +94,20 @@ class State(dict[str, str]):
         *args: Any,
         **options: Any,
     ) -> None:
-        """Shows `value`, whatever the widget held before, and reports a new one."""
+        """Draws a widget that shows `value`, and calls `changed` when the user enters another."""
         key = f"{self.page}.{key}"
 
         def report() -> None:
             nonlocal value
             # A widget that has left the page can report the value that it had.
-            if st.session_state[key] == value or is_echo(key):
+            if st.session_state[key] == value or is_stale(key):
                 st.session_state[key] = value
                 return
             self.edited = True
             value = new = st.session_state[key]
-            with complaining():
-                if (
-                    key.endswith((".sweep", ".link"))
-                    and is_link(new)
-                    and (link := read_link(new)).page in _OWN
-                ):
+            with deferring_errors():
+                is_pasted_link = key.endswith((".sweep", ".link")) and is_link(new)
+                if is_pasted_link and (link := read_link(new)).page in _PAGE_PARAMS:
                     st.session_state["pasted"] = link
                 else:
                     changed(new)
@@ -119,14 +118,13 @@ class State(dict[str, str]):
         if kind.__name__ == "selectbox":
             options["index"] = args[1].index(value)
         else:
-            listing = kind.__name__ in ("segmented_control", "multiselect")
-            options["default" if listing else "value"] = value
+            takes_default = kind.__name__ in ("segmented_control", "multiselect")
+            options["default" if takes_default else "value"] = value
         kind(*args, key=key, on_change=report, **options)
 
     def _setter(self, name: str, default: Any, clears: Sequence[str] = ()) -> Callable[[Any], None]:
-        return lambda value: self.set(
-            **dict.fromkeys(clears), **{name: None if value == default else value}
-        )
+        cleared = dict.fromkeys(clears)
+        return lambda value: self.set(**cleared, **{name: None if value == default else value})
 
     def choice(
         self,
@@ -138,70 +136,35 @@ class State(dict[str, str]):
         clears: Sequence[str] = (),
         **more: Any,
     ) -> str:
-        """A mapping gives each option the words to show for it. A new choice removes `clears`."""
+        """Draws a choice. A mapping gives each option a label. A new choice removes `clears`."""
         default = next(iter(options)) if default is None else default
         value = self.get(name, default)
         if value not in options:
-            complain(
-                ConvlabError(
-                    f"the link's {name} is {shown(value)}, not one of {', '.join(options)}"
-                )
-            )
+            show_error(f"the link's {name} is {shown(value)}, not one of {', '.join(options)}")
             self.pop(name, None)
             value = default
-        words = options if isinstance(options, Mapping) else {option: option for option in options}
-        self.widget(
-            kind or st.selectbox,
-            name,
-            value,
-            self._setter(name, default, clears),
-            label,
-            list(options),
-            format_func=lambda option: words.get(option, option),
-            **more,
-        )
+        labels = options if isinstance(options, Mapping) else {}
+        more["format_func"] = lambda option: labels.get(option, option)
+        changed = self._setter(name, default, clears)
+        self.widget(kind or st.selectbox, name, value, changed, label, list(options), **more)
         return value
 
     def tabs(self, name: str, options: Mapping[str, str]) -> str:
-        """Only the chosen one is computed, unlike with `st.tabs`."""
-        return self.choice(
-            name,
-            name,
-            options,
-            kind=st.segmented_control,
-            required=True,
-            wrap=True,
-            label_visibility="collapsed",
-        )
+        """Draws tabs. Unlike with `st.tabs`, the page computes only the chosen one."""
+        style: dict[str, Any] = {"required": True, "wrap": True, "label_visibility": "collapsed"}
+        return self.choice(name, name, options, kind=st.segmented_control, **style)
 
     def text(self, label: str, name: str, default: str = "", kind: Any = None, **more: Any) -> str:
         value = self.get(name, default)
         self.widget(kind or st.text_input, name, value, self._setter(name, default), label, **more)
         return value
 
-    def number(
-        self,
-        label: str,
-        name: str,
-        default: int,
-        least: int,
-        most: int,
-        kind: Any = None,
-        **more: Any,
-    ) -> int:
-        """A value out of range is for the view to complain of."""
+    def number(self, label: str, name: str, default: int, low: int, high: int, **more: Any) -> int:
+        """Draws a number input. It clamps a value that is out of range, which the view reports."""
         given = typed(self.get(name, str(default)))
-        value = min(max(given, least), most) if isinstance(given, int) else default
-        self.widget(
-            kind or st.number_input,
-            name,
-            value,
-            self._setter(name, default),
-            label,
-            least,
-            most,
-            **more,
-        )
+        value = min(max(given, low), high) if isinstance(given, int) else default
+        changed = self._setter(name, default)
+        self.widget(st.number_input, name, value, changed, label, low, high, **more)
         return value
 
     def several(
@@ -218,27 +181,31 @@ class State(dict[str, str]):
 
 
 @contextmanager
-def complaining() -> Iterator[None]:
-    """For callbacks, which run before the page: its first `explained` block shows the message."""
+def deferring_errors() -> Iterator[None]:
+    """Saves a callback's error for `showing_errors`, since callbacks run before the page."""
     try:
         yield
     except ConvlabError as error:
-        st.session_state["complaint"] = error
+        st.session_state["deferred error"] = error
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """Bad input ends the block with one message, and the page goes on."""
-    if complaint := st.session_state.pop("complaint", None):
-        complain(complaint)
+def showing_errors() -> Iterator[None]:
+    """Shows a `ConvlabError` that ends the block, and lets the page go on."""
+    if deferred := st.session_state.pop("deferred error", None):
+        show_error(deferred)
     try:
         yield
     except ConvlabError as error:
-        complain(error)
+        show_error(error)
+
+
+# ui/sweep_form.py and pages/explore.py import these names.
+complaining, explained = deferring_errors, showing_errors
 
 
 def go(link: Link) -> NoReturn:
-    state = State.held(link.page)
+    state = State.stored(link.page)
     state.clear()
     state.update(link.params)
     st.switch_page(f"pages/{link.page}.py")

@@ -1,4 +1,4 @@
-"""Users' text in Streamlit's messages, which would otherwise read it as Markdown."""
+"""Escapes users' text for Streamlit's messages, which would read it as Markdown."""
 
 import re
 
@@ -11,5 +11,5 @@ def literal(text: object) -> str:
     return re.sub(r"(\\:|\\@|www)(?=\S)", "\\1\N{WORD JOINER}", escaped).replace("\n", "  \n")
 
 
-def complain(error: Exception) -> None:
+def show_error(error: Exception | str) -> None:
     st.error(literal(error))

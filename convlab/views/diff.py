@@ -1,11 +1,12 @@
-"""Two result files side by side. They are not in the URL, so this is no registered view."""
+"""Compares two result files. They are not in the URL, so this is not a registered view."""
 
 from convlab.formats.rows import json_line
+from convlab.runner.plan import ResultRecord
 from convlab.runner.result_files.diff import Diff
 from convlab.runner.result_files.reading import as_row
 from convlab.sweeps.links import Link
 from convlab.views.lab import Lab, SweepParams
-from convlab.views.markup import Html, badge, page, tag
+from convlab.views.markup import Html, Markup, badge, page, tag
 
 _MOST_LISTED = 300
 _EXAMPLE = "op = avg_pool; size = (9, 9); kernel = [2, 3]; stride = [1, 2]; padding = [0, 1]"
@@ -19,25 +20,17 @@ def example(lab: Lab) -> list[tuple[str, bytes]]:
     return files
 
 
-def draw_diff(found: Diff) -> Html:
-    changed = found.changed
-    entries = [
-        tag(
-            "div.entry",
-            badge(a["verdict"]),
-            "→ ",
-            badge(b["verdict"]),
-            tag(
-                "a",
-                tag("code", text),
-                href=f"explore?{Link('explore', {'sweep': as_row(b).text}).query()}",
-            ),
-            tag("p.note", str(b["message"] or a["message"] or "").partition("\n")[0]),
-        )
-        for text, a, b in changed[:_MOST_LISTED]
-    ]
+def _change(text: str, before: ResultRecord, after: ResultRecord) -> Markup:
+    query = Link("explore", {"sweep": as_row(after).text}).query()
+    link = tag("a", tag("code", text), href=f"explore?{query}")
+    note = tag("p.note", str(after["message"] or before["message"] or "").partition("\n")[0])
+    return tag("div.entry", badge(before["verdict"]), "→ ", badge(after["verdict"]), link, note)
+
+
+def draw_diff(diff: Diff) -> Html:
+    changed = diff.changed
     return page(
-        [tag("p", line) for line in found.summary()],
-        entries,
+        [tag("p", line) for line in diff.summary()],
+        [_change(*change) for change in changed[:_MOST_LISTED]],
         tag("p.note", f"The first {_MOST_LISTED} are listed.") if changed[_MOST_LISTED:] else None,
     )

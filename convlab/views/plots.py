@@ -1,4 +1,4 @@
-"""What the Plotly views share."""
+"""Builds the figures and traces that the Plotly views share."""
 
 from html import escape
 from typing import Any
@@ -7,61 +7,55 @@ from plotly.graph_objects import Figure
 
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8f98", "#b8a500")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
+BLUES = [[0, "#e3f0f9"], [1, "#2f8fce"]]
+
+Props = dict[str, Any]
+"""The properties of a Plotly trace, axis or marker."""
 
 
 def text(value: Any) -> str:
-    """Plotly reads some HTML in its labels."""
+    """Escapes a label, since Plotly reads some HTML in it."""
     return escape(str(value), quote=False)
 
 
-def marker(place: int, **more: Any) -> dict[str, Any]:
-    return {"color": SERIES[place % len(SERIES)], "symbol": SYMBOLS[place % len(SYMBOLS)], **more}
+def marker(series: int, **more: Any) -> Props:
+    return {"color": SERIES[series % len(SERIES)], "symbol": SYMBOLS[series % len(SYMBOLS)], **more}
 
 
-def figure(
-    traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any
-) -> Figure:
-    """`x` and `y` are Plotly's axis settings, with `title` as plain text."""
-    axes = {
-        name: {
-            "automargin": True,
-            "exponentformat": "power",
-            **axis,
-            "title": {"text": text(axis.get("title", ""))},
-        }
-        for name, axis in (("xaxis", x), ("yaxis", y))
-    }
-    usual = {
+def _axis(given: Props) -> Props:
+    title = {"text": text(given.get("title", ""))}
+    return {"automargin": True, "exponentformat": "power", **given, "title": title}
+
+
+def figure(traces: list[Props], x: Props, y: Props, **layout: Any) -> Figure:
+    """Returns a figure with the axes `x` and `y`, whose `title` is plain text."""
+    axes = {"xaxis": _axis(x), "yaxis": _axis(y)}
+    defaults = {
         "height": 360,
         "margin": {"l": 10, "r": 10, "t": 36, "b": 10},
         "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.01, "x": 0},
         "hovermode": "closest",
         "template": {},
     }
-    return Figure({"data": traces, "layout": usual | axes | layout}, _validate=False)
+    return Figure({"data": traces, "layout": defaults | axes | layout}, _validate=False)
 
 
-def line(place: int, name: str | None, x: Any, y: Any, **style: Any) -> dict[str, Any]:
-    """One without a name is a guide: no markers, and not in the legend."""
-    return {
-        "type": "scatter",
-        "mode": "lines+markers" if name else "lines",
-        "name": name or "",
-        "showlegend": name is not None,
-        "x": x,
-        "y": y,
-        "marker": marker(place, size=5),
-        "line": {"color": SERIES[place % len(SERIES)], "width": 1.5, **style},
-    }
+def line(series: int, name: str | None, x: Any, y: Any, **style: Any) -> Props:
+    """Returns a line trace. One without a name has no markers, and is not in the legend."""
+    mode = "lines+markers" if name else "lines"
+    trace = {"type": "scatter", "mode": mode, "name": name or "", "showlegend": name is not None}
+    dots = marker(series, size=5)
+    stroke = {"color": dots["color"], "width": 1.5, **style}
+    return trace | {"x": x, "y": y, "marker": dots, "line": stroke}
 
 
-def second_axis(title: str) -> dict[str, Any]:
-    return {
-        "title": {"text": title},
-        "overlaying": "y",
-        "side": "right",
-        "showgrid": False,
-        "rangemode": "tozero",
-        "automargin": True,
-        "tickmode": "auto",
-    }
+def heatmap(z: Any, title: str, **ticks: Any) -> Props:
+    """Returns a heatmap trace, whose colour bar has the `title` and the `ticks`."""
+    bar = {"title": {"text": title, "side": "right"}, "thickness": 12, **ticks}
+    colours = {"zmin": 0, "colorscale": BLUES, "colorbar": bar}
+    return {"type": "heatmap", "z": z, "xgap": 2, "ygap": 2, **colours}
+
+
+def second_axis(title: str) -> Props:
+    position = {"title": {"text": title}, "overlaying": "y", "side": "right", "showgrid": False}
+    return position | {"rangemode": "tozero", "automargin": True, "tickmode": "auto"}

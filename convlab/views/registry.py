@@ -1,4 +1,4 @@
-"""The registry of views. A module in `catalog` adds to it with `@view`."""
+"""Registers the views. A module in `catalog` adds one with `@view`."""
 
 import importlib
 import pkgutil
@@ -22,7 +22,7 @@ Draw = TypeVar("Draw", bound=Callable[..., "Html | Figure"])
 
 
 def bounded(default: int, least: int, most: int) -> Any:
-    """A whole-number parameter."""
+    """Declares a whole-number parameter."""
     return field(default=default, metadata={"least": least, "most": most})
 
 
@@ -39,7 +39,7 @@ class View:
         return {item.name: item.default for item in fields(self.params)}
 
     def read(self, given: Mapping[str, str]) -> Any:
-        """The view's frozen parameters, from those of a link. Others are for other views."""
+        """Parses a link's parameters into this view's, and ignores those of other views."""
         values: dict[str, Any] = {}
         for item in fields(self.params):
             if item.name == "flags":
@@ -56,19 +56,19 @@ class View:
 
     @property
     def names(self) -> list[str]:
-        """Of the link parameters that this view reads."""
+        """Returns the names of the link parameters that this view reads."""
         names = [name for name in self.defaults if name != "flags"]
         return [*names, *SETTINGS] if "flags" in self.defaults else names
 
-    def own(self, given: Mapping[str, str]) -> dict[str, str]:
+    def select_params(self, given: Mapping[str, str]) -> dict[str, str]:
         return {name: text for name, text in given.items() if name in self.names}
 
     def draw(self, given: Mapping[str, str], lab: "Lab") -> "Html | Figure":
         return self.function(self.read(given), lab)
 
     def link(self, given: Mapping[str, str]) -> Link:
-        """To the page where the view has its controls."""
-        return Link(self.page, {"view": self.name, **self.own(given)})
+        """Returns the link to the page where the view has its controls."""
+        return Link(self.page, {"view": self.name, **self.select_params(given)})
 
 
 _views: dict[str, View] = {}

@@ -1,4 +1,4 @@
-"""A sweep as columns, filled in as its run goes on. It stays quick at 100,000 rows."""
+"""Stores a sweep as columns, which fill in while it runs. It stays quick at 100,000 rows."""
 
 import re
 import threading
@@ -25,16 +25,32 @@ from convlab.workers.job import Job
 from convlab.workers.pool import Pool
 
 PENDING = -1
-# For picking a cell's worst row: by verdict in this order, then by budget.
+# The rank of each verdict, with PENDING last. Rows of equal rank are ordered by budget used.
 _SEVERITY = np.array([1, 1, 2, 4, 0, 3, -1])
 _WATCHING_SECONDS = 3
+_NUMBERS = ("budget_used", "max_abs_error", "time_ms")
+_TEXTS = ("algorithm", "finding", "message", "versions")
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column's distinct values in order, and for each row the index of its value."""
+
     codes: np.ndarray
     values: list[Any]
     labels: list[str]
+
+    def label_of(self, row: int) -> str:
+        return self.labels[self.codes[row]]
+
+    def to_pandas(self) -> Any:
+        import pandas
+
+        if all(type(value) is int and abs(value) < 2**63 for value in self.values):
+            return np.array(self.values)[self.codes]
+        # Distinct values can share a label.
+        codes, labels = pandas.factorize(np.array(self.labels))
+        return pandas.Categorical.from_codes(codes[self.codes], labels, ordered=True)
 
 
 def label(name: str, value: Any) -> str:
@@ -49,9 +65,9 @@ def label(name: str, value: Any) -> str:
     return spelled(value, PLAIN_WORDS)
 
 
-def _order(value: Any) -> Any:
+def _sort_key(value: Any) -> Any:
     if isinstance(value, tuple):
-        return (2, tuple(map(_order, value)))
+        return (2, tuple(map(_sort_key, value)))
     return (0, value) if isinstance(value, int | float | Fraction) else (1, str(value))
 
 
@@ -59,97 +75,89 @@ class SweepTable:
     def __init__(self, sweep: Sweep, kernels: Kernels) -> None:
         self._distinct: dict[str, dict[Hashable, int]] = {}
         self._codes: dict[str, array[int]] = {}
-        self._seen = 0
-        self.plan = Plan(sweep, kernels, self._see)
+        self._row_count = 0
+        self.plan = Plan(sweep, kernels, self._add_row)
         count = self.plan.count
         self.verdicts = np.full(count, PENDING, np.int8)
-        self.numbers = {
-            name: np.full(count, np.nan) for name in ("budget_used", "max_abs_error", "time_ms")
-        }
-        self.texts = {
-            name: np.full(count, "", object)
-            for name in ("algorithm", "finding", "message", "versions")
-        }
+        self.numbers = {name: np.full(count, np.nan) for name in _NUMBERS}
+        self.texts = {name: np.full(count, "", object) for name in _TEXTS}
         self.summary = Summary()
         self.job: Job | None = None
         self._watchers: dict[str, float] = {}
         self._lock = threading.Lock()
 
-    def _see(self, row: Row) -> None:
+    def _add_row(self, row: Row) -> None:
         values = row.case.fields() | vars(row.settings) | {"output_shape": row.case.output_shape}
         values |= {f"vars.{name}": value for name, value in row.vars.items()}
         values |= {name: value for name in ("label", "count") if (value := getattr(row, name))}
         for name in values.keys() - self._codes.keys():
-            self._distinct[name] = {None: 0} if self._seen else {}
-            self._codes[name] = array("i", bytes(4 * self._seen))
+            self._distinct[name] = {None: 0} if self._row_count else {}
+            self._codes[name] = array("i", bytes(4 * self._row_count))
         for name, codes in self._codes.items():
             distinct = self._distinct[name]
             codes.append(distinct.setdefault(values.get(name), len(distinct)))
-        self._seen += 1
+        self._row_count += 1
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        """Each with its distinct values in order."""
         columns = {}
-        known = [*FIELDS, *SETTINGS, "label", "count"]
-        for name in [
-            *(n for n in known if n in self._codes),
-            *sorted(self._codes.keys() - set(known)),
-        ]:
-            values = list(self._distinct[name])
-            order = sorted(range(len(values)), key=lambda code, v=values: _order(v[code]))  # type: ignore[misc]
-            ranked = [values[code] for code in order]
+        known = [name for name in (*FIELDS, *SETTINGS, "label", "count") if name in self._codes]
+        for name in known + sorted(self._codes.keys() - set(known)):
+            distinct = self._distinct[name]
+            ranked = sorted(distinct, key=_sort_key)
+            order = [distinct[value] for value in ranked]
             codes = np.argsort(order).astype(np.int32)[np.frombuffer(self._codes[name], np.int32)]
             columns[name] = Column(codes, ranked, [label(name, value) for value in ranked])
         return columns
 
     @cached_property
     def axes(self) -> list[str]:
-        """The columns that vary, those best to plot against first."""
+        """Returns the names of the columns that vary, those best to plot against first."""
         sizes = {n: len(c.values) for n, c in self.columns.items() if n != "output_shape"}
         varying = [name for name, size in sizes.items() if size > 1]
-        return sorted(varying, key=lambda n: (n.startswith("vars."), sizes[n] > 40, -sizes[n])) or [
-            "op"
-        ]
+        varying.sort(key=lambda name: (name.startswith("vars."), sizes[name] > 40, -sizes[name]))
+        return varying or ["op"]
 
     def row(self, number: int) -> Row:
-        values = {
-            name: column.values[column.codes[number]] for name, column in self.columns.items()
-        }
+        values = {name: col.values[col.codes[number]] for name, col in self.columns.items()}
         given = {n.removeprefix("vars."): v for n, v in values.items() if v is not None}
         del given["output_shape"]
         return Row.of(given)
 
-    def key(self, names: list[str]) -> np.ndarray:
-        """For each row, a number that rows share if they agree in these columns."""
-        key = np.zeros(self.plan.count, np.int64)
-        for name in names:
-            if len(values := self.columns[name].values) > 1:
-                key = np.unique(key * len(values) + self.columns[name].codes, return_inverse=True)[
-                    1
-                ]
-        return key
+    def group_ids(self, names: Sequence[str]) -> np.ndarray:
+        """Numbers the rows so that those that agree in these columns share a number."""
+        ids = np.zeros(self.plan.count, np.int64)
+        for column in (self.columns[name] for name in names):
+            if len(column.values) > 1:
+                _, ids = np.unique(ids * len(column.values) + column.codes, return_inverse=True)
+        return ids
 
     @cached_property
-    def inputs(self) -> np.ndarray:
-        """Equal for rows that differ only in how they are run."""
-        return self.key([n for n in (*FIELDS, "direction", "fill", "seed") if n in self.columns])
+    def input_ids(self) -> np.ndarray:
+        """Numbers the rows so that those with the same case and inputs share a number."""
+        names = (*FIELDS, "direction", "fill", "seed")
+        return self.group_ids([name for name in names if name in self.columns])
 
     @property
-    def rivals(self) -> list[str]:
-        """The settings in which runs of one case differ."""
+    def compared_settings(self) -> list[str]:
+        """Returns the settings in which runs of one case differ."""
         names = ("backend", "dtype", "layout", "device")
-        shared = self.inputs.max() + 1 < self.plan.count
+        shared = self.input_ids.max() + 1 < self.plan.count
         return [name for name in names if shared and len(self.columns[name].values) > 1]
+
+    def settings_labels(self, rows: np.ndarray) -> list[str]:
+        """Returns each row's compared settings, such as `torch/float16`."""
+        columns = [self.columns[name] for name in self.compared_settings or ["backend"]]
+        return ["/".join(column.label_of(row) for column in columns) for row in rows]
 
     def worst_first(self, rows: np.ndarray) -> np.ndarray:
         used = np.nan_to_num(self.numbers["budget_used"][rows], nan=np.inf)
         return rows[np.lexsort((-used, -_SEVERITY[self.verdicts[rows]]))]
 
-    def worst_by(self, cells: np.ndarray) -> np.ndarray:
-        """The number of the worst row of each distinct cell."""
-        order = self.worst_first(np.arange(len(cells)))
-        return order[np.unique(cells[order], return_index=True)[1]]
+    def worst_per_group(self, groups: np.ndarray) -> np.ndarray:
+        """Returns the number of the worst row in each group."""
+        order = self.worst_first(np.arange(len(groups)))
+        return order[np.unique(groups[order], return_index=True)[1]]
 
     @property
     def done(self) -> int:
@@ -164,7 +172,7 @@ class SweepTable:
         with self._lock:
             if not self.running and self.done < self.plan.count:
                 done = set(np.flatnonzero(self.verdicts != PENDING).tolist())
-                self.job = pool.submit(self.plan.job(self._deliver, Options(), done))
+                self.job = pool.submit(self.plan.job(self._add_result, Options(), done))
 
     def watch(self, visitor: str) -> None:
         self._watchers[visitor] = time.monotonic()
@@ -176,7 +184,7 @@ class SweepTable:
         if self.job and time.monotonic() - latest > _WATCHING_SECONDS:
             self.job.cancel()
 
-    def _deliver(self, record: ResultRecord) -> None:
+    def _add_result(self, record: ResultRecord) -> None:
         number = record["row"]
         for name, column in (self.numbers | self.texts).items():
             column[number] = np.nan if record[name] is None else record[name]
@@ -184,23 +192,19 @@ class SweepTable:
         self.summary.add(record)
 
     def records(self) -> list[ResultRecord]:
-        """The finished rows, as a result file holds them."""
+        """Returns the finished rows, as a result file stores them."""
         records = []
         for number, row in enumerate(self.plan.rows()):
             if self.verdicts[number] != PENDING:
-                numbers = {
-                    n: None if np.isnan(c[number]) else float(c[number])
-                    for n, c in self.numbers.items()
-                }
-                texts = {name: column[number] for name, column in self.texts.items()}
-                verdict = {"verdict": VERDICTS[self.verdicts[number]]}
-                records.append(
-                    {"row": number, **row.record(every_setting=True), **verdict, **numbers, **texts}
-                )
+                record = {"row": number, **row.record(every_setting=True)}
+                record["verdict"] = VERDICTS[self.verdicts[number]]
+                for name, column in self.numbers.items():
+                    record[name] = None if np.isnan(column[number]) else float(column[number])
+                records.append(record | {name: texts[number] for name, texts in self.texts.items()})
         return records
 
-    def _matching(self, word: str) -> np.ndarray:
-        """The rows where a column holds the word or, for NAME=VALUE, that column is that value."""
+    def _rows_matching(self, word: str) -> np.ndarray:
+        """Marks the rows that contain the word or, for NAME=VALUE, have that value."""
         name, equals, wanted = word.lower().partition("=")
         found = np.zeros(self.plan.count, bool)
         for heading, column in self.columns.items():
@@ -220,32 +224,21 @@ class SweepTable:
         return found
 
     def frame(self, verdicts: Sequence[str] = (), search: str = "") -> Any:
-        """The columns that vary and the results, of the rows that match every word of `search`."""
+        """Returns a DataFrame of the rows with these verdicts that match every word of `search`."""
         import pandas
 
-        def shown(column: Column) -> Any:
-            if all(type(value) is int and abs(value) < 2**63 for value in column.values):
-                return np.array(column.values)[column.codes]
-            labels, codes = np.unique(column.labels, return_inverse=True)
-            order = list(dict.fromkeys(codes.tolist()))
-            return pandas.Categorical.from_codes(
-                np.argsort(order)[codes[column.codes]], labels[order], ordered=True
-            )
-
-        names = [
-            n for n, c in self.columns.items() if len(c.values) > 1 or n in ("op", "output_shape")
-        ]
+        always = ("op", "output_shape")
+        names = [n for n, column in self.columns.items() if len(column.values) > 1 or n in always]
         names.sort(key=lambda name: name.startswith("vars."))
-        frame = pandas.DataFrame(
-            {
-                "verdict": pandas.Categorical.from_codes(self.verdicts.copy(), VERDICTS),
-                "budget_used": self.numbers["budget_used"],
-                **{name: shown(self.columns[name]) for name in names},
-                **self.numbers,
-                **{name: pandas.Categorical(self.texts[name]) for name in ("algorithm", "message")},
-            }
-        ).rename_axis("row")
-        kept = frame["verdict"].isin(verdicts or VERDICTS).to_numpy() | (not verdicts)
+        data = {
+            "verdict": pandas.Categorical.from_codes(self.verdicts.copy(), VERDICTS),
+            "budget_used": self.numbers["budget_used"],
+            **{name: self.columns[name].to_pandas() for name in names},
+            **self.numbers,
+            **{name: pandas.Categorical(self.texts[name]) for name in ("algorithm", "message")},
+        }
+        frame = pandas.DataFrame(data).rename_axis("row")
+        kept = frame["verdict"].isin(verdicts).to_numpy() | (not verdicts)
         for word in re.sub(r"\s*=+\s*", "=", search.replace("×", "x")).split()[:10]:
-            kept = kept & self._matching(word)
+            kept = kept & self._rows_matching(word)
         return frame if kept.all() else frame[kept]

@@ -1,4 +1,4 @@
-"""Heatmaps of a user's own tensors. They are not in the URL, so this is no registered view."""
+"""Draws heatmaps of uploaded tensors. They are not in the URL, so this is not a registered view."""
 
 import io
 import zipfile
@@ -13,7 +13,7 @@ from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.units import size_text
 from convlab.views.catalog.errors import ErrorParams, draw_errors, verdict_line
-from convlab.views.heatmap_data import survey
+from convlab.views.heatmap_data import error_planes
 from convlab.views.markup import Html, joined
 
 MOST_BYTES = 500_000_000
@@ -22,7 +22,7 @@ _INPUTS = {"x": "x", "input": "x", "weight": "weight", "w": "weight", "bias": "b
 
 
 def read_arrays(data: bytes) -> dict[str, Any]:
-    """By convlab's names: `x`, `weight`, `bias`, `dy`, `out` and `indices`."""
+    """Returns an .npz file's arrays as `x`, `weight`, `bias`, `dy`, `out` and `indices`."""
     names = _INPUTS | dict.fromkeys(_RESULTS, "out") | {"indices": "indices"}
     arrays = {}
     try:
@@ -32,16 +32,14 @@ def read_arrays(data: bytes) -> dict[str, Any]:
         with np.load(io.BytesIO(data)) as archive:
             for name in archive.files:
                 if names.get(name.lower(), "out") in arrays or name.lower() not in names:
-                    raise ConvlabError(
-                        f"the file holds {shown(name)}: name its arrays x, weight, bias, dy, out and indices, each once"
-                    )
+                    advice = "name its arrays x, weight, bias, dy, out and indices, each once"
+                    raise ConvlabError(f"the file holds {shown(name)}: {advice}")
                 arrays[names[name.lower()]] = archive[name]
     except ConvlabError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, MemoryError):
-        raise ConvlabError(
-            "the file is not an .npz of plain arrays, as numpy.savez writes"
-        ) from None
+        message = "the file is not an .npz of plain arrays, as numpy.savez writes"
+        raise ConvlabError(message) from None
     if "out" not in arrays:
         raise ConvlabError("the file holds no result: save it under the name out")
     return arrays
@@ -51,12 +49,12 @@ def draw_uploaded(row: Row, params: ErrorParams, arrays: dict[str, Any]) -> Html
     arrays = dict(arrays)
     values, indices = arrays.pop("out"), arrays.pop("indices", None)
     # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
-    disguised = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
-    dtype = row.settings.dtype if disguised else dtype_of(values, None)
+    is_widened = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
+    dtype = row.settings.dtype if is_widened else dtype_of(values, None)
     got = values if indices is None else (values, indices)
     judgement, run = judge_user_tensors(row.case, got, arrays, row.settings.direction, dtype)
     if run is None:
         return Html(verdict_line(judgement))
     row = replace(row, settings=replace(row.settings, dtype=dtype))
-    picture = draw_errors(row, params, survey(run, judgement, params.measure, params.at))
+    picture = draw_errors(row, params, error_planes(run, judgement, params.measure, params.at))
     return replace(picture, body=joined([verdict_line(judgement), picture.body]))

@@ -1,4 +1,4 @@
-"""A convolution as a tiled matrix product."""
+"""Draws a convolution as a tiled matrix product."""
 
 from dataclasses import asdict, dataclass
 from math import prod
@@ -32,19 +32,14 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     case, direction, tile = row.case, row.settings.direction, typed_tile(params.tile)
     sizes = gemm_of(case, direction)
-    if (
-        max(case.batch * max(prod(case.size), prod(case.output_size)), sizes.m, sizes.n, sizes.k)
-        > _MOST_CELLS
-    ):
-        raise ConvlabError(
-            f"a side of this product is past {_MOST_CELLS:,}, too long to draw: lower the batch"
-        )
+    pixels = case.batch * max(prod(case.size), prod(case.output_size))
+    if max(pixels, sizes.m, sizes.n, sizes.k) > _MOST_CELLS:
+        problem = f"a side of this product is past {_MOST_CELLS:,}, too long to draw"
+        raise ConvlabError(f"{problem}: lower the batch")
     source, other, result, m, n, k = _ROLES[direction]
     stored = sizes.groups * sizes.m * sizes.k
-    original = prod(case.output_shape if direction == "backward_data" else case.input_shape)
-    memory = (
-        f"{size_text(stored * row.settings.format.bytes)}, {stored / original:.3g}× the {source}"
-    )
+    ratio = stored / prod(case.output_shape if direction == "backward_data" else case.input_shape)
+    memory = f"{size_text(stored * row.settings.format.bytes)}, {ratio:.3g}× the {source}"
     implicit = params.form == "implicit"
     words = (
         f"Implicit GEMM never stores A ({memory}): each tile gathers its rows from the {source}."
@@ -53,11 +48,9 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
     )
     count = plural(schedule(sizes, tile, 1).tiles // sizes.groups, "tile")
 
-    def panel(title: str, note: str, strip: bool = False) -> object:
-        channels = [tag("small", "channels of a group"), tag("canvas")] if strip else None
-        return tag(
-            "div", tag("div.caption.clipped", title, tag("small", note)), tag("canvas"), channels
-        )
+    def panel(title: str, note: str, *below: object) -> object:
+        caption = tag("div.caption.clipped", title, tag("small", note))
+        return tag("div", caption, tag("canvas"), below)
 
     data = {
         "axes": described(case.axes, case.pad_mode),
@@ -69,24 +62,12 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
         "source": source,
         "result": result,
     }
-    return page(
-        tag(
-            "p",
-            tag("b", f"M = {m} = {sizes.m:,}, N = {n} = {sizes.n:,}, K = {k} = {sizes.k:,}"),
-            f" for each of {sizes.groups} groups" * (sizes.groups > 1),
-            f". {words}",
-        ),
-        tag(
-            "div",
-            panel("A", f"M×K, from the {source}"),
-            panel("B", f"K×N, {other}"),
-            panel("C", f"M×N, {count}"),
-            style="display:grid;grid-template-columns:minmax(0,4fr) minmax(0,3fr) minmax(0,3fr);gap:14px",
-        ),
-        tag("div.readout"),
-        tag(
-            "div.grid", panel(source, "batch elements side by side", True), panel(result, "", True)
-        ),
-        script="gemm",
-        data=data,
-    )
+    shape = tag("b", f"M = {m} = {sizes.m:,}, N = {n} = {sizes.n:,}, K = {k} = {sizes.k:,}")
+    groups = f" for each of {sizes.groups} groups" if sizes.groups > 1 else ""
+    notes = {"A": f"M×K, from the {source}", "B": f"K×N, {other}", "C": f"M×N, {count}"}
+    grid = "display:grid;grid-template-columns:minmax(0,4fr) minmax(0,3fr) minmax(0,3fr);gap:14px"
+    matrices = tag("div", [panel(name, note) for name, note in notes.items()], style=grid)
+    channels = tag("small", "channels of a group"), tag("canvas")
+    tensors = panel(source, "batch elements side by side", channels), panel(result, "", channels)
+    summary, readout = tag("p", shape, f"{groups}. {words}"), tag("div.readout")
+    return page(summary, matrices, readout, tag("div.grid", tensors), script="gemm", data=data)

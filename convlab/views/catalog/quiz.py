@@ -1,16 +1,10 @@
-"""Find the fault: a planted fault's errors, and four things that it might be."""
+"""Shows a planted fault's errors, and asks which of four faults it is."""
 
 import random
 from dataclasses import dataclass, replace
 
 from convlab.backends.faults import FAULTS
-from convlab.views.catalog.errors import (
-    ErrorParams,
-    draw_errors,
-    judgement_details,
-    judgement_of,
-    planes_of,
-)
+from convlab.views.catalog import errors
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, joined, tag
 from convlab.views.registry import bounded, view
@@ -33,24 +27,17 @@ class QuizParams:
 def quiz(params: QuizParams, lab: Lab) -> Html:
     fault = _PUZZLES[params.puzzle - 1]
     row = lab.row(f"{_CONV}; backend = {fault}")
-    found = planes_of(lab, row, "absolute")
-    chance = random.Random(params.puzzle)
-    choices = [fault, *chance.sample([name for name in _PUZZLES if name != fault], 3)]
-    chance.shuffle(choices)
-    judgement = judgement_of(found)
-    right = [tag("p", f"Yes. The verdict is {judgement.verdict}."), judgement_details(judgement)]
+    planes = errors.planes_of(lab, row, "absolute")
+    rng = random.Random(params.puzzle)
+    choices = [fault, *rng.sample([name for name in _PUZZLES if name != fault], 3)]
+    rng.shuffle(choices)
+    judgement = errors.judgement_of(planes)
+    yes = tag("p", f"Yes. The verdict is {judgement.verdict}."), errors.judgement_details(judgement)
+    no = tag("p", "No. Where would that put the errors, and how large?")
     answers = [
-        tag(
-            "details",
-            tag("summary", FAULTS[name]),
-            right
-            if name == fault
-            else tag("p", "No. Where would that put the errors, and how large?"),
-        )
-        for name in choices
+        tag("details", tag("summary", FAULTS[c]), yes if c == fault else no) for c in choices
     ]
-    picture = draw_errors(row, ErrorParams(measure="absolute"), found)
+    picture = errors.draw_errors(row, errors.ErrorParams(measure="absolute"), planes)
     heading = tag("p", tag("b", f"Puzzle {params.puzzle} of {len(_PUZZLES)}: "), tag("code", _CONV))
-    return replace(
-        picture, body=joined([heading, picture.body, tag("h4", "What is the fault?"), answers])
-    )
+    body = joined([heading, picture.body, tag("h4", "What is the fault?"), answers])
+    return replace(picture, body=body)

@@ -1,4 +1,4 @@
-"""The case with more layers after it: each one's shape and receptive field."""
+"""Shows the shape and receptive field of each layer in a stack that starts with the case."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from convlab.views.markup import Html, page, table, tag
 from convlab.views.registry import view
 
 _MOST_LAYERS = 200
+_INHERITED = {"batch", "channels", "size"}
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,13 @@ class StackParams(CaseParams):
         "op = conv; kernel = 3; padding = same; out_channels = 16\n"
         "op = conv; kernel = 3; padding = same; dilation = 2"
     )
-    """One to a line, without batch, channels and size."""
+    """The further layers, one to a line, without batch, channels and size."""
 
 
 def _fields(number: int, line: str) -> dict[str, Any]:
     try:
         values = next(Sweep(line).combinations(), {})
-        if given := values.keys() & {"batch", "channels", "size"}:
+        if given := values.keys() & _INHERITED:
             raise ConvlabError(f"{min(given)} comes from the layer before")
     except ConvlabError as error:
         raise ConvlabError(f"layer {number}: {str(error).removeprefix('line 1: ')}") from None
@@ -44,47 +45,20 @@ def stack(params: StackParams, lab: Lab) -> Html:
     layers = list(stacked(first, (_fields(number, line) for number, line in enumerate(lines, 2))))
     widest = max(first.size[-1], layers[-1].field[-1])
 
-    def bar(field: int) -> object:
-        own = tag(
-            "span.run.input",
-            style=f"position:absolute;inset:0 {50 - 50 * first.size[-1] / widest:.1f}%",
-        )
-        seen = tag(
-            "span.run.lit",
-            style=f"position:absolute;inset:4px {50 - 50 * field / widest:.1f}%;background:var(--lit)",
-        )
-        return tag("div", own, seen, style="position:relative;height:18px;min-width:130px")
+    def bar(kind: str, margin: str, width: int, style: str = "") -> object:
+        inset = f"inset:{margin} {50 - 50 * width / widest:.1f}%"
+        return tag(f"span.run.{kind}", style=f"position:absolute;{inset}{style}")
 
-    rows = [
-        [
-            tag(
-                "code",
-                statements(
-                    {
-                        n: v
-                        for n, v in layer.case.brief().items()
-                        if n not in ("batch", "channels", "size")
-                    }
-                ),
-            ),
-            shape_text(layer.case.output_shape),
-            tag("b", shape_text(layer.field)),
-            bar(layer.field[-1]),
-            "×".join(map(str, layer.jump)),
-            count_text(layer.case.flops),
-        ]
-        for layer in layers
-    ]
-    return page(
-        tag(
-            "p",
-            (
-                f"From an input of {shape_text(first.input_shape)}. "
-                "Each layer adds (span − 1) · jump to the receptive field, and multiplies the jump by its stride."
-            ),
-        ),
-        table(
-            ["layer", "output", "receptive field", "against the input's width", "jump", "FLOPs"],
-            rows,
-        ),
-    )
+    rows = []
+    for layer in layers:
+        given = {name: v for name, v in layer.case.brief().items() if name not in _INHERITED}
+        field = bar("lit", "4px", layer.field[-1], ";background:var(--lit)")
+        style = "position:relative;height:18px;min-width:130px"
+        bars = tag("div", bar("input", "0", first.size[-1]), field, style=style)
+        shapes = shape_text(layer.case.output_shape), tag("b", shape_text(layer.field))
+        jump, flops = "×".join(map(str, layer.jump)), count_text(layer.case.flops)
+        rows.append([tag("code", statements(given)), *shapes, bars, jump, flops])
+    rule = "Each layer adds (span − 1) · jump to the receptive field, and multiplies the jump by its stride."
+    headings = ["layer", "output", "receptive field", "against the input's width", "jump", "FLOPs"]
+    introduction = tag("p", f"From an input of {shape_text(first.input_shape)}. {rule}")
+    return page(introduction, table(headings, rows))

@@ -1,22 +1,17 @@
-"""Winograd's F(m, r): its matrices, one tile step by step, what it saves, and what it loses."""
+"""Shows Winograd's F(m, r): its matrices, one tile step by step, its savings and its error."""
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from plotly.graph_objects import Figure
 
 from convlab.formats.matrices import NAMES, write_matrices
 from convlab.text.errors import ConvlabError
-from convlab.tiles.winograd import Points, saving, transform, typed_points, usual_points
-from convlab.tiles.winograd_error import (
-    PUBLISHED,
-    best_points,
-    direct_error,
-    error_by_position,
-    mean_error,
-)
+from convlab.tiles import winograd_error
+from convlab.tiles.winograd import Points, default_points, saving, transform, typed_points
+from convlab.tiles.winograd_error import PUBLISHED, best_points, direct_error, mean_error
 from convlab.views import plots
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, Markup, figures, page, snippet, table, tag
@@ -24,6 +19,7 @@ from convlab.views.registry import bounded, view
 
 Dtype = Literal["float32", "float16", "bfloat16", "float64"]
 STEPS = ("Input transform", "Filter transform", "Product", "Output transform")
+EXPORTS = {"numpy": "NumPy", "latex": "LaTeX", "c": "C"}
 _MOST_SEARCHED = 10
 
 
@@ -60,7 +56,7 @@ class MeasuredParams(WinogradParams):
 @dataclass(frozen=True)
 class PointParams(MeasuredParams):
     sets: str = ""
-    """More point sets to compare, parted by `;`."""
+    """More point sets to compare, separated by `;`."""
 
 
 def _spelled(points: Points) -> str:
@@ -76,21 +72,17 @@ def _matrix(name: str, rows: Any, tint: str = "") -> Markup:
 @view("matrices", "Matrices", "winograd")
 def matrices(params: MatrixParams, lab: Lab) -> Html:
     m, r, found = params.m, params.r, transform(params.m, params.r, params.chosen)
+    facts = {
+        "multiplications in 2-D": f"{(m + r - 1) ** 2} for {(m * r) ** 2}",
+        "fewer": f"{saving(m, r):.3g}×",
+        "mean float32 error": f"{mean_error(m, r, params.chosen):.3g}",
+        "that of direct convolution": f"{direct_error(r):.3g}",
+    }
     return page(
         tag("p", tag("b", params.name), f" on {_spelled(found.points)}:  y = Aᵀ [(G g) ⊙ (Bᵀ d)]"),
         tag("div.row", [_matrix(title, getattr(found, name)) for name, title in NAMES.items()]),
-        figures(
-            [
-                ("multiplications in 2-D", f"{(m + r - 1) ** 2} for {(m * r) ** 2}"),
-                ("fewer", f"{saving(m, r):.3g}×"),
-                ("mean float32 error", f"{mean_error(m, r, params.chosen):.3g}"),
-                ("that of direct convolution", f"{direct_error(r):.3g}"),
-            ]
-        ),
-        snippet(
-            {"numpy": "NumPy", "latex": "LaTeX", "c": "C"}[params.export],
-            write_matrices(found, params.export),
-        ),
+        figures(facts.items()),
+        snippet(EXPORTS[params.export], write_matrices(found, params.export)),
         script="copy",
     )
 
@@ -99,132 +91,70 @@ def matrices(params: MatrixParams, lab: Lab) -> Html:
 def steps(params: StepParams, lab: Lab) -> Html:
     m, r, found = params.m, params.r, transform(params.m, params.r, params.chosen)
     at, g_matrix, bt = (np.array(getattr(found, name)) for name in NAMES)
-    chance = np.random.default_rng(3)
-    d = chance.integers(0, 5, (m + r - 1,) * 2).astype(object)
-    g = chance.integers(-2, 3, (r, r)).astype(object)
+    rng = np.random.default_rng(3)
+    d = rng.integers(0, 5, (m + r - 1,) * 2).astype(object)
+    g = rng.integers(-2, 3, (r, r)).astype(object)
     v, u = bt @ d @ bt.T, g_matrix @ g @ g_matrix.T
     direct = [[(d[i : i + r, j : j + r] * g).sum() for j in range(m)] for i in range(m)]
-    parts, words = [
-        (
-            [
-                _matrix("Bᵀ", bt),
-                "·",
-                _matrix("d, an input tile", d, "input"),
-                "· B =",
-                _matrix("V", v, "input"),
-            ],
-            "The input tile becomes its values at the points. Every filter reuses them.",
-        ),
-        (
-            [
-                _matrix("G", g_matrix),
-                "·",
-                _matrix("g, the filter", g, "weight"),
-                "· Gᵀ =",
-                _matrix("U", u, "weight"),
-            ],
-            "The filter becomes its values at the same points. That is done once, ahead of time.",
-        ),
-        (
-            [
-                _matrix("U", u, "weight"),
-                "⊙",
-                _matrix("V", v, "input"),
-                "=",
-                _matrix("M", u * v, "lit"),
-            ],
-            f"Element by element: {u.size} multiplications, where direct convolution takes {(m * r) ** 2}.",
-        ),
-        (
-            [
-                _matrix("Aᵀ", at),
-                "·",
-                _matrix("M", u * v, "lit"),
-                "· A =",
-                _matrix("Y", at @ (u * v) @ at.T, "output"),
-                "=",
-                _matrix("by direct convolution", direct, "output"),
-            ],
-            "Large values cancel to give the outputs. In fractions that is exact; in floating point it costs bits.",
-        ),
+    tile, weight = _matrix("d, an input tile", d, "input"), _matrix("g, the filter", g, "weight")
+    new_tile, new_weight = _matrix("V", v, "input"), _matrix("U", u, "weight")
+    product, output = _matrix("M", u * v, "lit"), _matrix("Y", at @ (u * v) @ at.T, "output")
+    expected = _matrix("by direct convolution", direct, "output")
+    equation = [
+        [_matrix("Bᵀ", bt), "·", tile, "· B =", new_tile],
+        [_matrix("G", g_matrix), "·", weight, "· Gᵀ =", new_weight],
+        [new_weight, "⊙", new_tile, "=", product],
+        [_matrix("Aᵀ", at), "·", product, "· A =", output, "=", expected],
     ][params.step - 1]
-    return page(
-        tag("p", tag("b", f"{params.step}. {STEPS[params.step - 1]} of {params.name}. "), words),
-        tag(
-            "div.row.equation", [p if isinstance(p, Markup) else tag("span.sign", p) for p in parts]
-        ),
-    )
+    words = [
+        "The input tile becomes its values at the points. Every filter reuses them.",
+        "The filter becomes its values at the same points. That is done once, ahead of time.",
+        f"Element by element: {u.size} multiplications, where direct convolution takes {(m * r) ** 2}.",
+        "Large values cancel to give the outputs. In fractions that is exact; in floating point it costs bits.",
+    ][params.step - 1]
+    title = tag("b", f"{params.step}. {STEPS[params.step - 1]} of {params.name}. ")
+    parts = [part if isinstance(part, Markup) else tag("span.sign", part) for part in equation]
+    return page(tag("p", title, words), tag("div.row.equation", parts))
 
 
 @view("savings", "Savings", "winograd")
 def savings(params: WinogradParams, lab: Lab) -> Figure:
     sizes, traces = list(range(1, 57)), []
-    for place, m in enumerate(dict.fromkeys([params.m, 2, 4, 6])):
+    for index, m in enumerate(dict.fromkeys([params.m, 2, 4, 6])):
         name = f"tile {m}: {saving(m, params.r):.3g}× in theory"
         traces += [
-            plots.line(place, name, sizes, [saving(m, params.r, size) for size in sizes]),
-            plots.line(place, None, [1, sizes[-1]], [saving(m, params.r)] * 2, dash="dot"),
+            plots.line(index, name, sizes, [saving(m, params.r, size) for size in sizes]),
+            plots.line(index, None, [1, sizes[-1]], [saving(m, params.r)] * 2, dash="dot"),
         ]
-    return plots.figure(
-        traces,
-        {"title": "output height and width"},
-        {"title": "times fewer multiplications", "rangemode": "tozero"},
-    )
+    y_axis = {"title": "times fewer multiplications", "rangemode": "tozero"}
+    return plots.figure(traces, {"title": "output height and width"}, y_axis)
 
 
 @view("positions", "Error in a tile", "winograd")
 def positions(params: MeasuredParams, lab: Lab) -> Figure:
-    errors = error_by_position(params.m, params.r, params.chosen, params.dtype)
-    cells = {
-        "type": "heatmap",
-        "z": errors,
-        "zmin": 0,
-        "colorscale": [[0, "#e3f0f9"], [1, "#2f8fce"]],
-        "xgap": 2,
-        "ygap": 2,
-        "texttemplate": "%{z:.1e}",
-        "textfont": {"color": "#10151c"},
-        "hovertemplate": "[%{y}, %{x}]: %{z:.3e}<extra></extra>",
-        "colorbar": {
-            "title": {"text": f"mean {params.dtype} error", "side": "right"},
-            "thickness": 12,
-            "tickformat": ".0e",
-        },
-    }
+    errors = winograd_error.error_by_position(params.m, params.r, params.chosen, params.dtype)
+    cells = plots.heatmap(errors, f"mean {params.dtype} error", tickformat=".0e")
+    cells |= {"texttemplate": "%{z:.1e}", "textfont": {"color": "#10151c"}}
+    cells["hovertemplate"] = "[%{y}, %{x}]: %{z:.3e}<extra></extra>"
     axis = {"dtick": 1, "showgrid": False, "zeroline": False}
-    return plots.figure(
-        [cells],
-        {"title": f"column of a {params.name} tile", **axis},
-        {"title": "row", "autorange": "reversed", **axis},
-    )
+    x_axis = {"title": f"column of a {params.name} tile", **axis}
+    return plots.figure([cells], x_axis, {"title": "row", "autorange": "reversed", **axis})
 
 
 @view("growth", "Error by tile size", "winograd")
 def growth(params: WinogradParams, lab: Lab) -> Figure:
-    """On the default points."""
-    tiles, r = list(range(1, 9)), params.r
-    traces = [
-        plots.line(
-            place,
-            dtype,
-            tiles,
-            [direct_error(r, dtype), *(mean_error(m, r, None, dtype, 300) for m in tiles[1:])],
-        )
-        for place, dtype in enumerate(("float32", "float16", "bfloat16", "float64"))
-    ]
+    """Draws the error of each tile size on its default points."""
+    tiles, r, traces = list(range(1, 9)), params.r, []
+    for index, dtype in enumerate(get_args(Dtype)):
+        errors = [direct_error(r, dtype), *(mean_error(m, r, None, dtype, 300) for m in tiles[1:])]
+        traces.append(plots.line(index, dtype, tiles, errors))
     if r == 3:
-        published = [error for _, error in PUBLISHED.values()]
-        traces.append(
-            plots.line(6, "float32, Barabasz et al.", list(PUBLISHED), published)
-            | {"mode": "markers"}
-        )
+        errors = [error for _, error in PUBLISHED.values()]
+        published = plots.line(6, "float32, Barabasz et al.", list(PUBLISHED), errors)
+        traces.append(published | {"mode": "markers"})
     ticks = {"tickvals": tiles, "ticktext": ["direct", *map(str, tiles[1:])]}
-    return plots.figure(
-        traces,
-        {"title": f"output tile, for a {r}×{r} kernel", **ticks},
-        {"title": "mean error", "type": "log"},
-        height=420,
-    )
+    x_axis = {"title": f"output tile, for a {r}×{r} kernel", **ticks}
+    return plots.figure(traces, x_axis, {"title": "mean error", "type": "log"}, height=420)
 
 
 @view("points", "Points", "winograd")
@@ -233,32 +163,22 @@ def points(params: PointParams, lab: Lab) -> Html:
     given = [text for text in params.sets.split(";") if text.strip()]
     if len(given) > 8:
         raise ConvlabError("at most 8 point sets can be compared")
-    whole_numbers = islice((p for p in usual_points() if p.denominator == 1), m + r - 2)
+    whole_numbers = islice((p for p in default_points() if p.denominator == 1), m + r - 2)
     sets: dict[str, Points | None] = {"yours": params.chosen} if params.chosen else {}
     sets |= {f"set {n}": typed_points(text, m, r) for n, text in enumerate(given, 1)}
     sets |= {"default": None, "integers": tuple(whole_numbers)}
     if r == 3 and m > 1 and m in PUBLISHED:
-        sets[f"Barabasz et al., who give {PUBLISHED[m][1]:.3g} in float32"] = typed_points(
-            PUBLISHED[m][0], m, r
-        )
-    searched = m + r - 2 <= _MOST_SEARCHED
-    if searched:
+        text, error = PUBLISHED[m]
+        sets[f"Barabasz et al., who give {error:.3g} in float32"] = typed_points(text, m, r)
+    note = f"The search stops at {_MOST_SEARCHED} points."
+    if m + r - 2 <= _MOST_SEARCHED:
         sets["best found"] = best_points(m, r, dtype)
+        note = "The search swaps points for fractions of 1 to 4 while the error falls."
     errors = {name: mean_error(m, r, chosen, dtype) for name, chosen in sets.items()}
-    rows = [
-        [
-            name,
-            _spelled(transform(m, r, sets[name]).points),
-            tag("b", f"{error:.3g}"),
-            f"{error / direct_error(r, dtype):.3g}×",
-        ]
-        for name, error in sorted(errors.items(), key=lambda pair: pair[1])
-    ]
-    note = (
-        "The search swaps points for fractions of 1 to 4 while the error falls."
-        if searched
-        else f"The search stops at {_MOST_SEARCHED} points."
-    )
+    rows = []
+    for name, error in sorted(errors.items(), key=lambda pair: pair[1]):
+        used, ratio = transform(m, r, sets[name]).points, error / direct_error(r, dtype)
+        rows.append([name, _spelled(used), tag("b", f"{error:.3g}"), f"{ratio:.3g}×"])
     return page(
         table([params.name, "points", f"mean {dtype} error", "against direct"], rows),
         tag("p.note", f"2-D, one channel, inputs uniform in −1 to 1, plain summation. {note}"),

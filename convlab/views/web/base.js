@@ -1,4 +1,4 @@
-// What every view's script shares. A script is a function of (root, data, send) that may return a
+// Every view's script uses this file. A script is a function of (root, data, send) that may return a
 // clean-up function; `send` hands new link parameters to the page, where there is one.
 const scripts = {};
 const COLOURS = {
@@ -8,6 +8,8 @@ const COLOURS = {
 const rgba = (name, alpha = 1) => `rgba(${COLOURS[name]},${alpha})`;
 const range = (count, start = 0) => Array.from({ length: Math.max(count, 0) }, (_, i) => start + i);
 const largest = (values) => values.reduce((a, b) => (b > a ? b : a), 0);
+// Splits a flat index into one for each of `sizes`, after the quotient that is left over.
+const unravel = (index, sizes) => sizes.reduceRight(([rest, ...found], size) => [Math.floor(rest / size), rest % size, ...found], [index]);
 const unpack = (text) => {
   const raw = atob(text), bytes = new Uint8Array(raw.length);
   for (let i = 0; i < raw.length; i++) bytes[i] = raw.charCodeAt(i);
@@ -38,13 +40,13 @@ function mount(root, view, send = () => {}) {
 }
 
 // A canvas of rows × columns cells, drawn in cell units.
-class Board {
+class CellCanvas {
   constructor(canvas, rows, columns, { height = 380, cell = 44, width, stretch } = {}) {
     const room = width ?? canvas.parentElement.clientWidth;
     const square = Math.min(room / columns, height / rows, cell);
     // A long thin plane is stretched, so that its short side can still be seen.
-    this.dx = Math.max(square, Math.min(room, 60) / columns * (square < 12));
-    this.dy = Math.max(square, 28 / rows * (square < 12));
+    this.dx = square < 12 ? Math.max(square, Math.min(room, 60) / columns) : square;
+    this.dy = square < 12 ? Math.max(square, 28 / rows) : square;
     if (stretch) [this.dx, this.dy] = [Math.min(room / columns, cell), Math.min(height / rows, cell)];
     Object.assign(this, { canvas, rows, columns, width: this.dx * columns, height: this.dy * rows });
     const ratio = window.devicePixelRatio || 1;
@@ -120,16 +122,16 @@ class Board {
   }
 
   // Remembers what is drawn, for `restore` to go back to.
-  keep() {
-    this.kept = new OffscreenCanvas(this.canvas.width, this.canvas.height);
-    this.kept.getContext("2d").drawImage(this.canvas, 0, 0);
+  save() {
+    this.saved = new OffscreenCanvas(this.canvas.width, this.canvas.height);
+    this.saved.getContext("2d").drawImage(this.canvas, 0, 0);
   }
 
   restore() {
     this.pen.save();
     this.pen.resetTransform();
     this.pen.clearRect(0, 0, this.canvas.width, this.canvas.height);
-    this.pen.drawImage(this.kept, 0, 0);
+    this.pen.drawImage(this.saved, 0, 0);
     this.pen.restore();
   }
 
@@ -143,7 +145,7 @@ class Board {
   hover(handler) { this.on("pointermove pointerdown", handler); }
 }
 
-// The positions of a window's taps, as geometry.Axis gives them.
+// Returns the positions of a window's taps, as geometry.Axis gives them.
 function windowOf(axis, index) {
   if (!axis.adaptive) return range(axis.kernel).map((tap) => index * axis.stride - axis.before + tap * axis.dilation);
   const start = Math.floor((index * axis.size) / axis.out);
@@ -160,11 +162,11 @@ async function copy(box, button, text) {
   // The clipboard API is there only on https and localhost.
   if (navigator.clipboard) await navigator.clipboard.writeText(text);
   else {
-    const held = box.value;
+    const original = box.value;
     box.value = text;
     box.select();
     document.execCommand("copy");
-    box.value = held;
+    box.value = original;
   }
   button.textContent = "Copied";
 }

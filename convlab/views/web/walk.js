@@ -16,10 +16,10 @@ scripts.walk = (root, data) => {
   const canvases = [...root.querySelectorAll("canvas")], readout = root.querySelector(".readout");
   const wide = channels * (h.high - h.low + (data.weight ? across.kernel : 0)) + h.count * 1.2;
   const cell = Math.max(20, Math.min(36, (root.clientWidth - 22 * canvases.length) / wide));
-  const board = (rows, columns, width = cell) => new Board(canvases.shift(), rows, columns, { width: Math.min(columns * width, root.clientWidth), height: rows * cell, stretch: true });
-  const inputs = data.x.map(() => board(v.high - v.low, h.high - h.low));
-  const weights = (data.weight ?? []).map(() => board(down.kernel, across.kernel));
-  const output = board(v.count, h.count, cell * 1.2), total = v.count * h.count;
+  const plot = (rows, columns, width = cell) => new CellCanvas(canvases.shift(), rows, columns, { width: Math.min(columns * width, root.clientWidth), height: rows * cell, stretch: true });
+  const inputs = data.x.map(() => plot(v.high - v.low, h.high - h.low));
+  const weights = (data.weight ?? []).map(() => plot(down.kernel, across.kernel));
+  const output = plot(v.count, h.count, cell * 1.2), total = v.count * h.count;
   const value = (channel, row, column) => data.x[channel][v.element(row) * h.size + h.element(column)];
   const factor = (x) => (x < 0 ? `(${number(x)})` : `${x}`);
 
@@ -70,7 +70,7 @@ scripts.walk = (root, data) => {
 scripts.picture = (root, { planes }) => {
   root.querySelectorAll("canvas").forEach((canvas, place) => {
     const { shape, low, high } = planes[place], values = unpack(planes[place].values);
-    const board = new Board(canvas, ...shape, { height: 340 });
-    board.paint((row, column) => [...Array(3).fill((255 * (values[row * shape[1] + column] - low)) / (high - low || 1)), 1]);
+    const plot = new CellCanvas(canvas, ...shape, { height: 340 });
+    plot.paint((row, column) => [...Array(3).fill((255 * (values[row * shape[1] + column] - low)) / (high - low || 1)), 1]);
   });
 };
