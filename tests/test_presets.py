@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -12,32 +14,67 @@ def under(name, size):
     return [row for row in convlab.cases(name) if row.bytes < size]
 
 
+def verdicts(sweep, count, **settings):
+    """Returns the verdicts of a run that must have `count` rows, since no rows would pass too."""
+    results = convlab.run(sweep, **settings)
+    assert len(results) == count > 0
+    return set(results.counts)
+
+
 @pytest.mark.parametrize("name", [*SMALL, "miopen-pooling3d", "acl-winograd-output"])
 def test_a_suite_passes_in_float32_and_is_not_wrong_in_half_precision(name):
     """The largest rows take a minute, and are left to the benchmarks."""
     rows = under(name, 4e6)
-    assert set(convlab.run(rows, direction="forward,backward_data").counts) <= set(PASSING)
-    assert set(convlab.run(rows, dtype="float16,bfloat16").counts) <= {*PASSING, "imprecise"}
+    assert verdicts(rows, 2 * len(rows), direction="forward,backward_data") <= set(PASSING)
+    assert verdicts(rows, 2 * len(rows), dtype="float16,bfloat16") <= {*PASSING, "imprecise"}
 
 
-@pytest.mark.parametrize("name", SMALL[:2])
-def test_weight_gradients_pass(name):
-    assert set(convlab.run(name, direction="backward_weight").counts) <= set(PASSING)
+@pytest.mark.parametrize(("name", "count"), [(SMALL[0], 288), (SMALL[1], 12)])
+def test_weight_gradients_pass(name, count):
+    assert verdicts(name, count, direction="backward_weight") <= set(PASSING)
+
+
+def sum_stalls():
+    ones = torch.ones(1, 1, 32, 16, 16, dtype=torch.bfloat16)
+    return F.adaptive_avg_pool3d(ones, (2, 1, 1)).min() < 0.9
+
+
+def gradient_stalls():
+    x = torch.ones(1, 1, 61, 61, dtype=torch.bfloat16, requires_grad=True)
+    F.avg_pool2d(x, 31, 1).sum().backward()
+    return x.grad[0, 0, 30, 30] < 0.9
+
+
+def auto_pad_verdicts():
+    if not find_spec("onnxruntime"):
+        return {"unsupported"}
+    from onnxruntime import __version__
+
+    # Another version may have mended it, and a maximum involves no rounding.
+    return {"wrong"} if __version__.startswith("1.32.") else {"wrong", "exact"}
+
+
+def segmentation_fault_verdicts():
+    # oneDNN picks its kernel by the processor. The crash is known only for this pairing.
+    is_known_version = torch.__version__.startswith(("2.11.", "2.13."))
+    is_known = is_known_version and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return {"crashed"} if is_known else {"crashed", *PASSING}
+
+
+def cuda_verdicts(fault):
+    # These faults depend on the GPU and on cuDNN's version, and docs/faults.md has not measured them.
+    return {fault, *PASSING} if torch.cuda.is_available() else {"unsupported"}
 
 
 def test_known_faults_are_found_while_the_library_has_them():
-    rows = convlab.run("known-faults")
-    for row in rows:
-        assert row["verdict"] in (
-            row["label"].partition(":")[0],
-            "unsupported",
-            "imprecise",
-            *PASSING,
-        )
-    ones = torch.ones(1, 1, 32, 16, 16, dtype=torch.bfloat16)
-    assert (rows[0]["verdict"] == "wrong") == bool(
-        F.adaptive_avg_pool3d(ones, (2, 1, 1)).min() < 0.9
-    )
-    x = torch.ones(1, 1, 61, 61, dtype=torch.bfloat16, requires_grad=True)
-    F.avg_pool2d(x, 31, 1).sum().backward()
-    assert (rows[1]["verdict"] == "wrong") == bool(x.grad[0, 0, 30, 30] < 0.9)
+    accepted = [
+        # For the first two rows, torch itself shows whether this version has the fault.
+        {"wrong"} if sum_stalls() else set(PASSING),
+        {"wrong"} if gradient_stalls() else set(PASSING),
+        auto_pad_verdicts(),
+        segmentation_fault_verdicts(),
+        cuda_verdicts("wrong"),
+        cuda_verdicts("imprecise"),
+    ]
+    for row, allowed in zip(convlab.run("known-faults"), accepted, strict=True):
+        assert row["verdict"] in allowed, row["label"]

@@ -1,9 +1,12 @@
 import _thread
+import base64
+import html
 import json
 import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 import nbformat
 import numpy as np
@@ -25,7 +28,8 @@ from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
 from convlab.tiles.receptive import stacked
 from convlab.views.catalog.errors import ErrorParams
 from convlab.views.heatmap_data import MOST_CELLS, ReducedPlane
-from convlab.views.lab import Lab, Memo, SweepParams
+from convlab.views.lab import Lab, Memo, SweepParams, python_lab
+from convlab.views.markup import Markup, joined, tag
 from convlab.views.registry import find, views
 from convlab.views.uploaded import draw_uploaded
 
@@ -38,21 +42,130 @@ def shown(picture):
     )
 
 
+def visible_text(picture):
+    """Returns the words of an HTML view, or a figure's titles, tick labels and legend."""
+    if hasattr(picture, "body"):
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", picture.body)).split())
+    axes = picture.layout.xaxis, picture.layout.yaxis
+    words = [word for axis in axes for word in (axis.title.text, *(axis.ticktext or ()))]
+    words += [picture.layout.title.text, *(trace.name for trace in picture.data)]
+    return " ".join(filter(None, words))
+
+
+# Lavin and Gray's Bᵀ for F(4, 3).
+BT = "4 0 −5 0 1 0 0 −4 −4 1 1 0 0 4 −4 −1 1 0 0 −2 −1 2 1 0 0 2 −1 −2 1 0 0 4 0 −5 0 1"
+# Explore's default case is a 3×3 conv from 2×4×11×14 to 8 channels, with padding 1 and 2 groups.
+# Port's is Keras's "same" for 8×8, kernel 3 and stride 2, which pads by 1 in all, at the end.
+# The default sweep has 3 · 2 channel counts, 6 kernels, and 2 paddings, strides and dilations.
+DEFAULT_TEXTS = {
+    "verdict": ["✓ rounding", "of its budget"],
+    "errors": ["reference float64", "result float32", "share of budget"],
+    "compare": ["torch/float32 ✓ rounding", " float16 ", " bfloat16 ", "on one scale"],
+    "explain": ["✓ rounding There is no failure to explain."],
+    "shapes": [
+        "weight 8×2×3×3",
+        "output 2×8×11×14",
+        f"{2 * (2 * 8 * 11 * 14) * (2 * 3 * 3) / 1000:.1f} k FLOPs",
+        f"{8 * 2 * 3 * 3} parameters",
+    ],
+    # 3 · 4 tiles, of which 2 · 3 are full.
+    "tiles": [f"12 tiles of 4×4, 6 partial: {11 * 14 / (12 * 16):.0%} of their cells"],
+    "walk": ["input 0 input 1 weight 0 weight 1 output"],
+    "picture": ["sobel-x -1 0 1 -2 0 2 -1 0 1"],
+    # The receptive field is 3, then 3 + 1, 4 + 2 · 2 and 8 + 4 · 2.
+    "stack": ["2×8×11×14 3×3 1×1", "2×8×5×7 4×4 2×2", "2×16×5×7 8×8 2×2", "2×16×5×7 16×16 2×2"],
+    "code": ["F.conv2d(x, weight, padding=1, groups=2)", "pads=[1, 1, 1, 1]"],
+    "equivalents": ["F.pad(x, (0, 1, 0, 1))", "pads=[0, 0, 1, 1]"],
+    "solve": ["height 8 → 4 (1, 1) any framework (0, 1) needs uneven padding"],
+    # The sums of 1, 2, … 8 in threes, with a zero at the end and with a zero at the start.
+    "pitfalls": ["the same shape, but other values", "6 12 18 15", "3 9 15 21"],
+    # Columns 16 to 18 of 19 are the partial tile.
+    "quiz": ["width is skipped Yes.", f"{2 * 6 * 12 * 3} of {2 * 6 * 12 * 19:,} outputs are wrong"],
+    "counts": [f"✓ {3 * 2 * 6 * 2**3} rounding"],
+    "diagnosis": ["✓ rounding There is no failure to explain."],
+    "heatmap": ["kernel 3×3 3×4 5×5 5×6 7×7 7×8 channels 4 8 16"],
+    "sizes": ["output size width height"],
+    "speed": ["time (ms) largest error", "torch: "],
+    "fastest": ["Fastest passing run of 288 cases: torch 288."],
+    # 4 · 3 tiles of 16×4, and each of the 9 taps copies the input.
+    "gemm": [f"= {2 * 5 * 6}, N = K = 10, K = C·R·S = {3 * 3 * 3}", "9× the input", "12 tiles"],
+    "waves": [f"{128 * 14 * 14:,}×256: {98 * 2} tiles of 256×128, 2 waves on 108 SMs"],
+    "halo": ["times the input is read halo's share of a tile"],
+    "matrices": [f"Bᵀ {BT} ", "Aᵀ 1 1 1 1 1 0 0 1 −1 2 −2 0 ", f"{6 * 6} for {4 * 4 * 3 * 3}"],
+    "steps": ["1. Input transform of F(4, 3)", f"Bᵀ {BT} "],
+    "savings": [f"tile {m}: {(3 * m / (m + 2)) ** 2:.3g}× in theory" for m in (2, 4, 6)],
+    "positions": ["column of a F(4, 3) tile"],
+    "growth": ["direct 2 3 4 5 6 7 8", "float32 float16 bfloat16 float64 float32, Barabasz"],
+    "points": ["3.29e-07 in float32 0, 1, −1, 1/2, −2, ∞", "default 0, 1, −1, 2, −2, ∞"],
+}
+
+
 @pytest.mark.parametrize("name", views())
-def test_every_view_draws_with_no_parameters_and_displays_itself(name):
+def test_every_view_shows_its_facts_with_no_parameters_and_displays_itself(name):
     picture = convlab.view(name)
-    assert len(shown(picture)) > 100 and picture._repr_html_()
+    text = visible_text(picture)
+    assert DEFAULT_TEXTS[name] and [fact for fact in DEFAULT_TEXTS[name] if fact not in text] == []
+    assert re.search(r"<iframe srcdoc=.*mount\(|Plotly\.newPlot", picture._repr_html_(), re.DOTALL)
+
+
+def unpacked(plane):
+    return np.frombuffer(base64.b64decode(plane["values"]), "<f4").reshape(plane["shape"])
+
+
+def test_the_default_planes_hold_the_right_numbers():
+    want, got, used, *_ = map(unpacked, convlab.view("errors").data["maps"])
+    assert want.shape == (11, 14) and want.std() > 0.5 and 0 < used.max() <= 1
+    assert got == pytest.approx(want, abs=1e-5)
+    x, y = (torch.tensor(unpacked(plane)) for plane in convlab.view("picture").data["planes"])
+    sobel = torch.tensor([[[[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]]]])
+    assert x.std() > 0 and torch.allclose(F.conv2d(x[None], sobel, padding=1)[0], y, atol=1e-5)
+
+
+def test_the_default_sweep_plots_hold_the_right_numbers():
+    widths, heights = set(), set()
+    for fh, wider, padded, stride, dilation in product((3, 5, 7), (0, 1), (0, 1), (1, 2), (1, 2)):
+        fw = fh + wider
+        x, weight = torch.zeros(1, 23, 24), torch.zeros(1, 1, fh, fw)
+        y = F.conv2d(x, weight, None, stride, fw // 2 if padded else 0, dilation)
+        heights.add(y.shape[1])
+        widths.add(y.shape[2])
+    assert [set(trace.y) for trace in convlab.view("sizes").data] == [widths, heights]
+    # A cell that is within its budget has a level under one half.
+    levels = convlab.view("heatmap").data[0].z
+    assert levels.shape == (3, 6) and ((levels > 0) & (levels < 0.5)).all()
+    rows = [row for trace in convlab.view("speed").data for row in trace.customdata]
+    assert sorted(rows) == list(range(288))
+
+
+def test_the_default_tile_plots_hold_the_right_numbers():
+    shares = [1 - (side / (side + 2)) ** 2 for side in range(1, 15)]
+    assert convlab.view("halo").data[1].y == pytest.approx(shares)
+    # An output of 5 needs two tiles of 6 multiplications on each axis.
+    assert convlab.view("savings").data[0].y[3:5] == (4, (5 * 3 / 12) ** 2)
+    numbers = re.findall(r"-?\d+", visible_text(convlab.view("steps")).replace("−", "-"))
+    bt, d, v = np.array(numbers[-3 * 36 :], int).reshape(3, 6, 6)
+    assert d.any() and (bt @ d @ bt.T == v).all()
+    # The last row of Aᵀ has the largest entries, so the last output has the largest error.
+    errors = convlab.view("positions").data[0].z
+    assert errors.shape == (4, 4) and 1e-7 < errors[3, 3] == errors.max() < 1e-5
+    # Barabasz et al. give 4.63e-8 for direct convolution, and float16 has 13 fewer bits.
+    single, half = (trace.y[0] for trace in convlab.view("growth").data[:2])
+    assert (single, half) == pytest.approx((4.63e-8, 4.63e-8 * 2**13), rel=0.05)
 
 
 @settings(max_examples=60)
 @given(runs())
 def test_any_case_gives_a_picture_or_a_message(run):
     sweep = f"{Row(run[0]).text}; direction = {run[1]}"
-    assert all(shown(convlab.view(name, sweep=sweep)) for name in ("shapes", "tiles", "errors"))
+    shape = "×".join(map(str, run[0].output_shape))
+    assert f"output {shape}" in visible_text(convlab.view("shapes", sweep=sweep))
+    # `shown` raises if a view's data is not valid JSON.
+    for name in ("shapes", "tiles", "errors"):
+        shown(convlab.view(name, sweep=sweep))
     for name in set(views()) - {"shapes", "tiles", "errors", "explain", "compare"}:
         if find(name).page in ("explore", "tiles"):
             with suppress(ConvlabError):
-                assert shown(convlab.view(name, sweep=sweep))
+                shown(convlab.view(name, sweep=sweep))
 
 
 def test_shapes_shows_the_cases_own_numbers():
@@ -67,16 +180,16 @@ def test_shapes_shows_the_cases_own_numbers():
 
 
 def test_a_large_plane_keeps_its_worst_element():
-    sheet, scores = ReducedPlane((901, 1403), companions=1), np.zeros((901, 1403))
+    plane, scores = ReducedPlane((901, 1403), extra_layers=1), np.zeros((901, 1403))
     scores[677, 1402] = 5
     for start in range(0, 901, 113):
-        sheet.add(
+        plane.add(
             (slice(start, None), slice(0, None)),
             scores[start : start + 113],
             -scores[start : start + 113],
         )
-    at = (677 // sheet.step[0], 1402 // sheet.step[1])
-    assert sheet.layers[0].size <= MOST_CELLS and sheet.layers[:, *at].tolist() == [5, -5]
+    at = (677 // plane.step[0], 1402 // plane.step[1])
+    assert plane.layers[0].size <= MOST_CELLS and plane.layers[:, *at].tolist() == [5, -5]
 
 
 def test_runs_of_one_case_are_compared():
@@ -153,15 +266,20 @@ def test_a_notebook_survives_its_file(cells):
 
 @pytest.mark.parametrize("name", lessons())
 def test_a_lesson_has_something_to_try_and_runs_in_jupyter(name):
-    book = nbformat.reads(to_jupyter(read_notebook(lessons()[name])), 4)
+    cells = read_notebook(lessons()[name])
+    book = nbformat.reads(to_jupyter(cells), 4)
     nbformat.validate(book)
     first, *code = (cell.source for cell in book.cells if cell.cell_type == "code")
     exec(first, names := {})
-    assert (
-        "**Try:**" in lessons()[name]
-        and code
-        and all(shown(eval(source, names)) for source in code)
-    )
+    assert "**Try:**" in lessons()[name] and code
+    for source, cell in zip(code, (cell for cell in cells if cell.view), strict=True):
+        assert shown(eval(source, names)) == shown(find(cell.view).draw(cell.params, python_lab()))
+
+
+def test_markup_escapes_text_once_and_attributes_always():
+    inner = tag("b", "<&>", None, [1, ["'"]], title=Markup('"'))
+    assert inner == '<b title="&#34;">&lt;&amp;&gt;1&#39;</b>'
+    assert joined(["<", tag("p.a.b", inner)]) == f'&lt;<p class="a b">{inner}</p>'
 
 
 def test_text_from_a_link_stays_text():
@@ -187,8 +305,8 @@ def test_uploaded_tensors_with_a_wrong_index_are_drawn():
 
 def test_an_interrupt_stops_the_sweep_that_a_view_waits_for():
     lab, params = Lab(), SweepParams("op = conv; size = range(9000, 40000); kernel = 3")
-    sweep_table = lab.sweep_table(params.read())
+    table = lab.sweep_table(params.read())
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         lab.results(params)
-    assert sweep_table.job.cancelled
+    assert table.job.cancelled

@@ -216,4 +216,6 @@ def test_a_control_can_be_put_back_to_the_value_that_the_page_took_from_it(visit
     expect(page).to_have_url(re.compile("x=kernel"))
     pick(page, "y axis", "kernel")
     expect(page).to_have_url(re.compile("y=kernel"))
-    expect(page.get_by_label("receipt").first).to_be_hidden()
+    counter = page.get_by_label("updates").first
+    expect(counter).to_be_attached()
+    expect(counter).to_be_hidden()

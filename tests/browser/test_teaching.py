@@ -24,12 +24,13 @@ def test_a_lesson_opens_from_its_link(name, visit):
 @pytest.mark.parametrize("path", ["explore", "tiles", "winograd", "port"])
 def test_every_view_of_a_page_opens(path, visit):
     page = visit(path)
+    default_title = page.get_by_role("radio", checked=True).first.inner_text()
     for view in views().values():
         if view.page == path and view.name != "verdict":
             tab(page, view.title)
-            expect(page.get_by_label("Link", exact=True)).to_have_value(
-                re.compile(f"view={view.name}|{path}\\?v=1(&sweep=[^&]*)?$")
-            )
+            # Only the default view is left out of the link.
+            pattern = r"\?v=1(?!.*view=)" if view.title == default_title else rf"view={view.name}\b"
+            expect(page.get_by_label("Link", exact=True)).to_have_value(re.compile(pattern))
             expect(page.locator("[data-test-script-state=notRunning]")).to_be_visible()
             expect(page.get_by_test_id("stAlert")).to_have_count(0)
             expect(page.get_by_test_id("stException")).to_have_count(0)
