@@ -21,8 +21,8 @@ def truncated(tensor, dtype):
 
 
 def on_changed(call, change):
-    tensors = {n: change(t) for n in ("x", "weight", "bias") if (t := getattr(call, n)) is not None}
-    return values_of(forward(call.changed(**tensors)))
+    tensors = {name: change(call.tensors[name]) for name in call.case.tensor_shapes()}
+    return values_of(forward(call.with_tensors(**tensors)))
 
 
 def exactly(call):
@@ -50,12 +50,12 @@ def has_bfloat16_factors(call):
 
 
 def splits_into_bfloat16(call):
-    plain = call.changed(bias=False, activation="none")
+    plain = call.with_fields(bias=False, activation="none")
     x, weight = call.x.float(), call.weight.float()
     x_high, w_high = x.bfloat16().float(), weight.bfloat16().float()
     x_low, w_low = (x - x_high).bfloat16().float(), (weight - w_high).bfloat16().float()
     pairs = ((x_low, w_high), (x_high, w_low), (x_high, w_high))
-    return finish(sum(forward(plain.changed(x=a, weight=b)) for a, b in pairs), call).to(
+    return finish(sum(forward(plain.with_tensors(x=a, weight=b)) for a, b in pairs), call).to(
         call.x.dtype
     )
 
@@ -113,7 +113,7 @@ def averages_by_integral_image(call):
 
 CONV = "op = conv; dilation = 1"
 AVERAGE = "op = avg_pool; dilation = 1"
-ANY = "op = [conv, conv_transpose, avg_pool, adaptive_avg_pool, winograd_output]"
+ANY = "op = [conv, conv_transpose, avg_pool, adaptive_avg_pool, winograd_output, lp_pool]"
 HONEST = {
     "rounds once": (rounds_once, ANY),
     "truncates its result": (truncates_its_result, ANY),

@@ -26,10 +26,10 @@ def padded_input(call: Call) -> Tensor:
     return pad(call.x, call.case.padding, call.case.pad_mode)
 
 
-def covered(x: Tensor, case: Case, value: float = 0) -> Tensor:
+def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
     """Pads a tensor to just what the windows cover."""
     ends = [(0, axis.overhang) for axis in case.axes]
-    return pad(pad(x, case.padding, value=value), ends, value=value)
+    return pad(pad(x, case.padding, value=value), ends, value=overhang)
 
 
 def cut(tensor: Tensor, parts: Iterable[slice]) -> Tensor:

@@ -46,6 +46,8 @@ def padded_first(case: Case, kept: list[tuple[int, int]], target: str) -> tuple[
     if not any(map(any, rest)) and case.pad_mode == "zeros":
         return case, []
     if case.operator.windows == "transposed":
+        if any(n + sum(pair) < 1 for n, pair in zip(case.output_size, rest, strict=True)):
+            raise ExportError(f"{target} cannot crop away the whole output")
         return case.replace(padding=kept), [
             (
                 f"Crop the output by {spelled(rest)}, "

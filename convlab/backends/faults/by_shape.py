@@ -172,7 +172,7 @@ def window_index(call: Call) -> KernelOutput:
     answer = right(call)
     if not isinstance(answer, tuple):
         return answer
-    taps = windows(covered(call.x, call.case, -inf), call.case)
+    taps = windows(covered(call.x, call.case, -inf, -inf), call.case)
     return answer[0], taps.flatten(-call.case.rank).argmax(-1)
 
 
