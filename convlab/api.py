@@ -1,6 +1,5 @@
 """The Python interface to sweeps."""
 
-import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +9,9 @@ from convlab.diagnose.explanation import Explanation
 from convlab.formats.imports import Rows
 from convlab.problem.case import Case
 from convlab.problem.row import Row
-from convlab.runner.plan import Kernels, Options, Plan, checked_rows, with_flags
+from convlab.runner.plan import Kernels, Options, Plan, ResultRecord, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
-from convlab.runner.run import pool_of, results_of, runner_for
+from convlab.runner.run import Out, pool_of, run_plan, runner_for
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
@@ -26,20 +25,20 @@ def _read(sweep: SweepLike, settings: dict[str, Any]) -> tuple[Sweep, Kernels]:
 
 
 def cases(sweep: SweepLike, **settings: Any) -> list[Row]:
-    """The rows of a sweep. A setting given here, as one value or a list, overrides the sweep's."""
+    """Returns a sweep's rows. A setting given here, as one value or a list, overrides its own."""
     read, kernels = _read(sweep, settings)
     return Rows(checked_rows(read, kernels, runs=False), read.unread)
 
 
 def link(sweep: SweepLike, base: str | None = None, **settings: Any) -> str:
-    """The link that opens a sweep, at `base`, else at CONVLAB_URL, else on this machine."""
+    """Returns the link that opens a sweep, at `base`, else at CONVLAB_URL, else on this machine."""
     return Plan(*_read(sweep, settings), runs=False).sweep.link().url(base)
 
 
 def run(
     sweep: SweepLike,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Out = None,
     resume: bool = False,
     workers: int | None = None,
     cluster: str | None = None,
@@ -51,8 +50,10 @@ def run(
 
     A run of an import with lines that could not be read does not pass, unless `skip_unread=True`.
     """
-    options, plan = Options(timeout, expect_algorithm), Plan(*_read(sweep, settings))
-    return results_of(plan, runner_for(workers, cluster), options, out, resume, warnings.warn)
+    summary, plan = Summary(Options(timeout, expect_algorithm)), Plan(*_read(sweep, settings))
+    rows: list[ResultRecord] = []
+    run_plan(plan, runner_for(workers, cluster), summary, out, resume, rows.append, warnings.warn)
+    return Results(rows, summary, str(plan.left_out) if plan.left_out.count else "")
 
 
 def explain(
@@ -64,7 +65,7 @@ def explain(
 
 
 def view(name: str, **params: Any) -> Any:
-    """A view of the app, by the name and parameters that its link holds. Jupyter displays it."""
+    """Returns a view of the app, by the name and parameters in its link. Jupyter displays it."""
     from convlab.views.lab import python_lab
     from convlab.views.registry import find
 
@@ -73,9 +74,8 @@ def view(name: str, **params: Any) -> Any:
         params["sweep"] = resolve(params["sweep"]).source
     given = {key: str(value) for key, value in params.items()}
     if unknown := given.keys() - found.own(given).keys():
-        raise ConvlabError(
-            f"{name} has no parameter {min(unknown)}: it takes {', '.join(found.names)}"
-        )
+        names = ", ".join(found.names)
+        raise ConvlabError(f"{name} has no parameter {min(unknown)}: it takes {names}")
     return found.draw(given, python_lab())
 
 

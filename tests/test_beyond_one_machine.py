@@ -113,12 +113,14 @@ def test_diff(tmp_path):
 
 def test_a_heavy_sweep_neither_starves_nor_cancels_another_visitors():
     lab = Lab()
-    heavy = lab.board(Sweep("op = avg_pool; size = (3000, 3000); kernel = 15; seed = range(999)"))
+    heavy = lab.sweep_table(
+        Sweep("op = avg_pool; size = (3000, 3000); kernel = 15; seed = range(999)")
+    )
     heavy.start(lab.resources.sweeps)
     try:
         heavy.watch("first")
         assert lab.results(SweepParams(SWEEP)).done == 60
-        assert lab.board(Sweep(heavy.plan.sweep.source)) is heavy
+        assert lab.sweep_table(Sweep(heavy.plan.sweep.source)) is heavy
         heavy.watch("first")
         heavy.leave("second")
         assert heavy.running

@@ -9,6 +9,7 @@ import pytest
 from helpers import cli, eventually, is_running
 
 import convlab
+from convlab.runner.runtime import load_runtime
 from convlab.workers import launch
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
@@ -101,7 +102,7 @@ def test_on_windows_a_worker_is_spawned_out_of_reach_of_ctrl_c(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(RuntimeError) as raised:
         patch.setattr(launch, "sys", type("sys", (), {"platform": "win32", "executable": "python"}))
         patch.setattr(subprocess, "Popen", popen)
-        launch.Launcher(1).start()
+        launch.Launcher(load_runtime, 1).start()
     assert raised.value.args == (0x200, False)  # CREATE_NEW_PROCESS_GROUP
 
 

@@ -5,6 +5,7 @@ import os
 import py_compile
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -14,18 +15,18 @@ from torch.nn import functional as F
 
 import convlab
 from convlab.kernels.source import Source
-from convlab.runner.request import Request, task_for
+from convlab.runner.request import Check, task_for
 from convlab.runner.run import pool_of
+from convlab.runner.runtime import load_runtime
 from convlab.text.errors import ConvlabError
 from convlab.views.lab import Lab, SharedResources
 from convlab.workers.job import Task
 from convlab.workers.pool import Pool
-from convlab.workers.slot import MOST_HELD
+from convlab.workers.slot import MOST_WORKERS_KEPT
 from convlab.workers.worker import Worker
 
 CASE = "op = conv; batch = 2; channels = 3; size = (7, 9); kernel = 3; device = cpu"
 THREE = CASE + "; seed = range(3)"
-CHECK = "convlab.runner.tasks:check"
 PRELUDE = """
 import ctypes, os, pathlib, sys, time, warnings
 import numpy as np, psutil, threadpoolctl, torch
@@ -48,7 +49,7 @@ def write(tmp_path):
 
 @pytest.fixture(scope="module")
 def two_threads():
-    pool = Pool(1, threads=2)
+    pool = Pool(load_runtime, 1, threads=2)
     yield pool
     pool.close()
 
@@ -57,7 +58,7 @@ def check(pool, backend, sweep=CASE, timeout=None):
     """Returns the first row's judgement, or its crash."""
     row = convlab.cases(sweep, backend=backend)[0]
     source = Source.named(backend) if ":" in backend else None
-    answer = pool.call(CHECK, task_for(row, Request(row.case, row.settings, source), timeout))
+    answer = pool.call(task_for(row, Check(row.case, row.settings, source=source), timeout))
     return answer[0] if isinstance(answer, tuple) else answer
 
 
@@ -123,14 +124,14 @@ def test_a_session_shares_one_process_for_each_kernel_and_holds_few():
     pool.start()
 
     def pid(caller, kernel):
-        return caller.call("builtins:eval", Task("__import__('os').getpid()", 60, kernel=kernel))
+        return caller.call(Task(os.getpid, 60, kernel=kernel))
 
     assert pid(pool, "a") != pid(pool, "a")
     with pool.session() as session:
         first = [pid(session, kernel) for kernel in "ab" * 20]
         assert len(set(first[::2])) == len(set(first[1::2])) == 1 and first[0] != first[1]
-        many = [pid(session, kernel) for kernel in range(2 * MOST_HELD + 3)]
-        eventually(lambda: sum(map(is_running, many)) <= 2 * MOST_HELD)
+        many = [pid(session, kernel) for kernel in range(2 * MOST_WORKERS_KEPT + 3)]
+        eventually(lambda: sum(map(is_running, many)) <= 2 * MOST_WORKERS_KEPT)
     eventually(lambda: not any(map(is_running, first + many)))
 
 
@@ -143,9 +144,9 @@ def test_the_app_sees_an_edit_that_no_stamp_covers(write, tmp_path_factory):
     lab = Lab(SharedResources({name: Source.named(name)}))
     first, second, _ = convlab.cases(THREE, backend=name)
     try:
-        assert lab.ask(CHECK, first)[0].verdict == "rounding"
+        assert lab.ask(Check(first.case, first.settings)).judgement.verdict == "rounding"
         scale.write_text("2")
-        assert lab.ask(CHECK, second)[0].verdict == "wrong"
+        assert lab.ask(Check(second.case, second.settings)).judgement.verdict == "wrong"
     finally:
         lab.resources.quick.close()
 
@@ -291,43 +292,45 @@ def test_the_server_never_asks_for_a_device():
         "def refuse(*_): raise SystemExit('asked')\n"
         "torch.cuda.is_available = torch.cuda.device_count = torch.cuda._lazy_init = refuse\n"
         "torch.autograd.grad = torch.accelerator.is_available = refuse\n"
-        "from convlab.runner import warm_up\n"
-        "warm_up.prepare_to_fork()\n"
+        "from convlab.runner.runtime import load_runtime\n"
+        "load_runtime().prepare_to_fork()\n"
         "import convlab.views.planes, convlab.diagnose.tasks\n"
+        "import convlab.diagnose.study, convlab.diagnose.reproducer, convlab.judge.offline\n"
         "import torch.fx.experimental.symbolic_shapes\n"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_spare_that_dies_before_it_is_ready_is_replaced(monkeypatch):
-    pool, wait_until_ready = Pool(1), Worker.wait_until_ready
+    pool, wait_until_ready = Pool(load_runtime, 1), Worker.wait_until_ready
 
     def die_first(worker):
         monkeypatch.setattr(Worker, "wait_until_ready", wait_until_ready)
         raise ConvlabError(worker.death().message)
 
     try:
-        assert pool.call("builtins:eval", Task("1", 60)) == 1
+        assert pool.call(Task(partial(int, "1"), 60)) == 1
         monkeypatch.setattr(Worker, "wait_until_ready", die_first)
-        assert pool.call("builtins:eval", Task("2", 60)) == 2
+        assert pool.call(Task(partial(int, "2"), 60)) == 2
     finally:
         pool.close()
 
 
 @linux
 def test_a_pool_survives_its_server_and_a_server_that_must_not_fork():
-    pool = Pool(1)
+    pool = Pool(load_runtime, 1)
     try:
-        question = Task("__import__('os').getppid()", 60)
-        server = psutil.Process(pool.call("builtins:eval", question))
+        question = Task(os.getppid, 60)
+        server = psutil.Process(pool.call(question))
         workers = server.children()
         server.kill()
         eventually(lambda: not any(is_running(one.pid) for one in (server, *workers)))
-        assert pool.call("builtins:eval", question) != server.pid
+        assert pool.call(question) != server.pid
         # Importing onnxruntime starts a thread.
-        task = Task("'onnxruntime' in __import__('sys').modules", 60, modules=("onnxruntime",))
-        threaded = psutil.Process(pool.call("builtins:eval", question))
-        inherited = pool.call("builtins:eval", task)
+        is_imported = partial(eval, "'onnxruntime' in __import__('sys').modules")
+        task = Task(is_imported, 60, modules=("onnxruntime",))
+        threaded = psutil.Process(pool.call(question))
+        inherited = pool.call(task)
         assert inherited == (threaded.num_threads() == 1)
     finally:
         pool.close()

@@ -20,7 +20,7 @@ from convlab.runner.result_files.reading import read_results
 from convlab.runner.result_files.writing import ResultWriter
 from convlab.runner.versions import installed_versions
 from convlab.sweeps.sweep import Sweep
-from convlab.workers.job import Crash, Job, Task
+from convlab.workers.job import Crash, Job
 
 POOLS = "op = max_pool; size = [4, 5, 6]; kernel = 2"
 ONE = "op = max_pool; size = 4; kernel = 2"
@@ -112,9 +112,8 @@ def test_the_row_of_a_dead_worker_has_the_versions_of_any_other():
 
     (alive,), dead = convlab.run(ONE, backend=kernel), []
     job = Plan(*with_flags(ONE, {"backend": kernel})).job(dead.append, Options())
-    job.deliver(
-        Task(None, 1, tag=(0, *convlab.cases(ONE, backend=kernel))), Crash("it died", "SIGSEGV")
-    )
+    (task,) = job.take(1)
+    job.deliver(task.number, Crash("it died", "SIGSEGV"))
     assert dead[0]["versions"] == {k: v for k, v in alive["versions"].items() if k != "device"}
     assert "kernel" in dead[0]["versions"]
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -126,14 +127,14 @@ def test_a_death_among_many_quick_rows_is_pinned_on_its_row(kernels):
 
 def test_messages_longer_than_a_pipe_arrive_whole():
     data = os.urandom(3_000_000)
-    assert pool_of(None).call("builtins:bytes", Task(data, 60)) == data
+    assert pool_of(None).call(Task(partial(bytes, data), 60)) == data
 
 
 def test_a_long_row_is_started_first_and_short_ones_keep_their_order():
     plan = Plan(Sweep("op = max_pool; size = [4, 6, 5, 10**7, 7]; kernel = 2"))
     job = plan.job(lambda _: None, Options())
     batches = iter(lambda: job.take(2), [])
-    assert [task.tag[0] for batch in batches for task in batch] == [3, 0, 1, 2, 4]
+    assert [task.number for batch in batches for task in batch] == [3, 0, 1, 2, 4]
 
 
 def test_a_case_too_large_for_memory_is_one_clear_row():

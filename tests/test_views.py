@@ -27,6 +27,7 @@ from convlab.views.catalog.errors import ErrorParams
 from convlab.views.heatmap_data import MOST_CELLS, ReducedPlane
 from convlab.views.lab import Lab, Memo, SweepParams
 from convlab.views.registry import find, views
+from convlab.views.timing import Timing
 from convlab.views.uploaded import draw_uploaded
 
 
@@ -93,7 +94,7 @@ def test_runs_of_one_case_are_compared():
 def test_a_cache_is_bounded_and_computes_once():
     memo, calls = Memo(2, lambda _: 1), []
     for key in "aabca":
-        memo.get(key, lambda key=key: calls.append(key))
+        memo.fetch(key, lambda key=key: calls.append(key))
     assert calls == list("abca")
 
 
@@ -113,8 +114,8 @@ def test_gemm_sizes_and_waves():
 def test_waves_take_the_tile_of_the_kernel_that_ran():
     @dataclass(frozen=True)
     class Canned(Lab):
-        def ask(self, function, row, detail=None, runs=3):
-            return 132, "Cudnn, implicit_gemm_tilesize64x32x64", row.case.batch / 10
+        def ask(self, request, runs=3):
+            return Timing(132, "Cudnn, implicit_gemm_tilesize64x32x64", request.case.batch / 10)
 
     figure = find("waves").draw({"gpu": "this device"}, Canned())
     assert "tiles of 64×32" in figure.layout.title.text and figure.data[-1].name == "measured"

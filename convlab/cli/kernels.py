@@ -25,7 +25,7 @@ Script = Annotated[
 ]
 
 
-def _tell(found: Explanation, as_json: bool, script: Path | None) -> None:
+def _report(found: Explanation, as_json: bool, script: Path | None) -> None:
     if as_json:
         print(json.dumps(found.record(), allow_nan=False))
     else:
@@ -54,7 +54,7 @@ def explain(
     summary = Summary(Options(timeout))
     with reporting_interrupt(summary), progress(plan.count, summary) as advance:
         found = explain_plan(plan, pool_of(workers), summary, advance)
-    _tell(found, as_json, script)
+    _report(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))
 
 
@@ -81,5 +81,5 @@ def hunt(
     summary = Summary(unread=sweep.unread)
     with reporting_interrupt(summary):
         found = run_hunt(examiner, rows, seconds, count, strict, summary)
-    _tell(found, as_json, script)
+    _report(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,32 +13,33 @@ from convlab.cli.options import Out, Strict, lists_sweep
 from convlab.cli.sweeps import note, note_left_out, report, reporting_interrupt
 from convlab.formats.rows import json_line
 from convlab.problem.row import Row
+from convlab.runner.offline_tasks import CompareDump, Dump, FolderRequest
 from convlab.runner.plan import Plan, result_record
-from convlab.runner.request import Request, task_for
+from convlab.runner.request import task_for
 from convlab.runner.results import Summary
 from convlab.runner.run import pool_of, recording
 from convlab.sweeps.sources import read_text
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError, plural
-from convlab.workers.job import Crash, Job, Task
+from convlab.workers.job import Crash, Job, T, Task
 
 Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
 _INDEX = "rows.jsonl"
 
 
 def _each_row(
-    function: str, plan: Plan, folder: Path, deliver: Callable[[Task, Any], None]
+    kind: type[FolderRequest[T]],
+    plan: Plan,
+    folder: Path,
+    deliver: Callable[[int, T | Crash], None],
 ) -> None:
-    def task(number: int, row: Row) -> Task:
+    def task(number: int, row: Row) -> Task[T]:
         settings = replace(row.settings, backend="torch", device="cpu")
-        request = Request(row.case, settings, detail=folder.resolve() / f"{number:04}")
-        recorded = replace(row, settings=replace(row.settings, backend=EXTERNAL))
-        return task_for(row, request, timeout=86_400, tag=(number, recorded))
+        request = kind(row.case, settings, folder.resolve() / f"{number:04}")
+        return task_for(row, request, 86_400, number)
 
     groups = ([task(number, row)] for number, row in enumerate(plan.rows()))
-    pool_of(None).submit(
-        Job(f"convlab.runner.offline_tasks:{function}", groups, plan.count, deliver)
-    ).wait()
+    pool_of(None).submit(Job(groups, plan.count, deliver)).wait()
 
 
 @lists_sweep
@@ -55,20 +56,18 @@ def dump(plan: Plan, folder: Folder) -> None:
         if any(folder.iterdir()):
             raise ConvlabError(f"{folder} is not empty: results in it would not fit the new inputs")
         with (folder / _INDEX).open("x", encoding="utf-8") as index:
-            index.writelines(
-                json_line({"row": n} | row.record(every_setting=True))
-                for n, row in enumerate(plan.rows())
-            )
+            for number, row in enumerate(plan.rows()):
+                index.write(json_line({"row": number} | row.record(every_setting=True)))
     except OSError as error:
         raise ConvlabError(f"cannot write to {folder}: {error.strerror}") from None
     counts = []
 
-    def deliver(_: Task, answer: Any) -> None:
+    def deliver(_: int, answer: int | Crash) -> None:
         if isinstance(answer, Crash):
             raise ConvlabError(f"cannot dump: {answer.message}")
         counts.append(answer)
 
-    _each_row("dump", plan, folder, deliver)
+    _each_row(Dump, plan, folder, deliver)
     if reasons:
         note(f"No inputs for {plural(len(reasons), 'unsupported row')}: {reasons[0]}.")
     dumped = plural(plan.count - len(reasons), "row")
@@ -82,8 +81,11 @@ def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
     # Only an --out that exists can be another name of one of the arrays.
     arrays = folder.glob("*/*/*.npy") if out and out.exists() else ()
     plan = Plan(Sweep(read_text(index), paths=(index, *arrays)), runs=False)
+    rows = [replace(row, settings=replace(row.settings, backend=EXTERNAL)) for row in plan.rows()]
     summary, start = Summary(), time.perf_counter()
     with reporting_interrupt(summary), recording(plan, summary.add, out) as (deliver, _):
-        _each_row("compare", plan, folder, lambda *answered: deliver(result_record(*answered)))
+        _each_row(
+            CompareDump, plan, folder, lambda n, answer: deliver(result_record(n, rows[n], answer))
+        )
     report(summary, time.perf_counter() - start, link=False)
     raise typer.Exit(int(summary.failed(strict)))

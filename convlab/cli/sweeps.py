@@ -15,7 +15,7 @@ from convlab.findings.text import budget_text
 from convlab.formats.explicit import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
-from convlab.judge.verdict import PASSING
+from convlab.judge.verdict import PASSING, failing_verdicts
 from convlab.runner.plan import Options, Plan
 from convlab.runner.result_files.diff import diff as diff_files
 from convlab.runner.result_files.reading import as_row
@@ -50,7 +50,7 @@ def cases(
         except ExportError as error:
             refused.append(f"row {number}: {error}")
             text = f"# {refused[-1]}\n"
-        sys.stdout.write("\n\n" * (number > 0 and "import" in text[:30]) + text)
+        sys.stdout.write(f"\n\n{text}" if number and "import" in text[:30] else text)
     note_left_out(plan)
     if refused:
         raise ConvlabError(f"{plural(len(refused), 'row')} could not be written. {refused[0]}")
@@ -69,7 +69,7 @@ def link(
 
 @contextmanager
 def progress(total: int, summary: Summary) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and nothing in a log."""
+    """Shows a progress bar on a terminal, and nothing in a log."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -99,17 +99,14 @@ def report(summary: Summary, seconds: float, link: bool = True) -> None:
     for detail in summary.details():
         print(detail)
     print(f"{summary.headline()} ({time_text(seconds)})")
-    failures = (
-        rows[0]
-        for kind, rows in sorted(summary.examples.items(), reverse=True)
-        if kind in ("wrong", "imprecise")
-    )
+    # A crash has no errors to draw.
+    drawable = (verdict for verdict in failing_verdicts(strict=True) if verdict != "crashed")
+    failures = (summary.examples[kind][0] for kind in drawable if kind in summary.examples)
     if link and (record := next(failures, summary.worst)):
         budget = budget_text(record["budget_used"], record["verdict"] in PASSING)
         share = f", where {budget}" if budget else ""
-        print(
-            f"Row {record['row']}{share}: {Link('explore', {'sweep': as_row(record).text}).url()}"
-        )
+        url = Link("explore", {"sweep": as_row(record).text}).url()
+        print(f"Row {record['row']}{share}: {url}")
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -142,17 +139,12 @@ def run(
     """Check every row of a sweep against the float64 reference."""
     summary = Summary(Options(timeout, expect_algorithm, _shard(shard)))
     note_left_out(plan)
-    if not plan.numbers(summary.options):
-        raise ConvlabError(
-            f"shard {shard} is empty: the sweep has only {plural(plan.count, 'row')}"
-        )
+    if not (count := len(plan.numbers(summary.options))):
+        rows = plural(plan.count, "row")
+        raise ConvlabError(f"shard {shard} is empty: the sweep has only {rows}")
     start = time.perf_counter()
-    with (
-        reporting_interrupt(
-            summary, f"{out} holds them, and --resume does the rest" if out else ""
-        ),
-        progress(len(plan.numbers(summary.options)), summary) as advance,
-    ):
+    advice = f"{out} holds them, and --resume does the rest" if out else ""
+    with reporting_interrupt(summary, advice), progress(count, summary) as advance:
         run_plan(plan, runner_for(workers, cluster), summary, out, resume, advance, note)
     report(summary, time.perf_counter() - start)
     raise typer.Exit(int(summary.failed(strict)))

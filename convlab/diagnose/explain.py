@@ -1,26 +1,26 @@
-"""From a sweep's results to an explanation of its worst kind of failure."""
+"""Explains the worst kind of failure in a sweep's results."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from convlab.diagnose.explanation import Explanation
 from convlab.diagnose.shrink import shrink
+from convlab.diagnose.tasks import PlaceAndCause, Reproduce, Study
 from convlab.diagnose.when import when
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Failure, Fault, Imprecision
-from convlab.judge.verdict import PASSING, Judgement
+from convlab.judge.verdict import PASSING, WORST_FIRST, failing_verdicts
 from convlab.problem.row import Row
 from convlab.runner.plan import Kernels, Plan, ResultRecord, crashed
-from convlab.runner.request import Request, seconds, task_for
+from convlab.runner.request import Check, Request, seconds, task_for
 from convlab.runner.results import Summary
-from convlab.runner.run import run_plan
-from convlab.workers.job import Crash
+from convlab.runner.run import Deliver, run_plan
+from convlab.workers.job import Crash, T
 from convlab.workers.pool import Pool, Session
 
-_WORST_FIRST = ("wrong", "crashed", "imprecise", "rounding", "exact", "unsupported")
 # These limits are on estimates and counts, never on the clock, so that a busy machine gives the
 # same explanation as an idle one.
 _STUDY_SECONDS = 0.02
@@ -28,6 +28,7 @@ _SHRINK_SECONDS = 2.0
 _TRIAL_SECONDS = 0.8
 _MOST_RUNS = 400
 _ROWS_STUDIED = 3
+_STUDY_TIMEOUT_FACTOR = 30
 # The other faults are all wrong numbers, and one mistake shows as now this and now that of them.
 _DISTINCT_KINDS = {
     kind.name.lower()
@@ -40,27 +41,21 @@ _DISTINCT_KINDS = {
 
 
 class JudgedRow(NamedTuple):
-    """One row, with the `verdict`, `finding` and `message` of its result."""
-
     row: Row
     verdict: str
     finding: str
     message: str
 
-    @classmethod
-    def of(cls, row: Row, record: ResultRecord) -> "JudgedRow":
-        return cls(row, record["verdict"], record["finding"], record["message"])
-
     @property
     def failure(self) -> tuple[str, str]:
-        """What must stay the same while a case shrinks."""
+        """The verdict and finding that must stay the same while a case shrinks."""
         is_distinct = self.verdict == "crashed" or self.finding in _DISTINCT_KINDS
         return self.verdict, self.finding if is_distinct else ""
 
 
 @dataclass
-class _Allowance:
-    """Limits a search by the estimated time of its runs, and by their number."""
+class _SearchLimit:
+    """The estimated time and the number of runs that a search has left."""
 
     seconds: float
     runs: int = _MOST_RUNS
@@ -80,27 +75,22 @@ class Examiner:
 
     def explain(self, outcomes: Iterable[JudgedRow], summary: str) -> Explanation:
         outcomes = list(outcomes)
-        verdict = min((outcome.verdict for outcome in outcomes), key=_WORST_FIRST.index)
+        verdict = min((outcome.verdict for outcome in outcomes), key=WORST_FIRST.index)
         failing = [outcome for outcome in outcomes if outcome.verdict == verdict]
-        if verdict not in _WORST_FIRST[:3]:
+        if verdict not in failing_verdicts(strict=True):
             return Explanation(verdict, summary, failing[0].message or None)
         with self.pool.session() as session:
             return _Examination(self, session, failing).explanation(outcomes, summary)
 
 
-@dataclass
 class _Examination:
-    """The runs that explain one kind of failure."""
+    """The runs that explain the commonest kind of failure among the `failing` rows."""
 
-    examiner: Examiner
-    session: Session
-    failing: list[JudgedRow]
-    """The sweep's rows that have the worst verdict."""
-    messages: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.failure = Counter(outcome.failure for outcome in self.failing).most_common(1)[0][0]
+    def __init__(self, examiner: Examiner, session: Session, failing: list[JudgedRow]) -> None:
+        self.examiner, self.session, self.failing = examiner, session, failing
+        self.failure = Counter(outcome.failure for outcome in failing).most_common(1)[0][0]
         self.verdict = self.failure[0]
+        self.messages: dict[str, str] = {}
 
     def explanation(self, outcomes: list[JudgedRow], summary: str) -> Explanation:
         alike = [outcome for outcome in self.failing if outcome.failure == self.failure]
@@ -114,7 +104,8 @@ class _Examination:
         else:
             example, place, cause = self._study(rows)
         smallest = self._shrunk(example)
-        script = self._ask("diagnose.tasks:script", smallest, self.verdict != "crashed", 30)
+        request = Reproduce(smallest.case, smallest.settings, may_run=self.verdict != "crashed")
+        script = self._ask(request, _STUDY_TIMEOUT_FACTOR)
         return Explanation(
             self.verdict,
             summary,
@@ -127,19 +118,17 @@ class _Examination:
             script if isinstance(script, str) else None,
         )
 
-    def _ask(self, function: str, row: Row, detail: Any = None, patience: float = 1) -> Any:
-        kernels, timeout = self.examiner.kernels, self.examiner.timeout
-        source = kernels.get(row.settings.backend)
-        request = Request(row.case, row.settings, source, name_kernels=False, detail=detail)
-        task = task_for(row, request, timeout and timeout * patience)
-        return self.session.call(f"convlab.{function}", task)
+    def _ask(self, request: Request[T], timeout_factor: float = 1) -> T | Crash:
+        request = replace(request, source=self.examiner.kernels.get(request.settings.backend))
+        row, timeout = Row(request.case, request.settings), self.examiner.timeout
+        return self.session.call(task_for(row, request, timeout and timeout * timeout_factor))
 
-    def _judged(self, row: Row, allowance: _Allowance) -> JudgedRow:
-        answer = self._ask("runner.tasks:check", row)
-        found: Judgement = crashed(answer) if isinstance(answer, Crash) else answer[0]
+    def _judged(self, row: Row, limit: _SearchLimit) -> JudgedRow:
+        answer = self._ask(Check(row.case, row.settings, name_kernels=False))
+        found = crashed(answer) if isinstance(answer, Crash) else answer.judgement
         if found.finding_name == "timeout":
-            # A hang costs a whole timeout, so only a few are afforded.
-            allowance.runs -= _MOST_RUNS // 3
+            # A hang costs a whole timeout, so only a few are allowed.
+            limit.runs -= _MOST_RUNS // 3
         return JudgedRow(row, found.verdict, found.finding_name, found.message)
 
     def _when(self, outcomes: list[JudgedRow]) -> Finding | None:
@@ -148,25 +137,25 @@ class _Examination:
         bad = [outcome.row for outcome in self.failing]
         good = [outcome.row for outcome in outcomes if outcome.verdict in fine]
         costliest = max(map(seconds, bad + good))
-        allowance = _Allowance(_TRIAL_SECONDS + 4 * min(costliest, 0.25))
+        limit = _SearchLimit(_TRIAL_SECONDS + 4 * min(costliest, 0.25))
 
         def fails(row: Row) -> bool | None:
-            if seconds(row) > max(5 * _STUDY_SECONDS, costliest) or not allowance.take(row):
+            if seconds(row) > max(5 * _STUDY_SECONDS, costliest) or not limit.take(row):
                 return None
-            verdict = self._judged(row, allowance).verdict
+            verdict = self._judged(row, limit).verdict
             return verdict == self.verdict if verdict in (self.verdict, *fine) else None
 
         return when(bad, good, fails)
 
     def _shrunk(self, row: Row, enough: Callable[[Row], bool] = lambda _: False) -> Row:
-        allowance = _Allowance(_SHRINK_SECONDS + 2 * seconds(row))
+        limit = _SearchLimit(_SHRINK_SECONDS + 2 * seconds(row))
 
         def fails(other: Row) -> bool:
-            outcome = self._judged(other, allowance)
+            outcome = self._judged(other, limit)
             self.messages[other.text] = outcome.message
             return outcome.failure == self.failure
 
-        return shrink(row, fails, allowance.take, enough)
+        return shrink(row, fails, limit.take, enough)
 
     def _study(self, rows: list[Row]) -> tuple[Row, Finding | None, Finding | None]:
         """Returns the first of a few rows that gives both a place and a cause, or else the most."""
@@ -179,8 +168,8 @@ class _Examination:
                 break
         return max(studies, key=lambda study: 2 * bool(study[2]) + bool(study[1]))
 
-    def _findings(self, row: Row, others: list[Row]) -> tuple[Finding | None, Finding | None]:
-        """If a variation kills the worker, the row is studied by itself."""
+    def _findings(self, row: Row, others: list[Row]) -> PlaceAndCause:
+        """Studies a row with variations, or without them if one kills the worker."""
         alike = [
             o.case
             for o in others
@@ -189,35 +178,26 @@ class _Examination:
             and seconds(o) < _STUDY_SECONDS
         ]
         for vary in (alike[:: len(alike) // 6 + 1], None):
-            if isinstance(found := self._ask("diagnose.tasks:findings", row, vary, 30), tuple):
+            found = self._ask(Study(row.case, row.settings, vary), _STUDY_TIMEOUT_FACTOR)
+            if isinstance(found, tuple):
                 return found
         return None, None
 
 
 def _example_sort_key(row: Row) -> tuple[bool, bool, bool, int, float]:
-    """Rows that show the most come first: precise, on plain data, forward, roomy, and still cheap."""
-    case = row.case
-    room = (
-        min(prod(case.output_shape), 200)
-        + 20 * min(*case.output_size, 8)
-        + 20 * min(*case.kernel, 3, 3)
-    )
-    plain = row.settings.fill in ("uniform", "normal") and all(
-        max(axis.before, axis.after) < axis.span for axis in case.axes
-    )
-    return (
-        row.settings.format.is_half,
-        not plain,
-        row.settings.direction != "forward",
-        -room if seconds(row) < _STUDY_SECONDS else 0,
-        seconds(row),
-    )
+    """Puts the clearest examples first: precise, on plain data, forward, and large but cheap."""
+    case, settings, cost = row.case, row.settings, seconds(row)
+    sides = min(*case.output_size, 8) + min(*case.kernel, 3, 3)
+    size = min(prod(case.output_shape), 200) + 20 * sides if cost < _STUDY_SECONDS else 0
+    small_padding = all(max(axis.before, axis.after) < axis.span for axis in case.axes)
+    plain = settings.fill in ("uniform", "normal") and small_padding
+    return settings.format.is_half, not plain, settings.direction != "forward", -size, cost
 
 
 def explain_plan(
-    plan: Plan, pool: Pool, summary: Summary, each: Callable[[ResultRecord], None] = lambda _: None
+    plan: Plan, pool: Pool, summary: Summary, each: Deliver = lambda _: None
 ) -> Explanation:
-    """Runs the sweep first."""
+    """Runs a sweep, and explains its results."""
     verdicts: dict[int, tuple[str, str, str]] = {}
 
     def keep(record: ResultRecord) -> None:

@@ -1,6 +1,6 @@
-"""`Explanation`: what `explain` found, as data and as text."""
+"""The result of `explain`, as data and as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ QUESTIONS = ("where", "when", "cause")
 @dataclass(frozen=True, repr=False)
 class Explanation:
     verdict: str
-    """The worst in the sweep. The rest is about the rows that have it."""
+    """The sweep's worst verdict. The other fields describe the rows that have it."""
     summary: str
     message: str | None = None
     example: str | None = None
@@ -23,11 +23,11 @@ class Explanation:
     findings: Mapping[str, Finding | None] = field(default_factory=dict, hash=False)
     """The answers to `where`, `when` and `cause`, as data."""
     smallest: dict[str, Any] | None = None
-    """A row, as a file of rows holds it."""
+    """The smallest failing row, as a file of rows holds it."""
     smallest_text: str | None = None
     smallest_message: str | None = None
     script: str | None = None
-    """Shows the smallest case failing, without convlab."""
+    """A script that shows the smallest case failing, without convlab."""
 
     def _answer(self, question: str) -> str | None:
         finding = self.findings.get(question)
@@ -53,14 +53,13 @@ class Explanation:
         fields = {n: v for n, v in vars(self).items() if n not in ("script", "findings")}
         return fields | {name: self._answer(name) for name in QUESTIONS} | {"link": self.link()}
 
-    def parts(self) -> Iterator[tuple[str, str]]:
-        if self.example:
-            yield "Example", f"{self.example}\n{self.message}"
-            yield from ((name.title(), self._answer(name) or NO_PATTERN) for name in QUESTIONS)
-            yield "Smallest", f"{self.smallest_text}\n{self.smallest_message}"
-
     def __repr__(self) -> str:
-        parts = (f"{name:<9} " + text.replace("\n", "\n" + " " * 10) for name, text in self.parts())
-        return "\n".join(
-            filter(None, [self.summary, *parts] if self.example else [self.summary, self.message])
-        )
+        if not self.example:
+            return "\n".join(filter(None, [self.summary, self.message]))
+        parts = {
+            "Example": f"{self.example}\n{self.message}",
+            **{name.title(): self._answer(name) or NO_PATTERN for name in QUESTIONS},
+            "Smallest": f"{self.smallest_text}\n{self.smallest_message}",
+        }
+        lines = (f"{name:<9} {text}".replace("\n", "\n" + " " * 10) for name, text in parts.items())
+        return "\n".join(filter(None, [self.summary, *lines]))

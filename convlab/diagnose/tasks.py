@@ -1,29 +1,45 @@
-"""What `explain` has workers do."""
+"""The requests of `explain`."""
 
-from convlab.diagnose.reproducer import reproducer
-from convlab.diagnose.study import study
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
-from convlab.judge.decide import examine
-from convlab.judge.trial import Trial
-from convlab.runner.request import Request
-from convlab.runner.tasks import attempt
+from convlab.problem.case import Case
+from convlab.runner.request import TrialRequest
+
+if TYPE_CHECKING:
+    from convlab.judge.trial import Trial
+
+PlaceAndCause = tuple[Finding | None, Finding | None]
 
 
-def findings(request: Request) -> object:
-    """`detail` is other cases that fail alike, or None if the case must not be varied."""
-    return attempt(request, lambda trial: study(trial, request.detail))
+@dataclass(frozen=True)
+class Study(TrialRequest[PlaceAndCause]):
+    others: list[Case] | None
+    """Other cases that fail alike, or None if the case must not be varied."""
+    preload = ("convlab.diagnose.study", "convlab.diagnose.reproducer")
+
+    def run(self, trial: "Trial") -> PlaceAndCause:
+        from convlab.diagnose.study import study
+
+        return study(trial, self.others)
 
 
-def script(request: Request) -> object:
-    """`detail` says whether the kernel can safely be run, to find the inputs that it fails on."""
+@dataclass(frozen=True)
+class Reproduce(TrialRequest[str | None]):
+    may_run: bool
+    """Whether the kernel can safely be run, to find the inputs that it fails on."""
+    preload = Study.preload
 
-    def work(trial: Trial) -> str | None:
-        own = trial.draw(trial.settings.fill)
-        if not request.detail:
-            return reproducer(trial, own, request.source)
+    def run(self, trial: "Trial") -> str | None:
+        from convlab.diagnose.reproducer import reproducer
+        from convlab.judge.decide import examine
+
+        main = trial.draw(trial.settings.fill)
+        if not self.may_run:
+            return reproducer(trial, main, self.source)
         judgement, inputs = examine(trial)
         kinds = [finding.kind for finding in judgement.findings]
-        earlier = own if BrokenRule.USES_EARLIER_CALL in kinds else None
-        return reproducer(trial, inputs, request.source, earlier)
-
-    return attempt(request, work)
+        earlier = main if BrokenRule.USES_EARLIER_CALL in kinds else None
+        return reproducer(trial, inputs, self.source, earlier)

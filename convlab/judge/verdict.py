@@ -7,6 +7,11 @@ from convlab.findings.text import finding_text
 
 VERDICTS = ("exact", "rounding", "imprecise", "wrong", "unsupported", "crashed")
 PASSING = ("exact", "rounding")
+WORST_FIRST = ("wrong", "crashed", "imprecise", "rounding", "exact", "unsupported")
+
+
+def failing_verdicts(strict: bool) -> tuple[str, ...]:
+    return WORST_FIRST[: 3 if strict else 2]
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +45,7 @@ class Judgement:
         return self.verdict in PASSING
 
     def __bool__(self) -> bool:
-        """So that `assert compare(...)` checks something."""
+        """Makes `assert compare(...)` check the verdict."""
         return self.passed
 
     def __repr__(self) -> str:

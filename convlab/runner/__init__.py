@@ -1,1 +1,1 @@
-"""Calls a function on rows in worker processes: progress, cancel, result files."""
+"""Plans a sweep, runs its rows in workers, and keeps the results."""

@@ -1,4 +1,4 @@
-"""A sweep, checked and counted before anything runs, and then run."""
+"""Validates and counts a sweep, and turns its rows into a job."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -13,7 +13,7 @@ from convlab.judge.verdict import Judgement
 from convlab.kernels.source import Source
 from convlab.problem.row import Row
 from convlab.problem.settings import names_code
-from convlab.runner.request import Request, seconds, task_for
+from convlab.runner.request import Check, Checked, seconds, task_for
 from convlab.runner.versions import installed_versions
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import LeftOut, Sweep
@@ -23,8 +23,10 @@ from convlab.workers.job import Crash, Job, Task
 
 ResultRecord = dict[str, Any]
 Kernels = Mapping[str, Source]
+_NumberedRows = list[tuple[int, Row]]
 
 _MOST_KEPT_ROWS = 10_000
+# Rows are grouped and ordered this many at a time.
 _LOOKAHEAD = 4096
 _SHORT_SECONDS = 0.003
 # Naming CUDA's kernels takes a few milliseconds a row, so a large sweep names only its first rows.
@@ -44,7 +46,7 @@ def checked_rows(
 
 
 def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, dict[str, Source]]:
-    """A SWEEP under the settings of a flag or a call: the one place where code may be named."""
+    """Applies the settings of flags or of a call to a sweep. Only these may name code."""
     kernels: dict[str, Source] = {}
     settings, given = dict(settings), settings.get("backend")
     sizes = settings.pop("sizes", None)
@@ -66,6 +68,10 @@ def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, di
     return replace(read, unread=Unread()) if skip_unread else read, kernels
 
 
+def is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0
+
+
 @dataclass(frozen=True)
 class Options:
     timeout: float | None = None
@@ -73,9 +79,7 @@ class Options:
     shard: tuple[int, int] = (1, 1)
 
     def __post_init__(self) -> None:
-        if self.timeout is not None and not (
-            isinstance(self.timeout, int | float) and self.timeout > 0
-        ):
+        if self.timeout is not None and not is_positive(self.timeout):
             raise ConvlabError(f"timeout must be more than 0 seconds, not {shown(self.timeout)}")
         try:
             re.compile(self.expect_algorithm or "")
@@ -84,20 +88,18 @@ class Options:
             raise ConvlabError(f"{pattern} is not a regular expression: {error}") from None
 
     def expects(self, record: ResultRecord) -> bool:
-        """Whether what ran, if anything did, is what was asked for."""
+        """Returns whether the algorithm that ran, if any did, is the expected one."""
         if not self.expect_algorithm or record["verdict"] in ("unsupported", "crashed"):
             return True
-        return (
-            re.search(self.expect_algorithm, record["algorithm"] or "", re.IGNORECASE) is not None
-        )
+        return bool(re.search(self.expect_algorithm, record["algorithm"] or "", re.IGNORECASE))
 
 
 @dataclass
 class Plan:
     sweep: Sweep
     kernels: Kernels = field(default_factory=dict)
-    see: Callable[[Row], None] | None = None
-    """Is shown each row while they are counted."""
+    on_row: Callable[[Row], None] = lambda _: None
+    """The callback for each row as it is counted."""
     runs: bool = True
     """Whether its kernels will be run. A plan that is only listed or dumped needs none."""
 
@@ -116,47 +118,41 @@ class Plan:
             self.samples.setdefault((case.op, unset, *row.vars), row)
             self.seconds += (estimate := seconds(row))
             self.longest = max(self.longest, estimate)
-            if self.see:
-                self.see(row)
+            self.on_row(row)
 
     def rows(self) -> Iterable[Row]:
-        """A large sweep is expanded again, so that memory does not grow with it."""
+        """Returns the rows. A large sweep is expanded again, to bound memory."""
         return self._kept if self.count <= _MOST_KEPT_ROWS else self.sweep.rows()
 
     @cached_property
-    def _fingerprints(self) -> dict[str, str]:
-        return {name: source.fingerprint() for name, source in self.kernels.items()}
-
-    def kernel_version(self, backend: str) -> dict[str, str]:
-        """The entry of a row's `versions` that identifies the code of a user's kernel."""
-        return {"kernel": self._fingerprints[backend]} if backend in self.kernels else {}
-
-    def request(self, row: Row, **more: Any) -> Request:
-        return Request(row.case, row.settings, self.kernels.get(row.settings.backend), **more)
+    def kernel_versions(self) -> dict[str, dict[str, str]]:
+        """For each user's kernel, the entry of a row's `versions` that identifies its code."""
+        return {name: {"kernel": source.fingerprint()} for name, source in self.kernels.items()}
 
     def numbers(self, options: Options) -> range:
-        """The rows of this shard."""
+        """Returns the row numbers of this shard."""
         return range(options.shard[0] - 1, self.count, options.shard[1])
 
     def job(
         self, deliver: Callable[[ResultRecord], None], options: Options, done: Collection[int] = ()
-    ) -> Job:
-        """Checks each row whose number is not in `done`."""
+    ) -> Job[Checked]:
+        """Returns a job that checks each row whose number is not in `done`."""
         numbers = self.numbers(options)
         wanted = ((n, row) for n, row in enumerate(self.rows()) if n in numbers and n not in done)
-
+        unanswered: dict[int, Row] = {}
         total = len(numbers) - sum(number in numbers for number in done)
         estimate = self.seconds * total / self.count
-
         # Long rows go first, or they would hold up the end. In a run that is worth watching, few do.
         long = max(estimate / 16, _SHORT_SECONDS) if estimate > 1 else _SHORT_SECONDS
 
-        def task(number: int, row: Row, compared: bool) -> Task:
+        def task(number: int, row: Row, compared: bool) -> Task[Checked]:
+            unanswered[number] = row
             named = number < _MOST_NAMED_ROWS or bool(options.expect_algorithm)
-            request = self.request(row, compared=compared, name_kernels=named)
-            return task_for(row, request, options.timeout, (number, row))
+            source = self.kernels.get(row.settings.backend)
+            request = Check(row.case, row.settings, compared, named, source=source)
+            return task_for(row, request, options.timeout, number)
 
-        def groups() -> Iterator[list[Task]]:
+        def groups() -> Iterator[list[Task[Checked]]]:
             while window := list(islice(wanted, _LOOKAHEAD)):
                 every = _sharing_inputs(window)
                 if self.longest > long:
@@ -166,35 +162,34 @@ class Plan:
                     yield [task(*item, compared) for item in rows]
 
         # These are taken before the run, so that an edit during it cannot inherit its passes.
-        kernel_versions = {name: self.kernel_version(name) for name in self.kernels}
+        kernel_versions = self.kernel_versions
 
-        def answered(task: Task, answer: Any) -> None:
-            record = result_record(task, answer)
+        def answered(number: int, answer: Checked | Crash) -> None:
+            record = result_record(number, unanswered.pop(number), answer)
             record["versions"] = record["versions"] | kernel_versions.get(record["backend"], {})
             if not options.expects(record):
                 unexpected = f"the algorithm does not match {options.expect_algorithm}"
                 record["message"] = "; ".join(filter(None, [unexpected, record["message"]]))
             deliver(record)
 
-        return Job("convlab.runner.tasks:check", groups(), total, answered, estimate)
+        return Job(groups(), total, answered, estimate)
 
 
-def _sharing_inputs(rows: list[tuple[int, Row]]) -> list[list[tuple[int, Row]]]:
-    groups: dict[object, list[tuple[int, Row]]] = {}
+def _sharing_inputs(rows: _NumberedRows) -> list[_NumberedRows]:
+    """Groups rows with the same inputs, which go to one worker and share a reference."""
+    groups: dict[object, _NumberedRows] = {}
     for number, row in rows:
         run = row.settings
         groups.setdefault((row.case, run.direction, run.fill, run.seed), []).append((number, row))
     for group in groups.values():
-        # Only one dtype's reference is held at a time.
+        # Only one dtype's reference is kept at a time.
         group.sort(key=lambda item: item[1].settings.format.storage)
     return list(groups.values())
 
 
-def _split_by_backend(
-    groups: list[list[tuple[int, Row]]],
-) -> Iterator[tuple[list[tuple[int, Row]], bool]]:
+def _split_by_backend(groups: list[_NumberedRows]) -> Iterator[tuple[_NumberedRows, bool]]:
     """Yields each group's rows of one backend after another, and whether it has several rows."""
-    parts: dict[str, dict[int, list[tuple[int, Row]]]] = {}
+    parts: dict[str, dict[int, _NumberedRows]] = {}
     for place, group in enumerate(groups):
         for number, row in group:
             parts.setdefault(row.settings.backend, {}).setdefault(place, []).append((number, row))
@@ -204,16 +199,15 @@ def _split_by_backend(
 
 def crashed(crash: Crash) -> Judgement:
     message = crash.message
-    if isinstance(crash.second_answer, tuple):
-        message += f", where the verdict was {crash.second_answer[0].verdict}"
+    if isinstance(crash.second_answer, Checked):
+        message += f", where the verdict was {crash.second_answer.judgement.verdict}"
     return Judgement("crashed", message, crash_kind=crash.kind)
 
 
-def result_record(task: Task, answer: Any) -> ResultRecord:
-    number, row = task.tag
-    judgement, versions = (
-        (crashed(answer), installed_versions()) if isinstance(answer, Crash) else answer
-    )
+def result_record(number: int, row: Row, answer: Checked | Crash) -> ResultRecord:
+    if isinstance(answer, Crash):
+        answer = Checked(crashed(answer), installed_versions())
+    judgement, versions = answer
     time_ms = judgement.time_ms
     return {
         "row": number,

@@ -1,30 +1,67 @@
-"""What a worker is asked: a run, and a guess at what it costs."""
+"""The requests that workers answer, and estimates of their cost.
 
-from dataclasses import dataclass
+The parent process never imports torch, so a request imports whatever needs it inside its method.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 
+from convlab.judge.verdict import Judgement
 from convlab.kernels.source import Source
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
-from convlab.workers.job import Task
+from convlab.workers.job import T, Task
+
+if TYPE_CHECKING:
+    from convlab.judge.trial import Trial
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(ABC, Generic[T]):
     case: Case
     settings: Settings
-    source: Source | None = None
+    source: Source | None = field(default=None, kw_only=True)
+    preload: ClassVar[tuple[str, ...]] = ()
+    """The modules that it imports and a check does not. The fork server imports them once."""
+
+    @abstractmethod
+    def __call__(self) -> T: ...
+
+
+class TrialRequest(Request[T | Judgement]):
+    """A request that works on a trial. Its answer is `unsupported` if the kernel declines."""
+
+    def __call__(self) -> T | Judgement:
+        from convlab.runner.tasks import attempt
+
+        return attempt(self, self.run)
+
+    @abstractmethod
+    def run(self, trial: "Trial") -> T | Judgement: ...
+
+
+class Checked(NamedTuple):
+    judgement: Judgement
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Check(Request[Checked]):
     compared: bool = False
-    """Other runs have the same inputs: they share a reference, and their times are warm."""
+    """Whether other runs have the same inputs. They share a reference, and their times are warm."""
     name_kernels: bool = True
-    detail: Any = None
-    """What else the function that is called needs."""
+
+    def __call__(self) -> Checked:
+        from convlab.runner.tasks import check
+
+        return check(self)
 
 
 def seconds(row: Row) -> float:
-    """Roughly how long a check takes on one core."""
+    """Estimates how long a check takes on one core."""
     case = row.case
     image = case.channels * prod(case.size) + case.out_channels * prod(case.output_size)
     elements = case.batch * image + prod(case.weight_shape or ())
@@ -33,21 +70,19 @@ def seconds(row: Row) -> float:
     return once * (2 if row.settings.format.is_half else 1)
 
 
-def task_for(row: Row, request: Request, timeout: float | None = None, tag: Any = None) -> Task:
-    estimate = seconds(row)
+def task_for(
+    row: Row, request: Request[T], timeout: float | None = None, number: int = 0
+) -> Task[T]:
+    estimate, settings = seconds(row), request.settings
     timeout = timeout or min(round(60 + 100 * estimate), 86_400)
-    kernel, modules = request.source or request.settings.backend, _lazy_imports(request)
-    return Task(request, timeout, estimate, row.bytes, row.settings.device, tag, kernel, modules)
-
-
-def _lazy_imports(request: Request) -> tuple[str, ...]:
-    """Returns the slow imports that a run's first call would make in each new worker."""
-    settings = request.settings
-    needed = {
+    # A run's first call would make these slow imports in each new worker.
+    slow_imports = {
         "cloudpickle": request.source and request.source.pickled,
         # Not onnxruntime itself, which starts a thread.
         "onnx": settings.backend.startswith("onnxruntime"),
         # Autograd imports this module, and SymPy with it, to compare two shapes.
         "torch.fx.experimental.symbolic_shapes": settings.direction != "forward",
     }
-    return tuple(module for module, wanted in needed.items() if wanted)
+    modules = (request.__module__, *request.preload, *filter(slow_imports.get, slow_imports))
+    kernel = request.source or settings.backend
+    return Task(request, timeout, estimate, row.bytes, row.settings.device, number, kernel, modules)

@@ -1,4 +1,4 @@
-"""What a run gives back: a summary that stays small, or that and every row."""
+"""The summary of a run, which stays small, and its full results."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any, overload
 from convlab.findings.kinds import Remark
 from convlab.formats.imports import Unread
 from convlab.formats.rows import flat
-from convlab.judge.verdict import PASSING, VERDICTS
+from convlab.judge.verdict import PASSING, VERDICTS, WORST_FIRST, failing_verdicts
 from convlab.runner.plan import Options, ResultRecord
 from convlab.runner.result_files.reading import as_row
 from convlab.text.errors import plural
@@ -22,6 +22,8 @@ _REMARKS = {
     Remark.DECLINED_INPUTS.name.lower(): "declined some further inputs",
     Remark.MISSING_RESULTS.name.lower(): "lacked results for some checks",
 }
+_LISTED_BEFORE = {"imprecise": ["unexpected"], "unsupported": list(_REMARKS)}
+_EXAMPLE_ORDER = [kind for v in WORST_FIRST for kind in (*_LISTED_BEFORE.get(v, ()), v)]
 
 
 @dataclass
@@ -32,9 +34,8 @@ class Summary:
     """The first few rows of each kind that did not pass, or passed with a remark."""
     worst: ResultRecord | None = None
     unexpected: int = 0
-    """Rows that ran another algorithm than the expected one."""
+    """The number of rows that ran another algorithm than the expected one."""
     remarks: Counter[str] = field(default_factory=Counter)
-    """Rows that passed with a remark."""
     unread: Unread = field(default_factory=Unread)
 
     def add(self, record: ResultRecord) -> None:
@@ -55,10 +56,10 @@ class Summary:
 
     def failed(self, strict: bool = False) -> bool:
         """A run in which nothing could be checked, or whose import lost lines, has not passed."""
-        bad = ("wrong", "crashed", "imprecise") if strict else ("wrong", "crashed")
         checked = self.counts.total() - self.counts["unsupported"]
         incomplete = not checked or bool(self.unread)
-        return incomplete or self.unexpected > 0 or any(self.counts[kind] for kind in bad)
+        failures = sum(self.counts[verdict] for verdict in failing_verdicts(strict))
+        return incomplete or self.unexpected > 0 or failures > 0
 
     def verdicts(self) -> str:
         return ", ".join(f"{self.counts[v]:,} {v}" for v in VERDICTS if self.counts[v])
@@ -73,8 +74,8 @@ class Summary:
         return f"{line}; {self.unread}" if self.unread else line
 
     def details(self) -> Iterator[str]:
-        """Each example, with the sweep text that runs it again."""
-        for kind in ("wrong", "crashed", "unexpected", "imprecise", *_REMARKS, "unsupported"):
+        """Yields each example, with the sweep text that runs it again."""
+        for kind in _EXAMPLE_ORDER:
             for record in self.examples.get(kind, []):
                 message = record["message"]
                 if kind == "unexpected":
@@ -85,7 +86,7 @@ class Summary:
 
 
 class ResultRow(dict[str, Any]):
-    """Its columns are attributes too."""
+    """A result row whose columns are attributes too."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -116,15 +117,15 @@ class Results(Sequence[ResultRecord]):
 
     @property
     def passed(self) -> bool:
-        """As the command line's exit status, without --strict."""
+        """Whether `convlab run` would exit with 0."""
         return not self.summary.failed()
 
     def __bool__(self) -> bool:
-        """So that `assert run(...)` checks something."""
+        """Makes `assert run(...)` check the verdicts."""
         return self.passed
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame, with each helper variable in a column `vars.NAME`."""
+        """Returns a pandas DataFrame, with each helper variable in a column `vars.NAME`."""
         import pandas
 
         def hashable(row: ResultRecord) -> ResultRecord:
@@ -133,9 +134,8 @@ class Results(Sequence[ResultRecord]):
         return pandas.DataFrame(map(hashable, self.rows))
 
     def __repr__(self) -> str:
-        return "\n".join(
-            filter(None, [self.summary.headline(), self.left_out, *self.summary.details()])
-        )
+        lines = [self.summary.headline(), self.left_out, *self.summary.details()]
+        return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
         table = self.to_frame().drop(columns="versions").to_html(index=False, max_rows=12)

@@ -1,4 +1,4 @@
-"""A whole run: the plan on a pool, into a summary and a result file."""
+"""Runs a plan on a pool or a cluster, into a summary and a result file."""
 
 import os
 from collections import Counter
@@ -7,61 +7,65 @@ from contextlib import contextmanager
 
 from convlab.runner.plan import Options, Plan, ResultRecord
 from convlab.runner.result_files.writing import ResultWriter
-from convlab.runner.results import Results, Summary
+from convlab.runner.results import Summary
+from convlab.runner.runtime import load_runtime
 from convlab.runner.versions import why_outdated
 from convlab.text.errors import ConvlabError, plural
 from convlab.text.values import whole
 from convlab.workers.cluster import Cluster
-from convlab.workers.job import Runner
 from convlab.workers.pool import Pool, default_workers, shared_pool
 
 Deliver = Callable[[ResultRecord], None]
-Tell = Callable[[str], None]
+Warn = Callable[[str], None]
+Out = str | os.PathLike[str] | None
+Runner = Pool | Cluster
 
 
-def runner_for(workers: int | None, cluster: str | None) -> Pool | Cluster:
+def runner_for(workers: int | None, cluster: str | None) -> Runner:
     if cluster and workers:
         raise ConvlabError("a cluster has its own workers: leave out --workers")
-    return Cluster(cluster) if cluster else pool_of(workers)
+    return Cluster(load_runtime, cluster) if cluster else pool_of(workers)
 
 
 def pool_of(workers: int | None) -> Pool:
-    return shared_pool(default_workers() if workers is None else whole("workers", workers))
+    size = default_workers() if workers is None else whole("workers", workers)
+    return shared_pool(load_runtime, size)
 
 
 @contextmanager
 def recording(
     plan: Plan,
-    seen: Deliver,
-    out: str | os.PathLike[str] | None,
+    on_record: Deliver,
+    out: Out,
     resumed: Options | None = None,
-    tell: Tell = lambda _: None,
+    warn: Warn = lambda _: None,
 ) -> Iterator[tuple[Deliver, set[int]]]:
-    """Where to deliver each row, and the rows that `out` holds already. `seen` gets both kinds.
+    """Yields a function that records a row, and the numbers of the rows that `out` holds already.
 
-    `resumed` holds the options of a run that resumes. `tell` is told which rows are run again.
+    `on_record` gets old and new rows. `resumed` is the options of a run that resumes.
     """
     if out is None:
         if resumed:
             raise ConvlabError("there is nothing to resume without a result file: give --out")
-        yield seen, set()
+        yield on_record, set()
         return
     with ResultWriter(out, plan) as file:
 
         def deliver(record: ResultRecord) -> None:
             file.append(record)
-            seen(record)
+            on_record(record)
 
         done, outdated = set(), Counter[str]()
         for record in file.resume() if resumed else ():
-            reason = why_outdated(record["versions"], plan.kernel_version(record["backend"]))
+            kernel_version = plan.kernel_versions.get(record["backend"], {})
+            reason = why_outdated(record["versions"], kernel_version)
             if reason is None:
                 done.add(record["row"])
-                seen(record)
+                on_record(record)
             elif resumed and record["row"] in plan.numbers(resumed):
                 outdated[reason] += 1
         for reason, count in outdated.items():
-            tell(f"Running {plural(count, 'row')} of {out} again: {reason}.")
+            warn(f"Running {plural(count, 'row')} of {out} again: {reason}.")
         yield deliver, done
 
 
@@ -69,31 +73,18 @@ def run_plan(
     plan: Plan,
     pool: Runner,
     summary: Summary,
-    out: str | os.PathLike[str] | None = None,
+    out: Out = None,
     resume: bool = False,
     each: Deliver = lambda _: None,
-    tell: Tell = lambda _: None,
+    warn: Warn = lambda _: None,
 ) -> None:
-    """`summary` is filled as rows finish, so that it is of use after an interrupt too."""
+    """Fills `summary` as rows finish, so that it is of use after an interrupt too."""
     summary.unread = plan.sweep.unread
 
-    def seen(record: ResultRecord) -> None:
+    def on_record(record: ResultRecord) -> None:
         summary.add(record)
         each(record)
 
-    with recording(plan, seen, out, summary.options if resume else None, tell) as (deliver, done):
+    resumed = summary.options if resume else None
+    with recording(plan, on_record, out, resumed, warn) as (deliver, done):
         pool.submit(plan.job(deliver, summary.options, done)).wait()
-
-
-def results_of(
-    plan: Plan,
-    pool: Runner,
-    options: Options,
-    out: str | os.PathLike[str] | None = None,
-    resume: bool = False,
-    tell: Tell = lambda _: None,
-) -> Results:
-    rows: list[ResultRecord] = []
-    summary = Summary(options)
-    run_plan(plan, pool, summary, out, resume, rows.append, tell)
-    return Results(rows, summary, str(plan.left_out) if plan.left_out.count else "")

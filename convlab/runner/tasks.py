@@ -1,48 +1,43 @@
-"""What runs inside a worker. Only workers import this module, and with it torch."""
+"""Makes and checks trials. Only workers import this module, and with it torch."""
 
 import platform
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any
 
-import numpy as np
 import psutil
 import torch
 
-from convlab import __version__
 from convlab.backends._load import load
 from convlab.judge.decide import decide
 from convlab.judge.trial import Shared, Trial
 from convlab.judge.verdict import Judgement
-from convlab.kernels.execute import DeclinedError, gpu
+from convlab.kernels.execute import DeclinedError
 from convlab.problem.row import Row
-from convlab.runner.request import Request
-from convlab.text.tracebacks import kernel_traceback
+from convlab.runner.request import Check, Checked, Request
+from convlab.runner.versions import installed_versions
 from convlab.text.units import size_text
-from convlab.workers.serve import pulse
-
-__all__ = ["gpu", "kernel_traceback"]
-
-T = TypeVar("T")
+from convlab.workers.job import T
+from convlab.workers.serve import heartbeat
 
 _SMALL_BYTES = 1 << 26
 _shared: dict[object, Shared] = {}
 
 
-def trial_for(request: Request) -> Trial:
+def trial_for(request: Request[T], compared: bool = False) -> Trial:
     """Raises NotImplementedError for a run that cannot be made here."""
     case, settings, shared = request.case, request.settings, None
     if settings.why_unsupported:
         raise NotImplementedError(settings.why_unsupported)
-    if request.compared:
+    if compared:
         key = (case, settings.direction, settings.format, settings.fill, settings.seed)
         if key not in _shared:
             _shared.clear()
         shared = _shared.setdefault(key, Shared())
     if request.source:
         _free_bytes_at_start(torch.device("cpu"))
-    trial = Trial(case, settings, load(request.source or settings.backend), shared, pulse)
+    trial = Trial(case, settings, load(request.source or settings.backend), shared, heartbeat)
     _require_memory(trial, may_leak=request.source is not None)
     return trial
 
@@ -76,11 +71,13 @@ def _free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def attempt(request: Request, work: Callable[[Trial], T]) -> T | Judgement:
-    """The work's answer, or `unsupported` if the backend or the machine declines."""
+def attempt(
+    request: Request[Any], work: Callable[[Trial], T], compared: bool = False
+) -> T | Judgement:
+    """Returns the work's answer, or `unsupported` if the backend or the machine declines."""
     trial = None
     try:
-        trial = trial_for(request)
+        trial = trial_for(request, compared)
         return work(trial)
     except NotImplementedError as error:
         # Torch raises it too, when it cannot work on what a user's kernel has returned.
@@ -89,24 +86,17 @@ def attempt(request: Request, work: Callable[[Trial], T]) -> T | Judgement:
         return Judgement("unsupported", str(error).strip()[:1000] or "the kernel declined")
 
 
-def check(request: Request) -> tuple[Judgement, dict[str, str]]:
-    """The verdict, and the versions that gave it."""
-    devices = []
+def check(request: Check) -> Checked:
+    versions = dict(installed_versions())
 
     def work(trial: Trial) -> Judgement:
-        devices.append(_device_name(trial.device))
+        versions["device"] = _device_name(trial.device)
         return decide(trial, request.compared, request.name_kernels)
 
-    judgement = attempt(request, work)
-    found = versions() | ({"device": devices[0]} if devices else {})
+    judgement = attempt(request, work, request.compared)
     if request.settings.backend.startswith("onnxruntime") and "onnxruntime" in sys.modules:
-        found["onnxruntime"] = sys.modules["onnxruntime"].__version__
-    return judgement, found
-
-
-@cache
-def versions() -> dict[str, str]:
-    return {"convlab": __version__, "torch": str(torch.__version__), "numpy": np.__version__}
+        versions["onnxruntime"] = sys.modules["onnxruntime"].__version__
+    return Checked(judgement, versions)
 
 
 @cache
@@ -118,15 +108,5 @@ def _device_name(device: torch.device) -> str:
     return "MPS"
 
 
-def device_fault() -> str | None:
-    """Returns the error of a CUDA device that has faulted. Every later call on it would fail too."""
-    try:
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-    except RuntimeError as error:
-        return str(error).strip().partition("\n")[0] or type(error).__name__
-    return None
-
-
-def end_batch() -> None:
+def release_references() -> None:
     _shared.clear()

@@ -12,7 +12,7 @@ from convlab import __version__
 
 @cache
 def installed_versions() -> dict[str, str]:
-    """Returns the versions that a worker would report, without importing torch."""
+    """Returns the versions of the libraries, without importing torch."""
     from importlib.metadata import version
 
     # The metadata of torch's package can leave out the build, as in 2.11.0 for 2.11.0+cu130.

@@ -1,24 +1,28 @@
-"""Runs in a worker: boils one run down to the few planes that a heatmap shows."""
+"""The request that reduces one run to the few planes that a heatmap shows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from convlab.judge.decide import examine
-from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
-from convlab.runner.request import Request
-from convlab.runner.tasks import attempt
+from convlab.runner.request import TrialRequest
 from convlab.views.heatmap_data import Planes, survey
 
-
-def planes(request: Request) -> Planes | Judgement:
-    """`detail` is the measure, and the slice or None for the worst."""
-    return attempt(request, lambda trial: _planes(trial, *request.detail))
+if TYPE_CHECKING:
+    from convlab.judge.trial import Trial
 
 
-def _planes(trial: Trial, measure: str, at: tuple[int, ...] | None) -> Planes | Judgement:
-    judgement, inputs = examine(trial, warm=True, name_kernels=True)
-    outcome = trial.result(inputs)
-    if outcome is None:
-        return judgement
-    found = survey(trial.as_run(inputs, outcome), judgement, measure, at)
-    return replace(found, on_further_inputs=not trial.is_main(inputs))
+@dataclass(frozen=True)
+class Heatmaps(TrialRequest[Planes]):
+    measure: str
+    at: tuple[int, ...] | None
+    """The slice, or None for the one with the worst element."""
+
+    def run(self, trial: "Trial") -> Planes | Judgement:
+        from convlab.judge.decide import examine
+
+        judgement, inputs = examine(trial, warm=True, name_kernels=True)
+        outcome = trial.result(inputs)
+        if outcome is None:
+            return judgement
+        found = survey(trial.as_run(inputs, outcome), judgement, self.measure, self.at)
+        return replace(found, on_further_inputs=not trial.is_main(inputs))

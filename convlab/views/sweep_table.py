@@ -71,7 +71,7 @@ class SweepTable:
             for name in ("algorithm", "finding", "message", "versions")
         }
         self.summary = Summary()
-        self.job: Job | None = None
+        self.job: Job[Any] | None = None
         self._watchers: dict[str, float] = {}
         self._lock = threading.Lock()
 

@@ -1,19 +1,24 @@
-"""Runs in a worker: times a kernel without checking it, and says what the device is."""
+"""The request that times a kernel on CUDA without checking it."""
 
-import torch
+from typing import TYPE_CHECKING, NamedTuple
 
-from convlab.judge.trial import Trial
-from convlab.runner.request import Request
-from convlab.runner.tasks import attempt
+from convlab.runner.request import TrialRequest
+
+if TYPE_CHECKING:
+    from convlab.judge.trial import Trial
 
 
-def timed(request: Request) -> object:
-    """(multiprocessors, algorithm, milliseconds), on CUDA."""
+class Timing(NamedTuple):
+    multiprocessors: int
+    algorithm: str
+    time_ms: float
 
-    def work(trial: Trial) -> tuple[int, str, float]:
+
+class TimeKernel(TrialRequest[Timing]):
+    def run(self, trial: "Trial") -> Timing:
+        import torch
+
         inputs = trial.draw("uniform")
         runs = [trial.run(inputs, warm=True, name_kernels=not again) for again in range(3)]
         processors = torch.cuda.get_device_properties(trial.device).multi_processor_count
-        return processors, runs[0].algorithm, min(run.time_ms or 0 for run in runs)
-
-    return attempt(request, work)
+        return Timing(processors, runs[0].algorithm, min(run.time_ms or 0 for run in runs))

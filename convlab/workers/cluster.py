@@ -4,13 +4,12 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any
 
 from convlab.text.errors import ConvlabError, shown
-from convlab.workers.job import Crash, Job, Task
+from convlab.workers.job import Crash, Job, T, Task
 from convlab.workers.pool import Session, shared_pool
+from convlab.workers.runtime import LoadRuntime
 
 _CONNECT_SECONDS = 10
 _RETURN_SECONDS = 10
@@ -22,17 +21,17 @@ _one_at_a_time = threading.Lock()
 _sessions: dict[str, Session] = {}
 """On a Dask worker, the session of each run that it has taken part in, until the run ends."""
 _timers: dict[str, threading.Timer] = {}
-"""On a Dask worker, what ends a run whose client has gone without a word."""
+"""On a Dask worker, the timers that end runs whose clients have vanished."""
 
 
-def _run_batch(run: str, function: str, tasks: list[Task]) -> list[Any]:
-    """On a Dask worker. A kernel that dies or hangs then costs its row, not that worker."""
+def _run_batch(run: str, load_runtime: LoadRuntime, tasks: list[Task[T]]) -> list[T | Crash]:
+    """Runs tasks in a Dask worker's child, so that a kernel's death or hang costs only its row."""
     from distributed import get_worker
 
-    answers: list[Any] = []
-    job = Job(function, [tasks], len(tasks), lambda _, answer: answers.append(answer))
+    answers: list[T | Crash] = []
+    job = Job([tasks], len(tasks), lambda _, answer: answers.append(answer))
     with _one_at_a_time:
-        pool = shared_pool(1, get_worker().state.nthreads)
+        pool = shared_pool(load_runtime, 1, get_worker().state.nthreads)
         if timer := _timers.pop(run, None):
             timer.cancel()
         try:
@@ -45,7 +44,7 @@ def _run_batch(run: str, function: str, tasks: list[Task]) -> list[Any]:
 
 
 def _end_run(run: str) -> None:
-    """On a Dask worker. Ends a run's worker process."""
+    """Ends a run's process on a Dask worker."""
     if timer := _timers.pop(run, None):
         timer.cancel()
     if session := _sessions.pop(run, None):
@@ -53,20 +52,19 @@ def _end_run(run: str) -> None:
 
 
 class Cluster:
-    """Stands in for a `Pool`."""
-
-    def __init__(self, address: str) -> None:
+    def __init__(self, load_runtime: LoadRuntime, address: str) -> None:
         if not find_spec("distributed"):
             raise ConvlabError("--cluster needs Dask: install convlab's cluster extra")
         from distributed import Client
 
+        self._load_runtime = load_runtime
         try:
             self.client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
             self.client.wait_for_workers(1, timeout=3 * _CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise ConvlabError(f"cannot use the cluster at {shown(address)}: {error}") from None
 
-    def submit(self, job: Job) -> Job:
+    def submit(self, job: Job[T]) -> Job[T]:
         # Two batches for each worker, so that none waits for the next.
         width, run = 2 * max(len(self.client.nthreads()), 1), uuid.uuid4().hex
         job.clean_up = lambda: self._end(run)
@@ -79,23 +77,22 @@ class Cluster:
         with suppress(Exception):
             self.client.run(_end_run, run, on_error="ignore", callback_timeout=_END_SECONDS)
 
-    def _serve(self, job: Job, run: str, width: int) -> None:
+    def _serve(self, job: Job[T], run: str, width: int) -> None:
         while batch := job.take(width):
             try:
                 for task, answer in zip(batch, self._answers(job, run, batch), strict=False):
-                    job.deliver(task, answer)
+                    job.deliver(task.number, answer)
             except ConvlabError as error:
                 job.cancel(error)
             except Exception as error:
                 job.cancel(ConvlabError(f"the cluster failed: {error!r}. Finished rows are kept"))
             job.end_batch()
 
-    def _answers(self, job: Job, run: str, batch: list[Task]) -> list[Any]:
+    def _answers(self, job: Job[T], run: str, batch: list[Task[T]]) -> list[T | Crash]:
         """Dask runs the batch again elsewhere if its worker is lost."""
         from distributed import KilledWorker
 
-        sent = [replace(task, tag=None) for task in batch]
-        future = self.client.submit(_run_batch, run, job.function, sent, pure=False)
+        future = self.client.submit(_run_batch, run, self._load_runtime, batch, pure=False)
         last_seen = time.monotonic()
         while not job.cancelled:
             try:

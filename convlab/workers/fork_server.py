@@ -1,6 +1,6 @@
 """The process that workers are forked from, on Linux.
 
-It imports torch, but starts no thread and leaves CUDA alone, because neither survives a fork. It
+It loads the runtime, but starts no thread and leaves the GPU alone, as neither survives a fork. It
 outlives its parent just long enough to kill the workers and whatever their kernels have started.
 """
 
@@ -13,14 +13,16 @@ import sys
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import NoReturn
 
 import psutil
 
 from convlab.workers import serve
 from convlab.workers.launch import command, kill_with_children
+from convlab.workers.runtime import LoadRuntime, Runtime
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -31,14 +33,19 @@ _SIGNALS = ("SIGCHLD", "SIGTERM", "SIGHUP")
 class ForkServer:
     """Forks a worker for each request on standard input, and reports how each worker ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, load_runtime: LoadRuntime) -> None:
         self._parent = os.getppid()
         self._requests = socket.socket(fileno=0)
         self._reports: dict[int, int] = {}
         """The pipe on which the parent awaits each running worker's exit status, by process id."""
         self._prctl = ctypes.CDLL(None).prctl
         self._process = psutil.Process()
-        self._warm_up = _warmed_up()
+        self._load_runtime = load_runtime
+        self._runtime: Runtime | None = None
+        # If this fails, each worker starts as a new interpreter, and reports why.
+        with suppress(Exception):
+            (runtime := serve.load_and_freeze(load_runtime)).prepare_to_fork()
+            self._runtime = runtime
         # A process that leaves its worker's group becomes a child of this one when the worker ends.
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._signals, self._wakeup = os.pipe()
@@ -73,15 +80,11 @@ class ForkServer:
             if module not in sys.modules:
                 # A worker that needs the module meets the same error, and can report it.
                 with suppress(Exception):
-                    serve.import_and_freeze(module)
-
-    def _can_fork(self) -> bool:
-        """Whether a fork may go on as it is. If not, it is replaced by a new interpreter."""
-        cuda = sys.modules.get("torch.cuda")
-        return self._process.num_threads() == 1 and not (cuda and cuda.is_initialized())
+                    serve.load_and_freeze(partial(import_module, module))
 
     def _fork(self, streams: list[int], report: int) -> None:
-        safe = self._can_fork()
+        # After an unsafe fork, the child replaces itself with a new interpreter.
+        safe = self._process.num_threads() == 1 and self._runtime and self._runtime.can_fork()
         try:
             pid = os.fork()
         except OSError as error:
@@ -90,7 +93,7 @@ class ForkServer:
             os.close(report)
         else:
             if not pid:
-                self._become_worker(streams, report, safe)
+                self._become_worker(streams, report, self._runtime if safe else None)
             # Both sides set the group, so that it exists before either goes on.
             with suppress(OSError):
                 os.setpgid(pid, pid)
@@ -99,7 +102,7 @@ class ForkServer:
         for stream in streams:
             os.close(stream)
 
-    def _become_worker(self, streams: list[int], report: int, safe: bool) -> NoReturn:
+    def _become_worker(self, streams: list[int], report: int, runtime: Runtime | None) -> NoReturn:
         try:
             os.setpgid(0, 0)
             self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -114,10 +117,10 @@ class ForkServer:
             for pipe in (*streams, report, self._signals, self._wakeup, *self._reports.values()):
                 os.close(pipe)
             os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"]
-            if not (safe and self._warm_up):
-                os.execv(sys.executable, command("convlab.workers.serve"))
-            self._warm_up.resume_after_fork()
-            serve.main()
+            if not runtime:
+                os.execv(sys.executable, command("serve", self._load_runtime))
+            runtime.resume_after_fork()
+            serve.main(self._load_runtime)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -144,26 +147,16 @@ class ForkServer:
             return {child.pid for child in self._process.children()}
 
 
-def _warmed_up() -> ModuleType | None:
-    """Returns `warm_up`, or None if it fails. Each worker then starts anew, and reports why."""
-    try:
-        warm_up = serve.import_and_freeze("convlab.runner.warm_up")
-        warm_up.prepare_to_fork()
-    except Exception:
-        return None
-    return warm_up
-
-
 def _write_line(pipe: int, text: object) -> None:
     with suppress(BrokenPipeError):
         os.write(pipe, f"{text}\n".encode())
 
 
-def main() -> None:
-    server = ForkServer()
+def main(load_runtime: LoadRuntime) -> None:
+    server = ForkServer(load_runtime)
     try:
         server.serve()
     finally:
         server.kill_workers()
-    # Python's own shutdown would spend a third of a second on torch.
+    # Python's own shutdown would spend a third of a second on the libraries.
     os._exit(0)

@@ -1,10 +1,12 @@
-"""A job: tasks for one function, handed out in batches, with each answer delivered as it comes."""
+"""Tasks, and the jobs that hand them out in batches."""
 
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
 
 _LONGEST_BATCH_SECONDS = 0.05
 # A shorter batch spends more on its round trip than it gains in balance.
@@ -13,53 +15,48 @@ _GRACE_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
-class Task:
-    argument: Any
+class Task(Generic[T]):
+    work: Callable[[], T]
+    """The picklable call that a worker makes."""
     timeout: float
     seconds: float = 0.0
-    """An estimate, for batching."""
+    """The estimated time, for batching."""
     bytes: int = 0
     device: str = "auto"
-    tag: Any = None
-    """Stays in the parent."""
+    number: int = 0
+    """The number under which the answer is delivered."""
     kernel: Hashable = None
-    """Names the code under test. Tasks of different kernels never share a process."""
+    """The code under test. Tasks of different kernels never share a process."""
     modules: tuple[str, ...] = ()
-    """Libraries that it will import, and that are safe to import before a fork."""
+    """The modules that the work imports, and that are safe to import before a fork."""
 
 
 @dataclass(frozen=True)
 class Crash:
-    """Delivered in the place of an answer."""
-
     message: str
     kind: str
-    """Is equal for like crashes: an exception's class such as `ZeroDivisionError`, a signal such
-    as `SIGSEGV`, `exit 3`, `timeout`, `device fault` or `lost worker`."""
-    second_answer: Any = None
-    """After a death that did not repeat, what a fresh worker gave."""
+    """An exception's class, a signal such as `SIGSEGV`, `exit 3`, `timeout`, `device fault` or
+    `lost worker`."""
+    second_answer: object = None
+    """The answer of a fresh worker, after a death that did not repeat."""
 
 
-class Job:
+class Job(Generic[T]):
     def __init__(
         self,
-        function: str,
-        groups: Iterable[list[Task]],
+        groups: Iterable[list[Task[T]]],
         total: int,
-        deliver: Callable[[Task, Any], None],
+        deliver: Callable[[int, T | Crash], None],
         seconds: float = 0.0,
     ) -> None:
-        """`function` is MODULE:NAME. A group's tasks go to one worker, one after the other.
-
-        A group's tasks have one kernel. `seconds` is about the sum of the tasks' estimates.
-        """
-        self.function, self.total = function, total
+        """A group's tasks have one kernel and go to one worker. `seconds` estimates the whole job."""
+        self.total = total
         self.error: BaseException | None = None
         self.finished = threading.Event()
-        self.latest: Task | None = None
+        self.latest: Task[T] | None = None
         """The last task handed out, while the job lasts."""
         self.clean_up: Callable[[], None] = lambda: None
-        """Is called when the last batch has ended, before those who wait are woken."""
+        """The callback after the last batch, before `wait` returns."""
         self._deliver = deliver
         self._groups = iter(groups)
         self._head = next(self._groups, None)
@@ -75,10 +72,8 @@ class Job:
 
     def abandoned(self) -> bool:
         """A cancelled batch gets a moment to end by itself, which spares a session's worker."""
-        return (
-            self._cancelled_at is not None
-            and time.monotonic() > self._cancelled_at + _GRACE_SECONDS
-        )
+        since = self._cancelled_at
+        return since is not None and time.monotonic() > since + _GRACE_SECONDS
 
     def cancel(self, error: BaseException | None = None) -> None:
         with self._lock:
@@ -97,14 +92,14 @@ class Job:
         if self.error:
             raise self.error
 
-    def peek(self) -> Task | None:
+    def peek(self) -> Task[T] | None:
         head = self._head
         return head[0] if head else None
 
-    def take(self, workers: int) -> list[Task]:
-        """The next batch. Batches shrink towards the end, so that workers finish together."""
+    def take(self, workers: int) -> list[Task[T]]:
+        """Returns the next batch. Batches shrink towards the end, so that workers finish together."""
         with self._lock:
-            batch: list[Task] = []
+            batch: list[Task[T]] = []
             share, seconds = self._seconds / workers, 0.0
             # A job that is over in a moment gives each worker one batch.
             least = share if share < 4 * _SHORTEST_BATCH_SECONDS else _SHORTEST_BATCH_SECONDS
@@ -121,10 +116,10 @@ class Job:
             self._running += bool(batch)
             return batch
 
-    def deliver(self, task: Task, answer: Any) -> None:
+    def deliver(self, number: int, answer: T | Crash) -> None:
         with self._lock:
             if not self.cancelled:
-                self._deliver(task, answer)
+                self._deliver(number, answer)
 
     def end_batch(self) -> None:
         with self._lock:
@@ -140,11 +135,5 @@ class Job:
                 self.finished.set()
 
 
-def _can_share_batch(a: Task, b: Task) -> bool:
+def _can_share_batch(a: Task[T], b: Task[T]) -> bool:
     return (a.device, a.kernel) == (b.device, b.kernel)
-
-
-class Runner(Protocol):
-    """Whatever runs jobs: a pool, a session of a pool, or a cluster."""
-
-    def submit(self, job: Job) -> Job: ...

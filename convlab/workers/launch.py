@@ -1,4 +1,4 @@
-"""Starts worker processes: forked from a server that has imported torch, or else spawned."""
+"""Starts worker processes: forked from a server that has loaded the runtime, or else spawned."""
 
 import os
 import signal
@@ -9,14 +9,16 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Literal, cast
 
 import psutil
 
 from convlab.text.values import choice
+from convlab.workers.runtime import LoadRuntime
 
 START_METHOD_VARIABLE = "CONVLAB_START_METHOD"
 _CREATE_NEW_PROCESS_GROUP = 0x200
+_Process = subprocess.Popen[bytes]
 
 
 def start_method() -> str:
@@ -26,10 +28,13 @@ def start_method() -> str:
     return method if sys.platform == "linux" else "spawn"
 
 
-def command(module: str) -> list[str]:
-    """Returns a command that runs a module's `main`. It never imports the user's script."""
-    root = str(Path(__file__).parents[2])
-    code = f"import sys; sys.path.append({root!r}); from {module} import main; main()"
+def command(program: Literal["serve", "fork_server"], load_runtime: LoadRuntime) -> list[str]:
+    """Returns a command that runs a program's `main`. It never imports the user's script."""
+    code = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+        f"from {load_runtime.__module__} import {load_runtime.__name__} as load; "
+        f"from {__package__}.{program} import main; main(load)"
+    )
     return [sys.executable, "-u", "-P", "-c", code]
 
 
@@ -46,27 +51,24 @@ def kill_with_children(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-def _start(
-    module: str, environment: dict[str, str], stdin: int, output: int
-) -> subprocess.Popen[bytes]:
+def _start(argv: list[str], env: dict[str, str], stdin: int, output: int) -> _Process:
     """Starts Python in a process group of its own, so that Ctrl-C reaches only the parent."""
     windows = sys.platform == "win32"
     return subprocess.Popen(
-        command(module),
+        argv,
         stdin=stdin,
         stdout=output,
         stderr=output,
-        env=environment,
+        env=env,
         start_new_session=not windows,
         creationflags=_CREATE_NEW_PROCESS_GROUP if windows else 0,
     )
 
 
 class SpawnedProcess:
-    """A worker that is a new interpreter, and imports torch itself."""
+    """A worker that is a new interpreter."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        process = _start("convlab.workers.serve", environment, subprocess.PIPE, subprocess.PIPE)
+    def __init__(self, process: _Process) -> None:
         pipes = (process.stdin, process.stdout, process.stderr)
         self.stdin, self.stdout, self.stderr = (cast(IO[bytes], pipe) for pipe in pipes)
         self._process = process
@@ -128,7 +130,8 @@ class ForkedProcess:
 class Launcher:
     """Starts the worker processes of one pool."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, load_runtime: LoadRuntime, threads: int) -> None:
+        self._load_runtime = load_runtime
         self._forks = start_method() == "fork"
         self._environment = {
             # Without these, the allocator gives each block's memory back and faults it in again.
@@ -139,19 +142,20 @@ class Launcher:
             **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
         }
         self.modules: frozenset[str] = frozenset()
-        """What the fork server imports, besides torch, before it forks again."""
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        """The modules that the fork server imports before it forks again."""
+        self._server: tuple[_Process, socket.socket] | None = None
         self._lock = threading.Lock()
 
     def preload(self, modules: Iterable[str]) -> None:
-        """Has the fork server import these modules once, so that no later worker has to."""
+        """Has the fork server import these modules once for all later workers."""
         if self._forks:
             with self._lock:
                 self.modules = self.modules.union(modules)
 
     def start(self) -> SpawnedProcess | ForkedProcess:
         if not self._forks:
-            return SpawnedProcess(self._environment)
+            argv = command("serve", self._load_runtime)
+            return SpawnedProcess(_start(argv, self._environment, subprocess.PIPE, subprocess.PIPE))
         with self._lock:
             if self._server and self._server[0].poll() is not None:
                 self._stop_server()
@@ -162,13 +166,13 @@ class Launcher:
         with self._lock:
             self._stop_server()
 
-    def _start_server(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    def _start_server(self) -> tuple[_Process, socket.socket]:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         # OpenBLAS starts its threads as it is loaded. Each worker raises the count again.
         environment = self._environment | {"OPENBLAS_NUM_THREADS": "1"}
         with theirs:
-            module = "convlab.workers.fork_server"
-            return _start(module, environment, theirs.fileno(), subprocess.DEVNULL), ours
+            argv = command("fork_server", self._load_runtime)
+            return _start(argv, environment, theirs.fileno(), subprocess.DEVNULL), ours
 
     def _stop_server(self) -> None:
         if self._server:

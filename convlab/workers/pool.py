@@ -1,7 +1,4 @@
-"""Runs jobs in worker processes, a fresh one for each job and kernel.
-
-A task that raises, hangs or dies costs only itself.
-"""
+"""Runs jobs in fresh worker processes. A task that raises, hangs or dies costs only itself."""
 
 import atexit
 import os
@@ -14,9 +11,10 @@ from typing import Any, Self
 import psutil
 
 from convlab.text.errors import ConvlabError
-from convlab.workers.job import Crash, Job, Task
+from convlab.workers.job import Crash, Job, T, Task
 from convlab.workers.launch import Launcher
-from convlab.workers.slot import Slot
+from convlab.workers.runtime import LoadRuntime
+from convlab.workers.slot import SHUT_DOWN, Slot
 
 MOST_WORKERS = 256
 _SMALL_BYTES = 1 << 24
@@ -32,46 +30,45 @@ def default_workers() -> int:
 
 
 class Pool:
-    """Has `size` slots, on which jobs take turns batch by batch."""
+    """A pool of `size` slots, on which jobs take turns batch by batch."""
 
-    def __init__(self, size: int, threads: int | None = None) -> None:
+    def __init__(self, load_runtime: LoadRuntime, size: int, threads: int | None = None) -> None:
         if not 1 <= size <= MOST_WORKERS:
             raise ConvlabError(f"workers must be from 1 to {MOST_WORKERS}, not {size}")
         self.size, self.threads = size, threads or max(cores() // size, 1)
-        self._launcher = Launcher(self.threads)
+        self._launcher = Launcher(load_runtime, self.threads)
         self._slots: list[Slot] = []
-        self._jobs: deque[tuple[Job, Session]] = deque()
+        self._jobs: deque[tuple[Job[Any], Session]] = deque()
         self._changed = threading.Condition()
         self._closed = self._has_gpu = False
-        self._large = threading.Lock()
-        self._share = psutil.virtual_memory().available // (2 * size)
+        self._large_lock = threading.Lock()
+        self._slot_bytes = psutil.virtual_memory().available // (2 * size)
         atexit.register(self.close)
 
     def start(self, count: int | None = None) -> None:
-        """Starts slots ahead of need. Torch is imported meanwhile."""
+        """Starts slots ahead of need, without waiting for them."""
         with self._changed:
             while len(self._slots) < min(count or self.size, self.size) and not self._closed:
                 self._slots.append(slot := Slot(self._launcher))
                 threading.Thread(target=self._serve, args=(slot,), daemon=True).start()
 
     def session(self) -> "Session":
-        """Opens a session, in which a series of jobs and calls share their processes."""
         return Session(self)
 
-    def submit(self, job: Job) -> Job:
+    def submit(self, job: Job[T]) -> Job[T]:
         """Runs a job in fresh processes, which end with it."""
         session = Session(self, keeps_every_kernel=False)
         job.clean_up = session.close
         return session.submit(job)
 
-    def call(self, function: str, task: Task) -> Any:
-        """Returns one task's answer, or its `Crash`, from a fresh process."""
+    def call(self, task: Task[T]) -> T | Crash:
+        """Runs one task in a fresh process."""
         with self.session() as session:
-            return session.call(function, task)
+            return session.call(task)
 
     @property
     def backlog(self) -> float:
-        """About how long the workers may be held by the tasks that they have now."""
+        """The estimated seconds for which the running tasks may occupy the workers."""
         latest = (job.latest for job, _ in list(self._jobs))
         return max((task.seconds for task in latest if task), default=0)
 
@@ -85,13 +82,12 @@ class Pool:
             slot.close()
         self._launcher.close()
 
-    def enqueue(self, job: Job, session: "Session") -> None:
-        """Runs a job in a session's processes."""
+    def enqueue(self, job: Job[T], session: "Session") -> None:
         if task := job.peek():
-            self._preload(job, [task])
+            self._launcher.preload(task.modules)
         with self._changed:
             if self._closed:
-                job.cancel(ConvlabError("the workers were shut down"))
+                job.cancel(ConvlabError(SHUT_DOWN))
             self._jobs.appendleft((job, session))
             self.start(max(sum(waiting.total for waiting, _ in self._jobs), 1))
             self._changed.notify_all()
@@ -99,11 +95,6 @@ class Pool:
     def end_workers(self, session: "Session") -> None:
         for slot in list(self._slots):
             slot.end_session(session)
-
-    def _preload(self, job: Job, tasks: list[Task]) -> None:
-        module = job.function.partition(":")[0]
-        own = [module] if module.startswith("convlab.") else []
-        self._launcher.preload([*own, *(name for task in tasks for name in task.modules)])
 
     def _serve(self, slot: Slot) -> None:
         # If no worker can start, the job that next needs one is told why.
@@ -114,7 +105,7 @@ class Pool:
         while turn := self._next(slot):
             job, session, batch = turn
             try:
-                self._run_when_memory_allows(slot, job, session, batch)
+                self._run_batch(slot, job, session, batch)
             except Exception as error:
                 slot.end_session(session)
                 job.cancel(error)
@@ -123,7 +114,7 @@ class Pool:
             slot.busy = False
             job.end_batch()
 
-    def _next(self, slot: Slot) -> "tuple[Job, Session, list[Task]] | None":
+    def _next(self, slot: Slot) -> "tuple[Job[Any], Session, list[Task[Any]]] | None":
         """Waits for a batch of the job whose turn it is. Returns None once the pool is closed."""
         with self._changed:
             while not self._closed:
@@ -141,7 +132,7 @@ class Pool:
                 self._changed.wait()
         return None
 
-    def _take(self, slot: Slot, job: Job, session: "Session") -> list[Task]:
+    def _take(self, slot: Slot, job: Job[T], session: "Session") -> list[Task[T]]:
         """Takes the job's next batch, unless another slot is a better place for it."""
         task, slots = job.peek(), self._slots
         if task is None:
@@ -151,7 +142,8 @@ class Pool:
             slots = [slots[int(task.device.partition(":")[2] or 0) % len(slots)]]
         if job.total == 1:
             # A session's call goes where its kernel is loaded, if that slot is free.
-            slots = [s for s in slots if not s.busy and s.holds((session, task.kernel))] or slots
+            owner = (session, task.kernel)
+            slots = [s for s in slots if not s.busy and s.has_worker_for(owner)] or slots
         try:
             return job.take(self.size) if slot in slots else []
         except Exception as error:
@@ -159,15 +151,13 @@ class Pool:
             job.cancel(error)
             return []
 
-    def _run_when_memory_allows(
-        self, slot: Slot, job: Job, session: "Session", batch: list[Task]
-    ) -> None:
-        self._preload(job, batch)
+    def _run_batch(self, slot: Slot, job: Job[T], session: "Session", batch: list[Task[T]]) -> None:
+        self._launcher.preload({name for task in batch for name in task.modules})
         if not session.keeps_every_kernel:
             slot.end_workers(lambda owner: owner[0] is session and owner[1] != batch[0].kernel)
         need = max(task.bytes for task in batch)
         # Cases that would not fit side by side take turns.
-        with self._large if need > self._share else nullcontext():
+        with self._large_lock if need > self._slot_bytes else nullcontext():
             if need > _SMALL_BYTES:
                 for other in list(self._slots):
                     other.wait_for_ended_workers()
@@ -177,8 +167,7 @@ class Pool:
 class Session:
     """Jobs and calls that share worker processes, so that a kernel is loaded once for them all.
 
-    Each kernel still has processes of its own. They are fresh when the session first needs them,
-    and end when it is closed.
+    Each kernel gets fresh processes of its own, which end when the session is closed.
     """
 
     def __init__(self, pool: Pool, keeps_every_kernel: bool = True) -> None:
@@ -186,16 +175,15 @@ class Session:
         self._pool, self.keeps_every_kernel = pool, keeps_every_kernel
         self.closed = False
 
-    def submit(self, job: Job) -> Job:
+    def submit(self, job: Job[T]) -> Job[T]:
         self._pool.enqueue(job, self)
         return job
 
-    def call(self, function: str, task: Task) -> Any:
-        """Returns one task's answer, or its `Crash`."""
-        answers: list[Any] = []
-        self.submit(Job(function, [[task]], 1, lambda _, answer: answers.append(answer))).wait()
+    def call(self, task: Task[T]) -> T | Crash:
+        answers: list[T | Crash] = []
+        self.submit(Job([[task]], 1, lambda _, answer: answers.append(answer))).wait()
         if not answers:
-            raise ConvlabError("the workers were shut down")
+            raise ConvlabError(SHUT_DOWN)
         return answers[0]
 
     def close(self) -> None:
@@ -210,14 +198,14 @@ class Session:
         self.close()
 
 
-def _run(slot: Slot, session: Session, job: Job, tasks: deque[Task]) -> None:
+def _run(slot: Slot, session: Session, job: Job[T], tasks: deque[Task[T]]) -> None:
     """Delivers an answer or a `Crash` for each task, and replaces the worker as often as needed."""
     owner, death = (session, tasks[0].kernel), None
     while tasks and not job.cancelled:
         if session.closed:
-            raise ConvlabError("the workers were shut down")
+            raise ConvlabError(SHUT_DOWN)
         worker = slot.ready_worker_for(owner)
-        worker.send(job.function, [task.argument for task in tasks])
+        worker.send([task.work for task in tasks])
         usable = True
         while tasks and usable:
             kind, answer = worker.receive(tasks[0].timeout, job.abandoned)
@@ -236,12 +224,12 @@ def _run(slot: Slot, session: Session, job: Job, tasks: deque[Task]) -> None:
                 message = f"{death.message}. It did not repeat in a fresh worker"
                 answer = Crash(message, death.kind, answer)
             death = None
-            job.deliver(tasks.popleft(), answer)
+            job.deliver(tasks.popleft().number, answer)
         if not usable:
-            slot.end_workers(lambda held: held == owner)
+            slot.end_workers(lambda other: other == owner)
 
 
 @cache
-def shared_pool(size: int, threads: int | None = None) -> Pool:
-    """Kept for the life of the process, so that later runs find torch imported."""
-    return Pool(size, threads)
+def shared_pool(load_runtime: LoadRuntime, size: int, threads: int | None = None) -> Pool:
+    """Returns a pool that lasts, so that later runs find the runtime loaded."""
+    return Pool(load_runtime, size, threads)

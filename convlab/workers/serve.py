@@ -1,57 +1,57 @@
-"""The worker process: takes batches on standard input, and answers each task as it finishes."""
+"""The worker process, which reads batches and answers each task as it finishes."""
 
 import gc
-import importlib
 import os
 import pickle
-import pkgutil
-import queue
 import sys
 import threading
 import time
 from collections.abc import Callable
-from types import ModuleType
-from typing import IO, Any
+from queue import SimpleQueue
+from typing import IO
 
 from convlab.text.errors import ConvlabError
+from convlab.text.tracebacks import kernel_traceback
 from convlab.workers.bytecode import discard_stale_bytecode
-from convlab.workers.job import Crash
+from convlab.workers.job import Crash, T
 from convlab.workers.launch import kill_with_children
-from convlab.workers.wire import PULSE_SECONDS, framed
+from convlab.workers.runtime import LoadRuntime, Runtime
+from convlab.workers.wire import HEARTBEAT_SECONDS, SentKind, encode
 
+_Batch = tuple[str, list[str], bytes]
 _pid = 0
 _answers: IO[bytes] | None = None
 _last_sent = 0.0
 
 
-def _send(kind: str, value: Any = None) -> None:
+def _send(kind: SentKind, value: object = None) -> None:
     global _last_sent
     if _answers:
         if os.getpid() != _pid:
             # A kernel has forked, and its child must not answer for other rows.
             os._exit(0)
-        _answers.write(framed(kind, value))
+        _answers.write(encode(kind, value))
         _answers.flush()
         _last_sent = time.monotonic()
 
 
-def pulse() -> None:
-    """Tells the parent that the task is getting on, which restarts its timeout."""
-    if time.monotonic() - _last_sent > PULSE_SECONDS:
-        _send("pulse")
+def heartbeat() -> None:
+    """Tells the parent that the task is making progress, which restarts its timeout."""
+    if time.monotonic() - _last_sent > HEARTBEAT_SECONDS:
+        _send("heartbeat")
 
 
-def import_and_freeze(module: str) -> ModuleType:
-    """Imports a module whose objects the garbage collector need never visit, now or later."""
+def load_and_freeze(load: Callable[[], T]) -> T:
+    """Runs an import whose objects the garbage collector need never visit."""
     gc.disable()
     try:
-        return importlib.import_module(module)
+        return load()
     finally:
         gc.freeze()
         gc.enable()
 
 
-def _listen(requests: IO[bytes], batches: "queue.SimpleQueue[bytes]") -> None:
+def _listen(requests: IO[bytes], batches: SimpleQueue[_Batch]) -> None:
     try:
         while True:
             batches.put(pickle.load(requests))
@@ -61,46 +61,41 @@ def _listen(requests: IO[bytes], batches: "queue.SimpleQueue[bytes]") -> None:
         os._exit(0)
 
 
-def _answer(call: Callable[[Any], Any], argument: Any) -> tuple[str, Any]:
-    """Runs one task. `broken` is a crash after which this process must not be used."""
-    from convlab.runner import tasks
-
+def _answer(work: Callable[[], object], runtime: Runtime) -> tuple[SentKind, object]:
+    answer = crash = None
     try:
-        kind, value = "done", call(argument)
+        answer = work()
     except ConvlabError as error:
         return "refused", str(error)
     except BaseException as error:
-        kind, value = "raised", Crash(tasks.kernel_traceback(error), type(error).__name__)
-    if fault := tasks.device_fault():
+        crash = Crash(kernel_traceback(error), type(error).__name__)
+    if fault := runtime.device_fault():
         message = f"it left the device unusable: {fault}"
-        return "broken", value if kind == "raised" else Crash(message, "device fault")
-    return kind, value
+        return "device fault", crash or Crash(message, "device fault")
+    return ("raised", crash) if crash else ("done", answer)
 
 
-def main() -> None:
+def main(load_runtime: LoadRuntime) -> None:
     global _answers, _pid
     # The pipes move out of the way of whatever a kernel prints or reads.
     requests, _answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _pid = os.getpid()
-    batches: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    batches = SimpleQueue[_Batch]()
     threading.Thread(target=_listen, args=(requests, batches), daemon=True).start()
 
-    import_and_freeze("convlab.runner.warm_up")
-    from convlab.runner import tasks, warm_up
-
-    _send("ready", tasks.gpu())
-    warm_up.rehearse(is_idle=batches.empty)
+    runtime = load_and_freeze(load_runtime)
+    _send("ready", runtime.gpu())
+    runtime.warm_up(is_idle=batches.empty)
     discard_stale_bytecode()
     while True:
-        function, folder, paths, arguments = pickle.loads(batches.get())
+        folder, paths, pickled = batches.get()
         os.chdir(folder)
         sys.path.extend(path for path in (*paths, folder) if path not in sys.path)
-        call = pkgutil.resolve_name(function)
-        for argument in arguments:
-            kind, value = _answer(call, argument)
+        for work in pickle.loads(pickled):
+            kind, value = _answer(work, runtime)
             _send(kind, value)
-            if kind == "broken":
+            if kind == "device fault":
                 break
-        tasks.end_batch()
+        runtime.end_batch()

@@ -1,4 +1,4 @@
-"""One place in a pool: the worker processes that take turns on one share of the cores."""
+"""A slot of a pool: the worker processes that take turns on one share of the cores."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -7,9 +7,10 @@ from convlab.text.errors import ConvlabError
 from convlab.workers.launch import Launcher
 from convlab.workers.worker import Worker
 
-MOST_HELD = 8
-"""How many used workers a slot holds. Past that, the one that has waited longest is ended."""
+MOST_WORKERS_KEPT = 8
+"""How many used workers a slot keeps. Past that, the least recently used is ended."""
 _END_SECONDS = 10
+SHUT_DOWN = "the workers were shut down"
 
 Owner = tuple[Hashable, Hashable]
 """The session and the kernel that a worker serves. It never serves another."""
@@ -21,20 +22,20 @@ class Slot:
     def __init__(self, launcher: Launcher) -> None:
         self.busy = False
         self._launcher = launcher
-        self._held: dict[Owner, Worker] = {}
+        self._workers: dict[Owner, Worker] = {}
         self._spare: Worker | None = None
         self._ending: list[Worker] = []
         self._closed = False
         self._lock = threading.RLock()
 
-    def holds(self, owner: Owner) -> bool:
-        return owner in self._held
+    def has_worker_for(self, owner: Owner) -> bool:
+        return owner in self._workers
 
     def spare(self) -> Worker:
         """Returns the unused worker, which may still be starting. Starts one if there is none."""
         with self._lock:
             if self._closed:
-                raise ConvlabError("the workers were shut down")
+                raise ConvlabError(SHUT_DOWN)
             spare = self._spare
             if spare and (spare.has_ended() or spare.modules != self._launcher.modules):
                 self._end(spare)
@@ -54,19 +55,19 @@ class Slot:
     def _worker_for(self, owner: Owner) -> Worker:
         """Returns the owner's worker. An owner that has none is given the spare."""
         with self._lock:
-            self.end_workers(lambda held: held == owner and self._held[held].has_ended())
-            worker = self._held.pop(owner, None)
+            self.end_workers(lambda other: other == owner and self._workers[other].has_ended())
+            worker = self._workers.pop(owner, None)
             if worker is None:
                 worker, self._spare = self.spare(), None
-            self._held[owner] = worker
-            oldest = list(self._held)[:-MOST_HELD]
-            self.end_workers(lambda held: held in oldest)
+            self._workers[owner] = worker
+            oldest = list(self._workers)[:-MOST_WORKERS_KEPT]
+            self.end_workers(lambda other: other in oldest)
         return worker
 
     def end_workers(self, chosen: Callable[[Owner], bool]) -> None:
         with self._lock:
-            for owner in list(filter(chosen, self._held)):
-                self._end(self._held.pop(owner))
+            for owner in list(filter(chosen, self._workers)):
+                self._end(self._workers.pop(owner))
 
     def end_session(self, session: Hashable) -> None:
         self.end_workers(lambda owner: owner[0] is session)

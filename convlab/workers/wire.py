@@ -1,21 +1,25 @@
-"""What a worker and its parent agree on: how an answer lies in the pipe, and how often a pulse comes."""
+"""The replies of a worker, and their encoding in the pipe."""
 
 import pickle
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
-PULSE_SECONDS = 0.05
+HEARTBEAT_SECONDS = 0.05
 _HEAD = 8
 
+SentKind = Literal["ready", "heartbeat", "done", "refused", "raised", "device fault"]
+Reply = tuple[SentKind | Literal["died", "timeout", "abandoned"], Any]
+"""A kind and its value. The parent makes the last three kinds when no reply comes."""
 
-def framed(kind: str, value: Any) -> bytes:
-    """A length, then a pickle."""
+
+def encode(kind: SentKind, value: object) -> bytes:
+    """Returns the reply as a pickle, after its length."""
     data = pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL)
     return len(data).to_bytes(_HEAD) + data
 
 
-def unframed(unread: bytearray) -> Iterator[tuple[str, Any]]:
-    """Takes out each answer that is all there."""
+def decode(unread: bytearray) -> Iterator[Reply]:
+    """Removes and yields each complete reply."""
     while len(unread) >= (end := _HEAD + int.from_bytes(unread[:_HEAD])):
         data = unread[_HEAD:end]
         del unread[:end]

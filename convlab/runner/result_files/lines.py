@@ -26,7 +26,7 @@ class JsonLines:
         self._comments: dict[int, str] = {}
 
     def read(self, text: str, name: str) -> Iterator[ResultRecord]:
-        """Yields the records of an earlier file, but for a last one that was cut short."""
+        """Yields the records of an earlier file, except a last one that was cut short."""
         whole, _, last = text.rpartition("\n")
         if self._is_cut_short(last, first=not whole.strip()):
             text = whole
@@ -61,14 +61,9 @@ class JsonLines:
             json.JSONDecoder().raw_decode(line)
         except (ValueError, RecursionError):
             rows = enumerate(self._plan.rows())
-            starts = (
-                files.json_line({"row": number} | row.record(every_setting=True))[: -len("}\n")]
-                for number, row in rows
-            )
-            return bool(line) and any(
-                start.startswith(line) or line.startswith(start)
-                for start in (starts if first else ['{"row":'])
-            )
+            records = ({"row": number} | row.record(every_setting=True) for number, row in rows)
+            starts = (files.json_line(r)[: -len("}\n")] for r in records) if first else ['{"row":']
+            return bool(line) and any(s.startswith(line) or line.startswith(s) for s in starts)
         return False
 
 
@@ -83,17 +78,16 @@ class CsvLines:
         self.heading = files.csv_line(self._names)
 
     def read(self, text: str, name: str) -> Iterator[ResultRecord]:
-        """Yields the records of an earlier file, but for a last one that was cut short."""
+        """Yields the records of an earlier file, except a last one that was cut short."""
         if not text.strip():
             return
         table = files.CsvTable(text)
         if not {"row", "op", "verdict"} <= set(table.headings):
-            raise ConvlabError(
-                f"{name} is no result file: it needs the columns row, op and verdict"
-            )
-        held = list(map(files.column_name, table.headings))
-        added = [column for column in self._names if column not in held]
-        self._names, self._separator = held + added, table.separator
+            needs = "it needs the columns row, op and verdict"
+            raise ConvlabError(f"{name} is no result file: {needs}")
+        present = list(map(files.column_name, table.headings))
+        added = [column for column in self._names if column not in present]
+        self._names, self._separator = present + added, table.separator
         heading = files.joined_cells(table.headings + added, table.separator)
         self.heading = table.title.replace("\n", "\r\n") + heading
         for line, cells in _whole_rows(table, text):
@@ -106,7 +100,6 @@ class CsvLines:
             ]
 
     def earlier_line(self, number: int) -> str:
-        """Returns a row of the earlier file."""
         return files.joined_cells(self._earlier[number], self._separator)
 
     def line(self, record: ResultRecord) -> str:
@@ -119,7 +112,7 @@ class CsvLines:
 
 
 def _whole_rows(table: files.CsvTable, text: str) -> Iterator[tuple[int, list[str]]]:
-    """Yields the rows, but for a last one that a kill or a full disk has cut short."""
+    """Yields the rows, except a last one that a kill or a full disk has cut short."""
 
     def starts_a_row(rest: str) -> bool:
         return table.headings[0] != "row" or rest.partition(table.separator)[0].isdigit()

@@ -1,4 +1,4 @@
-"""Reading result files, in JSON Lines and CSV."""
+"""Reads result files, in JSON Lines and CSV."""
 
 import json
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def as_row(record: ResultRecord) -> Row:
 
 
 def read_results(data: bytes, name: str) -> Iterator[ResultRecord]:
-    """The records of a result file, in either format."""
+    """Yields the records of a result file."""
     text = decoded(data, name)
     if not text.strip():
         return

@@ -1,4 +1,4 @@
-"""Writing a file without losing another: no input is overwritten, and one run writes at a time."""
+"""Writes a file without losing another: no input is overwritten, and one run writes at a time."""
 
 import os
 import secrets
@@ -24,15 +24,13 @@ def writable_path(given: str | os.PathLike[str]) -> Path:
 
 
 def is_device(path: Path) -> bool:
-    """Whether this is a terminal, a pipe or the like, which holds nothing that could be lost."""
+    """Returns whether this is a terminal, a pipe or the like, which has nothing to lose."""
     return os.path.exists(path) and not path.is_file() and not path.is_dir()
 
 
 def _is_one_of(path: Path, files: Iterable[Path]) -> bool:
-    """Whether a path is one of these files, under whatever name or link."""
-    return os.path.exists(path) and any(
-        os.path.exists(file) and path.samefile(file) for file in files
-    )
+    """Returns whether a path is one of these files, under any name."""
+    return os.path.exists(path) and any(map(path.samefile, filter(os.path.exists, files)))
 
 
 def refuse_input(path: Path, writer: str, sweep: Sweep, code: Iterable[Path]) -> None:

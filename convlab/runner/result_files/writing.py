@@ -1,4 +1,4 @@
-"""Writing result files: each row is appended as it finishes, and the finished file is in order."""
+"""Writes result files. Each row is appended as it finishes, and the file is sorted at the end."""
 
 import codecs
 import os
@@ -101,9 +101,8 @@ class ResultWriter:
         for record in records:
             row = rows.get(record["row"])
             if row is None or row.text != as_row(record).text:
-                raise ConvlabError(
-                    f"row {record['row']} of {self.path.name} is not that of this sweep"
-                )
+                name = self.path.name
+                raise ConvlabError(f"row {record['row']} of {name} is not that of this sweep")
         return [row.record(every_setting=True) | latest[number] for number, row in rows.items()]
 
     def _start_with_resumed_rows(self, numbers: list[int]) -> None:
@@ -133,7 +132,7 @@ class ResultWriter:
         self._ends.append(self._ends[-1] + len(line))
 
     def _is_as_written(self, written: os.stat_result) -> bool:
-        """Whether nobody has edited or replaced the file during the run. Sorting would garble it."""
+        """Returns whether the file is unedited. Sorting would garble an edited one."""
         same = self.path.is_file() and os.path.samestat(written, self.path.stat())
         return same and written.st_size == self._ends[-1]
 

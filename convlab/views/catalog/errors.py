@@ -18,6 +18,7 @@ from convlab.tiles.coverage import tile_of
 from convlab.views.heatmap_data import Planes, ReducedPlane
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, Markup, badge, joined, packed, page, tag
+from convlab.views.planes import Heatmaps
 from convlab.views.registry import view
 
 Measure = Literal["budget", "absolute", "relative", "ulps"]
@@ -45,12 +46,11 @@ class ErrorParams(CaseParams):
 @dataclass(frozen=True)
 class CompareParams(ErrorParams):
     against: str = "float16,bfloat16"
-    """Other runs, parted by commas. Each is the values that differ, as in `winograd/float16`."""
+    """Other runs, separated by commas. Each is the values that differ, as in `winograd/float16`."""
 
 
 def planes_of(lab: Lab, row: Row, measure: str = "budget", at: Any = None) -> Planes | Judgement:
-    found: Planes | Judgement = lab.ask("convlab.views.planes:planes", row, (measure, at))
-    return found
+    return lab.ask(Heatmaps(row.case, row.settings, measure, at))
 
 
 def judgement_of(found: Planes | Judgement) -> Judgement:
@@ -59,9 +59,7 @@ def judgement_of(found: Planes | Judgement) -> Judgement:
 
 def judgement_details(judgement: Judgement) -> Markup:
     """Shows each finding as its headline over a table of the evidence, and then any reason."""
-    parts = [
-        (tag("p", headline(finding)), _facts(evidence(finding))) for finding in judgement.findings
-    ]
+    parts = [(tag("p", headline(one)), _facts(evidence(one))) for one in judgement.findings]
     reason = judgement.reason
     return joined([parts, tag("pre" if "\n" in reason else "p", reason) if reason else None])
 
@@ -79,12 +77,8 @@ def verdict_line(judgement: Judgement) -> Markup:
         judgement.algorithm,
         None if time is None else f"{time:.3g} ms",
     ]
-    return tag(
-        "div",
-        badge(judgement.verdict),
-        " · ".join(filter(None, facts)),
-        judgement_details(judgement),
-    )
+    line = " · ".join(filter(None, facts))
+    return tag("div", badge(judgement.verdict), line, judgement_details(judgement))
 
 
 @view("verdict", "Verdict", "explore")
@@ -142,12 +136,13 @@ def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Htm
     ]
     direction = row.settings.direction
     where = f"{RESULT_NAMES[direction]}[{', '.join(map(str, found.at))}]"
+    which = "" if params.at else ", the slice with the worst element"
+    unbounded = np.isinf(found.slices.layers).any()
+    other_inputs = "These are the inputs that show the fault, not the row's own."
     notes = [
-        f"{where}{'' if params.at else ', the slice with the worst element'}. The worst is ringed.",
-        "Magenta is an error that no budget covers." * bool(np.isinf(found.slices.layers).any()),
-        "These are the inputs that show the fault, not the row's own."
-        if found.on_further_inputs
-        else "",
+        f"{where}{which}. The worst is ringed.",
+        "Magenta is an error that no budget covers." if unbounded else "",
+        other_inputs if found.on_further_inputs else "",
     ]
     panels = [
         _panel("reference", tag("small", "float64"), kind="div.values"),
@@ -165,13 +160,12 @@ def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Htm
 
 
 def rival(row: Row, words: str, lab: Lab) -> Row:
-    """The same case under other settings, named by their values alone."""
+    """Returns the same case under other settings, named by their values alone."""
     changes = {}
     for word in [words] if words in lab.resources.kernels else words.split("/", 3):
         names = [name for name in ("dtype", "layout") if word in SETTING_CHOICES[name]]
-        changes[
-            names[0] if names else "device" if word.partition(":")[0] in DEVICES else "backend"
-        ] = word
+        otherwise = "device" if word.partition(":")[0] in DEVICES else "backend"
+        changes[names[0] if names else otherwise] = word
     other = Row.of(row.values() | changes)
     check_backend(other.settings.backend, lab.resources.kernels)
     return other
@@ -184,11 +178,9 @@ def compare(params: CompareParams, lab: Lab) -> Html:
     if len(against) > MOST_RIVALS:
         raise ConvlabError(f"at most {MOST_RIVALS} other runs can be set side by side")
     runs = {f"{row.settings.backend}/{row.settings.dtype}": row}
-    runs |= {
-        words: other
-        for words in against
-        if (other := rival(row, words, lab)).settings != row.settings
-    }
+    for words in against:
+        if (other := rival(row, words, lab)).settings != row.settings:
+            runs[words] = other
     at, found = params.at, {}
     for words, run in runs.items():
         found[words] = answer = planes_of(lab, run, params.measure, at)
@@ -202,31 +194,15 @@ def compare(params: CompareParams, lab: Lab) -> Html:
     if not drawn:
         return page(declined)
     first = next(iter(drawn.values())).plane
-    scale = {
-        "budget": params.measure == "budget",
-        "top": _top(*(a.plane.layers[0] for a in drawn.values())),
-    }
+    top = _top(*(a.plane.layers[0] for a in drawn.values()))
+    scale = {"budget": params.measure == "budget", "top": top}
     tile = _tile(row, params.tile, first)
-    maps = [
-        _map(answer.plane, 0, words, "plane", scale, tile=tile) for words, answer in drawn.items()
-    ]
-    panels = [
-        _panel(
-            words,
-            tag(
-                "div",
-                badge(a.judgement.verdict),
-                tag("small", f"{a.judgement.time_ms or 0:.3g} ms"),
-                tag("small", "on other inputs") if a.on_further_inputs else None,
-            ),
-        )
-        for words, a in drawn.items()
-    ]
+    maps, panels = [], []
+    for words, planes in drawn.items():
+        maps.append(_map(planes.plane, 0, words, "plane", scale, tile=tile))
+        time = tag("small", f"{planes.judgement.time_ms or 0:.3g} ms")
+        inputs = tag("small", "on other inputs") if planes.on_further_inputs else None
+        panels.append(_panel(words, tag("div", badge(planes.judgement.verdict), time, inputs)))
     note = f"The {MEASURES[params.measure]} in slice {list(at or ())}, on one scale."
-    return page(
-        _grid(first, panels),
-        tag("div.readout", note),
-        declined,
-        script="heatmaps",
-        data={"maps": maps},
-    )
+    readout = tag("div.readout", note)
+    return page(_grid(first, panels), readout, declined, script="heatmaps", data={"maps": maps})

@@ -14,28 +14,17 @@ from convlab.views.lab import CaseParams, Lab, SweepParams
 from convlab.views.markup import Html, Markup, badge, joined, page, tag
 from convlab.views.registry import view
 
-Outcomes = Callable[[], Iterable[JudgedRow]]
-
 
 def _explained(
-    lab: Lab, key: Hashable, outcomes: Outcomes, summary: str, cost: float
+    lab: Lab, key: Hashable, outcomes: Callable[[], Iterable[JudgedRow]], summary: str, cost: float
 ) -> Explanation:
-    resources = lab.resources
-    key = ("explain", key, summary, *resources.stamps().values())
-    if key not in resources.answers:
-        lab.require_cheap(cost)
-    found: Explanation = resources.answers.get(
-        key,
-        lambda: Examiner(resources.pool_for(cost), resources.kernels).explain(outcomes(), summary),
-    )
-    return found
+    examiner = Examiner(lab.resources.pool_for(cost), lab.resources.kernels)
+    return lab.cached((key, summary), cost, lambda: examiner.explain(outcomes(), summary))
 
 
 def _case(text: str, message: str | None) -> Markup:
-    link = Link("explore", {"sweep": text, "view": "errors"})
-    return joined(
-        [tag("a", tag("code", text), href=f"explore?{link.query()}"), tag("pre.note", message)]
-    )
+    query = Link("explore", {"sweep": text, "view": "errors"}).query()
+    return joined([tag("a", tag("code", text), href=f"explore?{query}"), tag("pre.note", message)])
 
 
 def _answer(finding: Finding | None) -> Markup:
@@ -52,11 +41,8 @@ def draw_explanation(found: Explanation, skip: str = "") -> Html:
     rows |= {name.title(): _answer(found.findings.get(name)) for name in QUESTIONS if name != skip}
     rows["Smallest"] = _case(found.smallest_text or "", found.smallest_message)
     table = [tag("tr", tag("th", name), tag("td", body)) for name, body in rows.items()]
-    script = found.script and tag(
-        "p",
-        tag("button", "Download it as a test"),
-        tag("small", " It needs only NumPy, torch and the kernel."),
-    )
+    note = tag("small", " It needs only NumPy, torch and the kernel.")
+    script = found.script and tag("p", tag("button", "Download it as a test"), note)
     data = {"name": "test_smallest.py", "text": found.script}
     return page(tag("table.prose", table), script, script="download" if script else None, data=data)
 
@@ -66,22 +52,20 @@ def explain(params: CaseParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     found = judgement_of(planes_of(lab, row))
     outcomes = [JudgedRow(row, found.verdict, found.finding_name, found.message)]
-    return draw_explanation(
-        _explained(lab, row.text, lambda: outcomes, "", 20 * seconds(row)), skip="when"
-    )
+    explanation = _explained(lab, row.text, lambda: outcomes, "", 20 * seconds(row))
+    return draw_explanation(explanation, skip="when")
 
 
 @view("diagnosis", "Explain", "sweep")
 def diagnosis(params: SweepParams, lab: Lab) -> Html:
-    sweep_table = lab.results(params)
-    if sweep_table.running or not sweep_table.done:
+    table = lab.results(params)
+    if table.running or not table.done:
         return page(tag("p.note", "The explanation follows when the sweep has run."))
 
     def outcomes() -> Iterable[JudgedRow]:
-        texts = sweep_table.texts["finding"], sweep_table.texts["message"]
-        done = zip(sweep_table.plan.rows(), sweep_table.verdicts, *texts, strict=True)
-        return (
-            JudgedRow(row, VERDICTS[verdict], *rest) for row, verdict, *rest in done if verdict >= 0
-        )
+        texts = table.texts["finding"], table.texts["message"]
+        for row, verdict, *rest in zip(table.plan.rows(), table.verdicts, *texts, strict=True):
+            if verdict >= 0:
+                yield JudgedRow(row, VERDICTS[verdict], *rest)
 
-    return draw_explanation(_explained(lab, params, outcomes, sweep_table.summary.headline(), 0))
+    return draw_explanation(_explained(lab, params, outcomes, table.summary.headline(), 0))

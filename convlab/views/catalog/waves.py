@@ -16,6 +16,7 @@ from convlab.tiles.gemm import GPUS, gemm_of, schedule, tile_in_name, typed_tile
 from convlab.views import plots
 from convlab.views.lab import Lab
 from convlab.views.registry import view
+from convlab.views.timing import TimeKernel, Timing
 
 DEVICE = "this device"
 
@@ -34,44 +35,42 @@ class WaveParams(LayerParams):
 
 
 def _varied(row: Row, name: str, count: int) -> dict[int, Row]:
-    """Values from small to twice the row's own."""
-    own, groups = getattr(row.case, name), 1 if name == "batch" else row.case.groups
-    step = -(-max(2 * own, 16) // (count * groups)) * groups
-    values = sorted({own, *range(step, max(2 * own, 16) + 1, step)})
+    """Returns rows in which one field goes from small to twice its value."""
+    current, groups = getattr(row.case, name), 1 if name == "batch" else row.case.groups
+    largest = max(2 * current, 16)
+    step = -(-largest // (count * groups)) * groups
+    values = sorted({current, *range(step, largest + 1, step)})
     return {value: Row.of(row.values() | {name: value}) for value in values}
+
+
+def _timing(row: Row, lab: Lab) -> Timing:
+    if not row.settings.device.startswith("cuda"):
+        row = Row.of(row.values() | {"device": "cuda"})
+    found = lab.ask(TimeKernel(row.case, row.settings), runs=0)
+    if isinstance(found, Judgement):
+        raise ConvlabError(f"cannot measure here: {found.message}. Pick a GPU from the list")
+    return found
 
 
 @view("waves", "Waves", "tiles")
 def waves(params: WaveParams, lab: Lab) -> Figure:
     row, tile = lab.row(params.sweep), typed_tile(params.tile)
     direction, on_device = row.settings.direction, params.gpu == DEVICE
-    own = getattr(row.case, params.vary)
+    current = getattr(row.case, params.vary)
     rows = _varied(row, params.vary, 32 if on_device else 128)
-    tiles, times = dict.fromkeys(rows, tile), []
     if on_device:
-        for value, varied in rows.items():
-            cuda = varied.settings.device if varied.settings.device.startswith("cuda") else "cuda"
-            found = lab.ask(
-                "convlab.views.timing:timed", Row.of(varied.values() | {"device": cuda}), runs=0
-            )
-            if isinstance(found, Judgement):
-                raise ConvlabError(
-                    f"cannot measure here: {found.message}. Pick a GPU from the list"
-                )
-            processors, tiles[value] = found[0], tile_in_name(found[1]) or tile
-            times.append(found[2])
+        timings = {value: _timing(varied, lab) for value, varied in rows.items()}
+        processors = timings[current].multiprocessors
     else:
-        processors = GPUS.get(params.gpu) or whole(
-            f"gpu ({', '.join(GPUS)}, or a count of SMs)", typed(params.gpu)
-        )
-    plans = {
-        value: schedule(gemm_of(r.case, direction), tiles[value], processors)
-        for value, r in rows.items()
-    }
-    x, each = list(plans), list(plans.values())
+        timings, name = {}, f"gpu ({', '.join(GPUS)}, or a count of SMs)"
+        processors = GPUS.get(params.gpu) or whole(name, typed(params.gpu))
+    x, times = list(rows), [timing.time_ms for timing in timings.values()]
+    tiles = [tile_in_name(t.algorithm) or tile for t in timings.values()] or [tile for _ in x]
+    gemms = [gemm_of(varied.case, direction) for varied in rows.values()]
+    each = [schedule(gemm, t, processors) for gemm, t in zip(gemms, tiles, strict=True)]
     notes = [
-        f"{p.tiles:,} tiles of {shape_text(tiles[v])}, {plural(p.waves, 'wave')}"
-        for v, p in plans.items()
+        f"{p.tiles:,} tiles of {shape_text(t)}, {plural(p.waves, 'wave')}"
+        for p, t in zip(each, tiles, strict=True)
     ]
     traces = [
         plots.line(0, "busy: tiles and waves", x, [100 * p.tile_share * p.wave_share for p in each])
@@ -81,29 +80,20 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
     ]
     if times:
         # The model's time is in step with the work of its waves, at the scale that fits best.
-        work = [
-            p.waves * prod(tiles[v]) * gemm_of(rows[v].case, direction).k for v, p in plans.items()
-        ]
+        work = [p.waves * prod(t) * gemm.k for p, t, gemm in zip(each, tiles, gemms, strict=True)]
         model = [w * sum(times) / sum(work) for w in work]
         traces[2] = plots.line(1, "model", x, model, shape="hv") | {"yaxis": "y2"}
         traces.append(plots.line(3, "measured", x, times) | {"yaxis": "y2", "hovertext": notes})
     sizes = gemm_of(row.case, direction)
-    title = f"{sizes.m:,}×{sizes.n:,}: {notes[x.index(own)]} on {processors} SMs"
-    guide = {
-        "type": "line",
-        "x0": own,
-        "x1": own,
-        "y0": 0,
-        "y1": 1,
-        "yref": "paper",
-        "line": {"color": "#8a8f98", "dash": "dash", "width": 1},
-    }
+    title = f"{sizes.m:,}×{sizes.n:,}: {notes[x.index(current)]} on {processors} SMs"
+    dashed = {"color": "#8a8f98", "dash": "dash", "width": 1}
+    guide = {"type": "line", "x0": current, "x1": current, "y0": 0, "y1": 1, "yref": "paper"}
     return plots.figure(
         traces,
         {"title": params.vary},
         {"title": "share of the GPU at useful work (%)", "range": [0, 104]},
         yaxis2=plots.second_axis("time (ms)" if times else "waves"),
-        shapes=[guide],
+        shapes=[guide | {"line": dashed}],
         height=420,
         title={"text": title, "font": {"size": 13}, "x": 0, "y": 0.98, "yanchor": "top"},
         margin={"l": 10, "r": 10, "t": 84, "b": 10},
