@@ -1,7 +1,6 @@
 """`convlab explain` and `hunt`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from convlab.cli.options import Json, Strict, Timeout, Workers, takes_partial_sweep, takes_sweep
 from convlab.cli.script_file import check_script, write_script
-from convlab.cli.sweeps import note_left_out, progress, reporting_interrupt
+from convlab.cli.sweeps import note, note_left_out, progress, reporting_interrupt
 from convlab.diagnose.explain import Examiner, explain_plan
 from convlab.diagnose.explanation import Explanation
 from convlab.diagnose.hunt import hunt as run_hunt
@@ -31,7 +30,7 @@ def _report(found: Explanation, as_json: bool, script: Path | None) -> None:
     else:
         print("\n".join(filter(None, [repr(found), found.link()])))
     if script and not found.example:
-        print(f"Nothing fails, so {script} is not written.", file=sys.stderr)
+        note(f"Nothing fails, so {script} is not written.")
     elif script:
         if not found.script:
             raise ConvlabError("the smallest case is too large to write out as a script")

@@ -13,9 +13,8 @@ from convlab.cli.options import Out, Strict, lists_sweep
 from convlab.cli.sweeps import note, note_left_out, report, reporting_interrupt
 from convlab.formats.rows import json_line
 from convlab.problem.row import Row
-from convlab.runner.offline_tasks import CompareDump, Dump, FolderRequest
 from convlab.runner.plan import Plan, result_record
-from convlab.runner.request import task_for
+from convlab.runner.request import CompareDump, Dump, FolderRequest, task_for
 from convlab.runner.results import Summary
 from convlab.runner.run import pool_of, recording
 from convlab.sweeps.sources import read_text
@@ -36,7 +35,7 @@ def _each_row(
     def task(number: int, row: Row) -> Task[T]:
         settings = replace(row.settings, backend="torch", device="cpu")
         request = kind(row.case, settings, folder.resolve() / f"{number:04}")
-        return task_for(row, request, 86_400, number)
+        return task_for(row, request, timeout=86_400, number=number)
 
     groups = ([task(number, row)] for number, row in enumerate(plan.rows()))
     pool_of(None).submit(Job(groups, plan.count, deliver)).wait()

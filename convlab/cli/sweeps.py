@@ -15,7 +15,7 @@ from convlab.findings.text import budget_text
 from convlab.formats.explicit import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
-from convlab.judge.verdict import PASSING, failing_verdicts
+from convlab.judge.verdict import PASSING, WORST_FIRST
 from convlab.runner.plan import Options, Plan
 from convlab.runner.result_files.diff import diff as diff_files
 from convlab.runner.result_files.reading import as_row
@@ -99,9 +99,8 @@ def report(summary: Summary, seconds: float, link: bool = True) -> None:
     for detail in summary.details():
         print(detail)
     print(f"{summary.headline()} ({time_text(seconds)})")
-    # A crash has no errors to draw.
-    drawable = (verdict for verdict in failing_verdicts(strict=True) if verdict != "crashed")
-    failures = (summary.examples[kind][0] for kind in drawable if kind in summary.examples)
+    drawable = summary.examples.keys() & {"wrong", "imprecise"}
+    failures = (summary.examples[kind][0] for kind in WORST_FIRST if kind in drawable)
     if link and (record := next(failures, summary.worst)):
         budget = budget_text(record["budget_used"], record["verdict"] in PASSING)
         share = f", where {budget}" if budget else ""

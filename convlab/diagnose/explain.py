@@ -90,16 +90,15 @@ class _Examination:
         self.examiner, self.session, self.failing = examiner, session, failing
         self.failure = Counter(outcome.failure for outcome in failing).most_common(1)[0][0]
         self.verdict = self.failure[0]
-        self.messages: dict[str, str] = {}
+        self.alike = [outcome for outcome in failing if outcome.failure == self.failure]
+        self.alike.sort(key=lambda outcome: _example_sort_key(outcome.row))
+        self.messages = {one.row.text: one.message for one in self.alike[:_ROWS_STUDIED]}
 
     def explanation(self, outcomes: list[JudgedRow], summary: str) -> Explanation:
-        alike = [outcome for outcome in self.failing if outcome.failure == self.failure]
-        alike.sort(key=lambda outcome: _example_sort_key(outcome.row))
-        self.messages |= {one.row.text: one.message for one in alike[:_ROWS_STUDIED]}
-        rule, rows = self._when(outcomes), [outcome.row for outcome in alike]
+        rule, rows = self._when(outcomes), [outcome.row for outcome in self.alike]
         cause: Finding | None
         if self.verdict == "crashed":
-            error = alike[0].message.partition("\n")[0]
+            error = self.alike[0].message.partition("\n")[0]
             example, place, cause = rows[0], None, Finding(Failure.CRASHED, {"error": error})
         else:
             example, place, cause = self._study(rows)
@@ -159,7 +158,7 @@ class _Examination:
 
     def _study(self, rows: list[Row]) -> tuple[Row, Finding | None, Finding | None]:
         """Returns the first of a few rows that gives both a place and a cause, or else the most."""
-        studies: list[tuple[Row, Finding | None, Finding | None]] = []
+        studies = []
         for row in rows[:_ROWS_STUDIED]:
             row = self._shrunk(row, lambda smaller: seconds(smaller) < _STUDY_SECONDS)
             is_cheap = seconds(row) < 50 * _STUDY_SECONDS
@@ -170,13 +169,12 @@ class _Examination:
 
     def _findings(self, row: Row, others: list[Row]) -> PlaceAndCause:
         """Studies a row with variations, or without them if one kills the worker."""
-        alike = [
-            o.case
-            for o in others
-            if (o.case.op, o.case.rank, o.settings) == (row.case.op, row.case.rank, row.settings)
-            and o.case != row.case
-            and seconds(o) < _STUDY_SECONDS
-        ]
+
+        def family(of: Row) -> object:
+            return of.case.op, of.case.rank, of.settings
+
+        cheap = (o for o in others if o.case != row.case and seconds(o) < _STUDY_SECONDS)
+        alike = [other.case for other in cheap if family(other) == family(row)]
         for vary in (alike[:: len(alike) // 6 + 1], None):
             found = self._ask(Study(row.case, row.settings, vary), _STUDY_TIMEOUT_FACTOR)
             if isinstance(found, tuple):
@@ -197,7 +195,6 @@ def _example_sort_key(row: Row) -> tuple[bool, bool, bool, int, float]:
 def explain_plan(
     plan: Plan, pool: Pool, summary: Summary, each: Deliver = lambda _: None
 ) -> Explanation:
-    """Runs a sweep, and explains its results."""
     verdicts: dict[int, tuple[str, str, str]] = {}
 
     def keep(record: ResultRecord) -> None:

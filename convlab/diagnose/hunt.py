@@ -23,7 +23,7 @@ def hunt(
     summary: Summary,
 ) -> Explanation:
     """Searches in rounds of fixed sizes, so that the same seed ends in the same failure."""
-    if (seconds is not None and not seconds > 0) or (count is not None and count < 1):
+    if any(limit is not None and not limit > 0 for limit in (seconds, count)):
         raise ConvlabError("a hunt needs a time and a count above 0")
     deadline = time.monotonic() + (seconds or (float("inf") if count else 10))
     size = 4

@@ -99,7 +99,6 @@ class Plan:
     sweep: Sweep
     kernels: Kernels = field(default_factory=dict)
     on_row: Callable[[Row], None] = lambda _: None
-    """The callback for each row as it is counted."""
     runs: bool = True
     """Whether its kernels will be run. A plan that is only listed or dumped needs none."""
 

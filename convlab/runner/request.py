@@ -6,6 +6,7 @@ The parent process never imports torch, so a request imports whatever needs it i
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 
 from convlab.judge.verdict import Judgement
@@ -13,9 +14,12 @@ from convlab.kernels.source import Source
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
+from convlab.runner.versions import installed_versions
+from convlab.text.errors import ConvlabError
 from convlab.workers.job import T, Task
 
 if TYPE_CHECKING:
+    from convlab.judge.offline import Recorded
     from convlab.judge.trial import Trial
 
 
@@ -58,6 +62,41 @@ class Check(Request[Checked]):
         from convlab.runner.tasks import check
 
         return check(self)
+
+
+@dataclass(frozen=True)
+class FolderRequest(Request[T]):
+    folder: Path
+    preload = ("convlab.judge.offline",)
+
+    def recorded(self) -> "Recorded":
+        from convlab.judge.offline import Recorded
+
+        return Recorded(self.case, self.settings, self.folder)
+
+
+class Dump(FolderRequest[int]):
+    """Writes a row's inputs, and returns the number of sets. A type that convlab lacks has none."""
+
+    def __call__(self) -> int:
+        from convlab.runner.tasks import attempt
+
+        if self.settings.why_unsupported:
+            return 0
+        try:
+            count = attempt(self, lambda _: self.recorded().dump())
+        except OSError as error:
+            raise ConvlabError(f"cannot write to {self.folder}: {error.strerror}") from None
+        if isinstance(count, Judgement):
+            raise ConvlabError(f"cannot dump {self.folder}: {count.message}")
+        return count
+
+
+class CompareDump(FolderRequest[Checked]):
+    def __call__(self) -> Checked:
+        reason = self.settings.why_unsupported
+        judgement = Judgement("unsupported", reason) if reason else self.recorded().judge()
+        return Checked(judgement, installed_versions())
 
 
 def seconds(row: Row) -> float:

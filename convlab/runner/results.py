@@ -55,7 +55,7 @@ class Summary:
             self.worst = record
 
     def failed(self, strict: bool = False) -> bool:
-        """A run in which nothing could be checked, or whose import lost lines, has not passed."""
+        """Returns True also if nothing could be checked, or if an import lost lines."""
         checked = self.counts.total() - self.counts["unsupported"]
         incomplete = not checked or bool(self.unread)
         failures = sum(self.counts[verdict] for verdict in failing_verdicts(strict))

@@ -13,7 +13,7 @@ from convlab.runner.versions import why_outdated
 from convlab.text.errors import ConvlabError, plural
 from convlab.text.values import whole
 from convlab.workers.cluster import Cluster
-from convlab.workers.pool import Pool, default_workers, shared_pool
+from convlab.workers.pool import Pool, cores, shared_pool
 
 Deliver = Callable[[ResultRecord], None]
 Warn = Callable[[str], None]
@@ -28,7 +28,8 @@ def runner_for(workers: int | None, cluster: str | None) -> Runner:
 
 
 def pool_of(workers: int | None) -> Pool:
-    size = default_workers() if workers is None else whole("workers", workers)
+    # Each worker costs a fork and memory, so a large machine gives each more threads instead.
+    size = min(cores(), 8) if workers is None else whole("workers", workers)
     return shared_pool(load_runtime, size)
 
 

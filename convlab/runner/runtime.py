@@ -1,6 +1,6 @@
 """Names the workers' runtime without importing torch."""
 
-from convlab.workers.runtime import Runtime
+from convlab.workers.launch import Runtime
 
 
 def load_runtime() -> Runtime:

@@ -1,4 +1,4 @@
-"""The versions that a row would be judged with now, and whether a stored row has the same."""
+"""The installed versions, and whether a stored row was judged with them."""
 
 import runpy
 from functools import cache
@@ -23,7 +23,7 @@ def installed_versions() -> dict[str, str]:
 
 
 def why_outdated(recorded: Any, kernel_version: dict[str, str]) -> str | None:
-    """Returns the reason why a row with these `versions` must be run again, if there is one."""
+    """Returns why a row with these `versions` must be run again, or None."""
     recorded = recorded if isinstance(recorded, dict) else {}
     current = installed_versions()
     if "onnxruntime" in recorded and find_spec("onnxruntime"):

@@ -72,16 +72,16 @@ class SharedResources:
 
     @cached_property
     def quick(self) -> Pool:
-        """Single cases have workers of their own, so that no sweep can keep them waiting."""
+        """The workers for single cases, which no sweep can keep waiting."""
         return Pool(load_runtime, max(cores() // 8, 1), self.sweeps.threads)
 
     @cached_property
     def built_in(self) -> Session:
-        """Cheap cases on built-in backends keep their processes, since that code is not edited."""
+        """The lasting session for cheap cases on built-in backends, whose code is not edited."""
         return self.quick.session()
 
     def pool_for(self, estimate: float) -> Pool:
-        """A cheap sweep does not wait behind another visitor's long rows."""
+        """Keeps a cheap sweep from waiting behind another visitor's long rows."""
         would_wait = estimate <= CHEAP_SECONDS and self.sweeps.backlog > _LONGEST_WAIT_SECONDS
         return self.quick if would_wait else self.sweeps
 
@@ -99,7 +99,6 @@ def _answer_bytes(answer: Any) -> int:
 class Lab:
     resources: SharedResources = field(default_factory=SharedResources)
     allow_slow: bool = True
-    """Whether costly work may start."""
     waits: bool = True
     """Whether a view of a sweep runs it to the end. A page shows it as it goes instead."""
 

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 
 from convlab.text.errors import ConvlabError, shown
 from convlab.workers.job import Crash, Job, T, Task
+from convlab.workers.launch import LoadRuntime
 from convlab.workers.pool import Session, shared_pool
-from convlab.workers.runtime import LoadRuntime
 
 _CONNECT_SECONDS = 10
 _RETURN_SECONDS = 10
@@ -44,7 +44,6 @@ def _run_batch(run: str, load_runtime: LoadRuntime, tasks: list[Task[T]]) -> lis
 
 
 def _end_run(run: str) -> None:
-    """Ends a run's process on a Dask worker."""
     if timer := _timers.pop(run, None):
         timer.cancel()
     if session := _sessions.pop(run, None):
@@ -89,7 +88,7 @@ class Cluster:
             job.end_batch()
 
     def _answers(self, job: Job[T], run: str, batch: list[Task[T]]) -> list[T | Crash]:
-        """Dask runs the batch again elsewhere if its worker is lost."""
+        """Waits for a batch, which Dask runs elsewhere if its worker is lost."""
         from distributed import KilledWorker
 
         future = self.client.submit(_run_batch, run, self._load_runtime, batch, pure=False)

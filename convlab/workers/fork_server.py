@@ -11,7 +11,6 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -21,13 +20,12 @@ from typing import NoReturn
 import psutil
 
 from convlab.workers import serve
-from convlab.workers.launch import command, kill_with_children
-from convlab.workers.runtime import LoadRuntime, Runtime
+from convlab.workers.launch import LoadRuntime, Runtime, command, kill_with_children
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _CHECK_PARENT_SECONDS = 0.5
-_SIGNALS = ("SIGCHLD", "SIGTERM", "SIGHUP")
+_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
 
 
 class ForkServer:
@@ -51,8 +49,8 @@ class ForkServer:
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
         signal.set_wakeup_fd(self._wakeup)
-        for name in _SIGNALS:
-            signal.signal(signal.Signals[name], lambda *_: None)
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: None)
 
     def serve(self) -> None:
         """Returns when the parent has ended, or has asked for the end."""
@@ -75,7 +73,7 @@ class ForkServer:
             kill_with_children(pid)
         self._reap(0)
 
-    def _preload(self, modules: Iterable[str]) -> None:
+    def _preload(self, modules: list[str]) -> None:
         for module in modules:
             if module not in sys.modules:
                 # A worker that needs the module meets the same error, and can report it.
@@ -109,8 +107,8 @@ class ForkServer:
             # What a running kernel has started stays with its worker, out of `_reap`'s reach.
             self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
             signal.set_wakeup_fd(-1)
-            for name in _SIGNALS:
-                signal.signal(signal.Signals[name], signal.SIG_DFL)
+            for number in _SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
             self._requests.detach()
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)

@@ -71,7 +71,7 @@ class Job(Generic[T]):
         return self._cancelled_at is not None
 
     def abandoned(self) -> bool:
-        """A cancelled batch gets a moment to end by itself, which spares a session's worker."""
+        """Returns True a moment after a cancel. A batch that ends sooner keeps its worker."""
         since = self._cancelled_at
         return since is not None and time.monotonic() > since + _GRACE_SECONDS
 
@@ -104,7 +104,7 @@ class Job(Generic[T]):
             # A job that is over in a moment gives each worker one batch.
             least = share if share < 4 * _SHORTEST_BATCH_SECONDS else _SHORTEST_BATCH_SECONDS
             most = min(max(self._seconds_left / (2 * workers), least), _LONGEST_BATCH_SECONDS)
-            while self._head and (not batch or _can_share_batch(self._head[0], batch[0])):
+            while self._head and (not batch or _placement(self._head[0]) == _placement(batch[0])):
                 more = sum([task.seconds for task in self._head])
                 if batch and seconds + more / 2 > most:
                     break
@@ -135,5 +135,5 @@ class Job(Generic[T]):
                 self.finished.set()
 
 
-def _can_share_batch(a: Task[T], b: Task[T]) -> bool:
-    return (a.device, a.kernel) == (b.device, b.kernel)
+def _placement(task: Task[T]) -> Hashable:
+    return task.device, task.kernel

@@ -6,26 +6,34 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Literal, cast
+from typing import IO, Literal, Protocol, cast
 
 import psutil
 
 from convlab.text.values import choice
-from convlab.workers.runtime import LoadRuntime
 
-START_METHOD_VARIABLE = "CONVLAB_START_METHOD"
+_START_METHOD = "CONVLAB_START_METHOD"
 _CREATE_NEW_PROCESS_GROUP = 0x200
 _Process = subprocess.Popen[bytes]
 
 
-def start_method() -> str:
-    """Returns `fork` on Linux. Windows cannot fork, and macOS's libraries do not survive it."""
-    asked = os.environ.get(START_METHOD_VARIABLE) or "fork"
-    method = choice(START_METHOD_VARIABLE, asked, ("fork", "spawn"))
-    return method if sys.platform == "linux" else "spawn"
+class Runtime(Protocol):
+    """The hooks into the libraries that tasks use."""
+
+    def prepare_to_fork(self) -> None: ...
+    def can_fork(self) -> bool: ...
+    def resume_after_fork(self) -> None: ...
+    def warm_up(self, is_idle: Callable[[], bool]) -> None: ...
+    def gpu(self) -> str | None: ...
+    def device_fault(self) -> str | None: ...
+    def end_batch(self) -> None: ...
+
+
+LoadRuntime = Callable[[], Runtime]
+"""A top-level function that imports the libraries. Only child processes call it."""
 
 
 def command(program: Literal["serve", "fork_server"], load_runtime: LoadRuntime) -> list[str]:
@@ -105,7 +113,7 @@ class ForkedProcess:
         threading.Thread(target=self._read_reports, args=(reports,), daemon=True).start()
 
     def _read_reports(self, reports: IO[bytes]) -> None:
-        """The server writes the process's id, and later its exit status, each on a line."""
+        """Reads the process's id, and later its exit status, from the server."""
         with reports:
             self._pid = int(reports.readline() or 0)
             if self._killed:
@@ -132,7 +140,9 @@ class Launcher:
 
     def __init__(self, load_runtime: LoadRuntime, threads: int) -> None:
         self._load_runtime = load_runtime
-        self._forks = start_method() == "fork"
+        method = choice(_START_METHOD, os.environ.get(_START_METHOD) or "fork", ("fork", "spawn"))
+        # Windows cannot fork, and macOS's libraries do not survive it.
+        self._forks = method == "fork" and sys.platform == "linux"
         self._environment = {
             # Without these, the allocator gives each block's memory back and faults it in again.
             "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -144,7 +154,7 @@ class Launcher:
         self.modules: frozenset[str] = frozenset()
         """The modules that the fork server imports before it forks again."""
         self._server: tuple[_Process, socket.socket] | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def preload(self, modules: Iterable[str]) -> None:
         """Has the fork server import these modules once for all later workers."""
@@ -158,13 +168,9 @@ class Launcher:
             return SpawnedProcess(_start(argv, self._environment, subprocess.PIPE, subprocess.PIPE))
         with self._lock:
             if self._server and self._server[0].poll() is not None:
-                self._stop_server()
+                self.close()
             self._server = self._server or self._start_server()
             return ForkedProcess(self._server[1], sorted(self.modules))
-
-    def close(self) -> None:
-        with self._lock:
-            self._stop_server()
 
     def _start_server(self) -> tuple[_Process, socket.socket]:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -174,10 +180,10 @@ class Launcher:
             argv = command("fork_server", self._load_runtime)
             return _start(argv, environment, theirs.fileno(), subprocess.DEVNULL), ours
 
-    def _stop_server(self) -> None:
-        if self._server:
-            (process, requests), self._server = self._server, None
-            requests.close()
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
+    def close(self) -> None:
+        with self._lock, suppress(subprocess.TimeoutExpired):
+            if self._server:
+                (process, requests), self._server = self._server, None
+                requests.close()
+                process.terminate()
                 process.wait(5)

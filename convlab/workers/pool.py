@@ -4,16 +4,15 @@ import atexit
 import os
 import threading
 from collections import deque
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
 from convlab.text.errors import ConvlabError
 from convlab.workers.job import Crash, Job, T, Task
-from convlab.workers.launch import Launcher
-from convlab.workers.runtime import LoadRuntime
+from convlab.workers.launch import Launcher, LoadRuntime
 from convlab.workers.slot import SHUT_DOWN, Slot
 
 MOST_WORKERS = 256
@@ -22,11 +21,6 @@ _SMALL_BYTES = 1 << 24
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def default_workers() -> int:
-    """Each worker costs a fork and memory, so a large machine gives each more threads instead."""
-    return min(cores(), 8)
 
 
 class Pool:
@@ -133,7 +127,7 @@ class Pool:
         return None
 
     def _take(self, slot: Slot, job: Job[T], session: "Session") -> list[Task[T]]:
-        """Takes the job's next batch, unless another slot is a better place for it."""
+        """Takes the job's next batch, unless another slot suits it better."""
         task, slots = job.peek(), self._slots
         if task is None:
             return []
@@ -143,7 +137,7 @@ class Pool:
         if job.total == 1:
             # A session's call goes where its kernel is loaded, if that slot is free.
             owner = (session, task.kernel)
-            slots = [s for s in slots if not s.busy and s.has_worker_for(owner)] or slots
+            slots = [s for s in slots if not s.busy and owner in s.workers] or slots
         try:
             return job.take(self.size) if slot in slots else []
         except Exception as error:
@@ -164,7 +158,7 @@ class Pool:
             _run(slot, session, job, deque(batch))
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """Jobs and calls that share worker processes, so that a kernel is loaded once for them all.
 
     Each kernel gets fresh processes of its own, which end when the session is closed.
@@ -187,12 +181,9 @@ class Session:
         return answers[0]
 
     def close(self) -> None:
-        """Ends the session's processes, and with them any of its jobs that is still running."""
+        """Ends the session's processes, and so its running jobs."""
         self.closed = True
         self._pool.end_workers(self)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

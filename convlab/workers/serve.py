@@ -14,8 +14,7 @@ from convlab.text.errors import ConvlabError
 from convlab.text.tracebacks import kernel_traceback
 from convlab.workers.bytecode import discard_stale_bytecode
 from convlab.workers.job import Crash, T
-from convlab.workers.launch import kill_with_children
-from convlab.workers.runtime import LoadRuntime, Runtime
+from convlab.workers.launch import LoadRuntime, Runtime, kill_with_children
 from convlab.workers.wire import HEARTBEAT_SECONDS, SentKind, encode
 
 _Batch = tuple[str, list[str], bytes]

@@ -22,14 +22,11 @@ class Slot:
     def __init__(self, launcher: Launcher) -> None:
         self.busy = False
         self._launcher = launcher
-        self._workers: dict[Owner, Worker] = {}
+        self.workers: dict[Owner, Worker] = {}
         self._spare: Worker | None = None
         self._ending: list[Worker] = []
         self._closed = False
         self._lock = threading.RLock()
-
-    def has_worker_for(self, owner: Owner) -> bool:
-        return owner in self._workers
 
     def spare(self) -> Worker:
         """Returns the unused worker, which may still be starting. Starts one if there is none."""
@@ -44,7 +41,6 @@ class Slot:
             return self._spare
 
     def ready_worker_for(self, owner: Owner) -> Worker:
-        """Returns the owner's worker once it can take tasks."""
         try:
             (worker := self._worker_for(owner)).wait_until_ready()
         except ConvlabError:
@@ -55,19 +51,19 @@ class Slot:
     def _worker_for(self, owner: Owner) -> Worker:
         """Returns the owner's worker. An owner that has none is given the spare."""
         with self._lock:
-            self.end_workers(lambda other: other == owner and self._workers[other].has_ended())
-            worker = self._workers.pop(owner, None)
+            self.end_workers(lambda other: other == owner and self.workers[other].has_ended())
+            worker = self.workers.pop(owner, None)
             if worker is None:
                 worker, self._spare = self.spare(), None
-            self._workers[owner] = worker
-            oldest = list(self._workers)[:-MOST_WORKERS_KEPT]
+            self.workers[owner] = worker
+            oldest = list(self.workers)[:-MOST_WORKERS_KEPT]
             self.end_workers(lambda other: other in oldest)
         return worker
 
     def end_workers(self, chosen: Callable[[Owner], bool]) -> None:
         with self._lock:
-            for owner in list(filter(chosen, self._workers)):
-                self._end(self._workers.pop(owner))
+            for owner in list(filter(chosen, self.workers)):
+                self._end(self.workers.pop(owner))
 
     def end_session(self, session: Hashable) -> None:
         self.end_workers(lambda owner: owner[0] is session)

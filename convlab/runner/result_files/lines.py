@@ -49,14 +49,14 @@ class JsonLines:
         return f"{self._comments.get(number, '')}{stored}\n"
 
     def line(self, record: ResultRecord) -> str:
-        """Returns a new result. Of a row that is run again, only the result columns change."""
+        """Returns a result's line. Of a row that is run again, only the result columns change."""
         if (number := record["row"]) not in self._earlier:
             return files.json_line(record)
         self._earlier[number] |= {name: record[name] for name in RESULT_COLUMNS}
         return self.earlier_line(number)
 
     def _is_cut_short(self, line: str, first: bool) -> bool:
-        """With no whole row before it, only the start of a row of this very sweep counts."""
+        """Recognizes a partial row. A file's first must start like a row of this sweep."""
         try:
             json.JSONDecoder().raw_decode(line)
         except (ValueError, RecursionError):
@@ -68,7 +68,7 @@ class JsonLines:
 
 
 class CsvLines:
-    """Writes rows as CSV, and takes over the title, separator, columns and rows of an earlier file."""
+    """The CSV form of `JsonLines`. It also keeps an earlier file's title, separator and columns."""
 
     def __init__(self, plan: Plan) -> None:
         samples = (row.record(every_setting=True) for row in plan.samples.values())
@@ -78,7 +78,6 @@ class CsvLines:
         self.heading = files.csv_line(self._names)
 
     def read(self, text: str, name: str) -> Iterator[ResultRecord]:
-        """Yields the records of an earlier file, except a last one that was cut short."""
         if not text.strip():
             return
         table = files.CsvTable(text)
@@ -103,7 +102,6 @@ class CsvLines:
         return files.joined_cells(self._earlier[number], self._separator)
 
     def line(self, record: ResultRecord) -> str:
-        """Returns a new result. Of a row that is run again, only the result columns change."""
         cells = list(map(files.csv_cell, map(files.flat(record).get, self._names)))
         if earlier := self._earlier.get(record["row"]):
             columns = zip(self._names, cells, earlier, strict=True)

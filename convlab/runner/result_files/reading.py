@@ -19,7 +19,6 @@ def as_row(record: ResultRecord) -> Row:
 
 
 def read_results(data: bytes, name: str) -> Iterator[ResultRecord]:
-    """Yields the records of a result file."""
     text = decoded(data, name)
     if not text.strip():
         return

@@ -161,7 +161,7 @@ class ResultWriter:
 
 
 def _write_whole(file: IO[bytes], data: bytes) -> None:
-    """Writes all of `data`. One call of an unbuffered file may write only a part."""
+    """Repeats the call, since an unbuffered file may write only a part."""
     while data:
         data = data[file.write(data) :]
 

@@ -55,8 +55,7 @@ def _timing(row: Row, lab: Lab) -> Timing:
 @view("waves", "Waves", "tiles")
 def waves(params: WaveParams, lab: Lab) -> Figure:
     row, tile = lab.row(params.sweep), typed_tile(params.tile)
-    direction, on_device = row.settings.direction, params.gpu == DEVICE
-    current = getattr(row.case, params.vary)
+    current, on_device = getattr(row.case, params.vary), params.gpu == DEVICE
     rows = _varied(row, params.vary, 32 if on_device else 128)
     if on_device:
         timings = {value: _timing(varied, lab) for value, varied in rows.items()}
@@ -66,7 +65,7 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
         processors = GPUS.get(params.gpu) or whole(name, typed(params.gpu))
     x, times = list(rows), [timing.time_ms for timing in timings.values()]
     tiles = [tile_in_name(t.algorithm) or tile for t in timings.values()] or [tile for _ in x]
-    gemms = [gemm_of(varied.case, direction) for varied in rows.values()]
+    gemms = [gemm_of(varied.case, row.settings.direction) for varied in rows.values()]
     each = [schedule(gemm, t, processors) for gemm, t in zip(gemms, tiles, strict=True)]
     notes = [
         f"{p.tiles:,} tiles of {shape_text(t)}, {plural(p.waves, 'wave')}"
@@ -84,7 +83,7 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
         model = [w * sum(times) / sum(work) for w in work]
         traces[2] = plots.line(1, "model", x, model, shape="hv") | {"yaxis": "y2"}
         traces.append(plots.line(3, "measured", x, times) | {"yaxis": "y2", "hovertext": notes})
-    sizes = gemm_of(row.case, direction)
+    sizes = gemms[x.index(current)]
     title = f"{sizes.m:,}×{sizes.n:,}: {notes[x.index(current)]} on {processors} SMs"
     dashed = {"color": "#8a8f98", "dash": "dash", "width": 1}
     guide = {"type": "line", "x0": current, "x1": current, "y0": 0, "y1": 1, "yref": "paper"}
