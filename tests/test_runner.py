@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -13,11 +15,14 @@ from helpers import cli
 
 import convlab
 from convlab import ConvlabError
+from convlab.diagnose.tasks import Reproduce, Study
 from convlab.problem.row import RESULT_COLUMNS
 from convlab.runner.plan import Options, Plan
+from convlab.runner.request import Dump
 from convlab.runner.result_files.reading import read_results
 from convlab.runner.run import pool_of
 from convlab.sweeps.sweep import Sweep
+from convlab.views.lab import Memo
 from convlab.workers.job import Task
 
 POOLS = "op = max_pool; size = range(4, 12); kernel = 2"
@@ -252,3 +257,25 @@ def test_results_do_not_overwrite_their_own_sweep(tmp_path):
     (path := tmp_path / "rows.csv").write_text("op,size,kernel\nconv,8,3\n")
     with pytest.raises(ConvlabError, match="the sweep's own file"):
         convlab.run(path, out=path)
+
+
+def test_a_memo_computes_simultaneous_requests_once_and_keeps_an_oversized_value():
+    evicted, calls = [], []
+    memo = Memo(10, len, evicted.append)
+
+    def oversized():
+        calls.append("large" in memo.computing)
+        time.sleep(0.1)
+        return [0] * 99
+
+    memo.fetch("small", lambda: [1])
+    with ThreadPoolExecutor(4) as threads:
+        first, *others = threads.map(lambda _: memo.fetch("large", oversized), range(4))
+    assert calls == [True] and all(other is first for other in others) and evicted == [[1]]
+    memo.fetch("next", lambda: [2])
+    assert evicted == [[1], first] and not memo.computing
+
+
+@pytest.mark.parametrize("request_type", [Dump, Study, Reproduce])
+def test_the_modules_that_a_request_preloads_exist(request_type):
+    assert request_type.preload and all(map(find_spec, request_type.preload))

@@ -110,8 +110,8 @@ class ForkServer:
             for number in _SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
             self._requests.detach()
-            for number, stream in enumerate(streams):
-                os.dup2(stream, number)
+            for fd, stream in enumerate(streams):
+                os.dup2(stream, fd)
             for pipe in (*streams, report, self._signals, self._wakeup, *self._reports.values()):
                 os.close(pipe)
             os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"]
