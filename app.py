@@ -24,4 +24,3 @@ def main() -> None:
 
 
 app = st.App(main)
-ask_for_receipt = update_counter  # tests/test_forms.py calls this name.

@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {"compare": "judge.compare", "expected": "judge.compare", "trace": "formats.trace"}
 
 if "IPython" in sys.modules:
-    from convlab.notebook.jupyter import register_case_display
+    from convlab.problem.jupyter import register_case_display
 
     register_case_display()
 

@@ -5,8 +5,8 @@ import streamlit as st
 from convlab.text.units import shape_text
 from convlab.ui.case_form import case_form, setting_options
 from convlab.ui.show import lab, share, show
-from convlab.ui.state import State, explained
-from convlab.ui.uploads import own_picture, own_tensors
+from convlab.ui.state import State, showing_errors
+from convlab.ui.uploads import upload_picture, upload_tensors
 from convlab.views.catalog.errors import MEASURES, CompareParams
 from convlab.views.catalog.picture import FILTERS
 from convlab.views.catalog.stack import StackParams
@@ -14,7 +14,7 @@ from convlab.views.lab import CaseParams
 from convlab.views.registry import titles
 
 VIEWS = ("shapes", "tiles", "errors", "compare", "explain", "walk", "picture", "stack", "code")
-UPLOADS = {"errors": own_tensors, "picture": own_picture}
+UPLOADS = {"errors": upload_tensors, "picture": upload_picture}
 
 state = State.of("explore")
 state.setdefault("sweep", CaseParams.sweep)
@@ -22,7 +22,7 @@ state.setdefault("sweep", CaseParams.sweep)
 state.text("Case", "sweep", label_visibility="collapsed")
 verdict = st.container(key="verdict")
 row, name, uploaded = None, None, False
-with st.container(), explained():
+with st.container(), showing_errors():
     row = lab().row(state.get("sweep", ""))
 
 if row:
@@ -42,7 +42,7 @@ if row:
         if name == "compare":
             options = setting_options()
             words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
-            state.several("against", "against", words, CompareParams.against)
+            state.multiselect("against", "against", words, CompareParams.against)
         if name == "picture" and row.case.operator.has_weight:
             state.choice("filter", "filter", list(FILTERS), width=165)
         if name == "stack":

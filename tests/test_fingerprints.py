@@ -66,11 +66,11 @@ def tree(tmp_path, monkeypatch):
 def test_code_changes_the_stamp_and_other_files_do_not(kernel, tree):
     source, changing = Source.named(kernel), []
     for name in CODE + OTHERS:
-        before, times = source.stamp(), (tree / name).stat()
+        before, times = source.files_hash(), (tree / name).stat()
         # An edit that keeps both the size and the time, as a copy from a backup may.
         (tree / name).write_text("A = 2\n")
         os.utime(tree / name, ns=(times.st_atime_ns, times.st_mtime_ns))
-        if source.stamp() != before:
+        if source.files_hash() != before:
             changing.append(name)
     assert changing == CODE
 

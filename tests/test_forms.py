@@ -10,7 +10,7 @@ from convlab.notebook.cells import Cell, read_notebook, write_notebook
 
 def opened(page, **params):
     path = str(Path(__file__).parents[1] / f"pages/{page}.py")
-    script = f"import runpy, app\nrunpy.run_path({path!r})\napp.ask_for_receipt()"
+    script = f"import runpy, app\nrunpy.run_path({path!r})\napp.update_counter()"
     app = AppTest.from_string(script, default_timeout=60)
     app.query_params.update(params)
     return app.run()

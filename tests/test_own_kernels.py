@@ -118,7 +118,7 @@ def test_a_library_that_was_built_again_is_picked_up(tmp_path):
         (tmp_path / "scale.so").write_text(scale)
         (tmp_path / "generated.c").write_text("the same each time")
         verdicts += [row["verdict"] for row in convlab.run(CASE, backend=name)]
-        stamps.add(Source.named(name).stamp())
+        stamps.add(Source.named(name).files_hash())
     assert (verdicts, len(stamps)) == (["rounding", "rounding", "wrong"], 2)
 
 

@@ -35,15 +35,10 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 def widened(call):
     """A right kernel whatever the library's own faults: float64, channels first, rounded once."""
-    tensors = {n: getattr(call, n) for n in ("x", "weight", "bias") if getattr(call, n) is not None}
-    answer = forward(
-        call.changed(
-            **{
-                n: t.double().clone(memory_format=torch.contiguous_format)
-                for n, t in tensors.items()
-            }
-        )
-    )
+    wide = {
+        n: t.double().clone(memory_format=torch.contiguous_format) for n, t in call.tensors.items()
+    }
+    answer = forward(call.with_tensors(**wide))
     return (
         (answer[0].to(call.x.dtype), answer[1])
         if isinstance(answer, tuple)

@@ -1,7 +1,6 @@
 """`convlab explain` and `hunt`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from convlab.cli.options import Json, Strict, Timeout, Workers, takes_partial_sweep, takes_sweep
 from convlab.cli.script_file import check_script, write_script
-from convlab.cli.sweeps import note_left_out, progress, reporting_interrupt
+from convlab.cli.sweeps import note, note_left_out, progress, reporting_interrupt
 from convlab.diagnose.explain import Examiner, explain_plan
 from convlab.diagnose.explanation import Explanation
 from convlab.diagnose.hunt import hunt as run_hunt
@@ -25,13 +24,13 @@ Script = Annotated[
 ]
 
 
-def _tell(found: Explanation, as_json: bool, script: Path | None) -> None:
+def _report(found: Explanation, as_json: bool, script: Path | None) -> None:
     if as_json:
         print(json.dumps(found.record(), allow_nan=False))
     else:
         print("\n".join(filter(None, [repr(found), found.link()])))
     if script and not found.example:
-        print(f"Nothing fails, so {script} is not written.", file=sys.stderr)
+        note(f"Nothing fails, so {script} is not written.")
     elif script:
         if not found.script:
             raise ConvlabError("the smallest case is too large to write out as a script")
@@ -54,7 +53,7 @@ def explain(
     summary = Summary(Options(timeout))
     with reporting_interrupt(summary), progress(plan.count, summary) as advance:
         found = explain_plan(plan, pool_of(workers), summary, advance)
-    _tell(found, as_json, script)
+    _report(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))
 
 
@@ -81,5 +80,5 @@ def hunt(
     summary = Summary(unread=sweep.unread)
     with reporting_interrupt(summary):
         found = run_hunt(examiner, rows, seconds, count, strict, summary)
-    _tell(found, as_json, script)
+    _report(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))

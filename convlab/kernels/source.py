@@ -82,13 +82,13 @@ class Source:
             return code_files(roots, self.path.parent)
         return code_files(roots, roots[-1].parent if roots else Path.cwd(), [self.module or ""])
 
-    def stamp(self) -> str:
+    def files_hash(self) -> str:
         """Returns text that changes when one of the kernel's files is edited or built again."""
         return _hashed([(file.name, checksum(file)) for file in self.files()])
 
     def fingerprint(self) -> str:
         """Returns text that identifies the kernel's code, and is the same in every process."""
-        return _hashed([self.stamp(), self.digest and self.digest.value])
+        return _hashed([self.files_hash(), self.digest and self.digest.value])
 
 
 def _hashed(facts: list[Any]) -> str:

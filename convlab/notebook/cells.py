@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from convlab.sweeps.statements import tidy
+from convlab.sweeps.statements import normalize_newlines
 from convlab.text.errors import ConvlabError, shown
 
 VERSION = "1"
@@ -59,7 +59,7 @@ def write_notebook(cells: Sequence[Cell]) -> str:
 def read_notebook(text: str) -> list[Cell]:
     if len(text) > MOST_CHARACTERS:
         raise ConvlabError(f"a notebook is limited to {MOST_CHARACTERS:,} characters")
-    head, _, rest = tidy(text).lstrip().partition("\n")
+    head, _, rest = normalize_newlines(text).lstrip().partition("\n")
     if not head.startswith(_HEAD):
         raise ConvlabError(f"this is no notebook: its first line must be {_HEAD}{VERSION}")
     if (version := head.removeprefix(_HEAD).strip()) != VERSION:

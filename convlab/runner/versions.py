@@ -1,4 +1,4 @@
-"""The versions that a row would be judged with now, and whether a stored row has the same."""
+"""The installed versions, and whether a stored row was judged with them."""
 
 import runpy
 from functools import cache
@@ -12,7 +12,7 @@ from convlab import __version__
 
 @cache
 def installed_versions() -> dict[str, str]:
-    """Returns the versions that a worker would report, without importing torch."""
+    """Returns the versions of the libraries, without importing torch."""
     from importlib.metadata import version
 
     # The metadata of torch's package can leave out the build, as in 2.11.0 for 2.11.0+cu130.
@@ -23,7 +23,7 @@ def installed_versions() -> dict[str, str]:
 
 
 def why_outdated(recorded: Any, kernel_version: dict[str, str]) -> str | None:
-    """Returns the reason why a row with these `versions` must be run again, if there is one."""
+    """Returns why a row with these `versions` must be run again, or None."""
     recorded = recorded if isinstance(recorded, dict) else {}
     current = installed_versions()
     if "onnxruntime" in recorded and find_spec("onnxruntime"):

@@ -17,7 +17,7 @@ from convlab.problem.row import Row
 from convlab.problem.settings import SETTINGS
 from convlab.sweeps.links import is_link, read_link
 from convlab.sweeps.presets import presets
-from convlab.sweeps.statements import tidy
+from convlab.sweeps.statements import normalize_newlines
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import listed, typed, whole
@@ -77,7 +77,7 @@ def _is_sweep_text(text: str) -> bool:
 
 def from_text(text: str, path: Path | None = None) -> Sweep:
     """Parses text or a link. Without `path` it reads no file, so it is safe for the app."""
-    text = tidy(text)
+    text = normalize_newlines(text)
     return from_params(read_link(text).params) if is_link(text) else _from_source(text, path)
 
 
@@ -85,7 +85,7 @@ def from_params(params: Mapping[str, str]) -> Sweep:
     if "sweep" not in params:
         raise ConvlabError("the link holds no sweep: it may be cut short")
     flags = {name: params[name] for name in SETTINGS if params.get(name)}
-    return _from_source(tidy(params["sweep"])).with_settings(flags)
+    return _from_source(normalize_newlines(params["sweep"])).with_settings(flags)
 
 
 def from_bytes(
@@ -106,7 +106,7 @@ def _sizes(sizes: SymbolicSizes) -> dict[str, int]:
 
 def decoded(data: bytes, name: str) -> str:
     try:
-        return tidy(data.decode("utf-8-sig"))
+        return normalize_newlines(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise ConvlabError(f"{name} is not UTF-8 text: save it as UTF-8") from None
 

@@ -31,12 +31,12 @@ class Statement:
     end: int
 
 
-def tidy(text: str) -> str:
+def normalize_newlines(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def split(text: str) -> list[list[Statement]]:
-    """Returns the blocks of sweep text that has been through `tidy`."""
+    """Returns the blocks of sweep text that has been through `normalize_newlines`."""
     if len(text) > MOST_CHARACTERS:
         raise ConvlabError(f"sweep text is limited to {MOST_CHARACTERS:,} characters")
     if '"' not in text:

@@ -167,7 +167,7 @@ class State(dict[str, str]):
         self.widget(st.number_input, name, value, changed, label, low, high, **more)
         return value
 
-    def several(
+    def multiselect(
         self, label: str, name: str, options: Sequence[str], default: str = "", **more: Any
     ) -> list[str]:
         values = list(dict.fromkeys(filter(None, self.get(name, default).split(","))))
@@ -198,10 +198,6 @@ def showing_errors() -> Iterator[None]:
         yield
     except ConvlabError as error:
         show_error(error)
-
-
-# ui/sweep_form.py and pages/explore.py import these names.
-complaining, explained = deferring_errors, showing_errors
 
 
 def go(link: Link) -> NoReturn:

@@ -15,14 +15,14 @@ from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
 from convlab.text.values import spelled
 from convlab.ui.case_form import setting_options
-from convlab.ui.state import State, complaining
+from convlab.ui.state import State, deferring_errors
 from convlab.ui.text import literal
 
 _OWN = "(your own)"
 _NEEDED = {"size": "(16, 16)", "kernel": "3", "out_size": "[1, 2]"}
 
 
-def adopt(state: State, text: str) -> None:
+def set_sweep_text(state: State, text: str) -> None:
     """Takes up typed text, a pasted link or a log. If it cannot be read, it stays for editing."""
     state.set(x=None, y=None, sweep=text or " ")
     with suppress(ConvlabError):
@@ -52,14 +52,14 @@ def sweep_form(state: State, source: str) -> None:
     text = Sweep(source).text
     chosen = source if source in presets() else _OWN
     options = [*presets(), *([_OWN] if chosen == _OWN else [])]
-    state.widget(st.selectbox, "preset", chosen, partial(adopt, state), "Preset", options)
+    state.widget(st.selectbox, "preset", chosen, partial(set_sweep_text, state), "Preset", options)
     editor = state.tabs("edit", {"text": "Text", "form": "Form", "file": "File"})
     if editor == "text":
         state.widget(
             st.text_area,
             "sweep",
             text,
-            partial(adopt, state),
+            partial(set_sweep_text, state),
             "Sweep text",
             height=250,
             label_visibility="collapsed",
@@ -74,14 +74,14 @@ def sweep_form(state: State, source: str) -> None:
         _upload(state)
     with st.expander("Run with", expanded=any(name in state for name in SETTINGS)):
         for name, values in setting_options().items():
-            state.several(name, name, values, placeholder="as the sweep says")
+            state.multiselect(name, name, values, placeholder="as the sweep says")
         state.text("seed", "seed", placeholder="as the sweep says")
 
 
 def _upload(state: State) -> None:
     def uploaded() -> None:
         if file := st.session_state["sweep.upload"]:
-            with complaining():
+            with deferring_errors():
                 _take(
                     state,
                     from_bytes(file.getvalue(), file.name, st.session_state.get("sweep.sizes")),
@@ -113,7 +113,7 @@ def _form(state: State, text: str) -> None:
         for op in ("conv", "max_pool"):
             st.button(
                 f"Start a {op} sweep",
-                on_click=adopt,
+                on_click=set_sweep_text,
                 args=(state, f"op = {op}\nsize = (16, 16)\nkernel = [2, 3]"),
             )
         return
@@ -135,7 +135,7 @@ def _form(state: State, text: str) -> None:
         try:
             edited = statements.drop_unused_helpers(edited, place)
         finally:
-            adopt(state, edited)
+            set_sweep_text(state, edited)
 
     op = held.get("op", "in the table")
     options = list(dict.fromkeys([*OPERATORS, op]))

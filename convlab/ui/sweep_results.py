@@ -14,7 +14,7 @@ from convlab.ui.show import resources, share, show, visitor
 from convlab.ui.stale_values import update_counter
 from convlab.ui.state import State, go, showing_errors
 from convlab.ui.text import literal, show_error
-from convlab.views.catalog.errors import MOST_RIVALS
+from convlab.views.catalog.errors import MOST_COMPARED
 from convlab.views.catalog.sweep import AxisParams, axes_of
 from convlab.views.lab import CHEAP_SECONDS
 from convlab.views.registry import titles
@@ -69,7 +69,7 @@ def _controls(state: State, table: SweepTable, polling: bool) -> None:
 
     def cancel() -> None:
         st.session_state["cancelled job"] = table.job
-        table.leave(visitor())
+        table.stop_watching(visitor())
 
     with st.container(horizontal=True, vertical_alignment="center"):
         button = st.empty()
@@ -93,13 +93,15 @@ def _open_row(table: SweepTable, number: int) -> None:
     params = {"sweep": table.row(number).text, "view": view}
     runs = np.flatnonzero(table.input_ids == table.input_ids[number])
     if table.compared_settings and len(runs) > 1:
-        params["against"] = ",".join(table.settings_labels(runs[runs != number][:MOST_RIVALS]))
+        params["against"] = ",".join(table.settings_labels(runs[runs != number][:MOST_COMPARED]))
     go(Link("explore", params))
 
 
 def _row_list(state: State, table: SweepTable) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        wanted = state.several("Show verdicts", "verdicts", VERDICTS, placeholder="all", width=240)
+        wanted = state.multiselect(
+            "Show verdicts", "verdicts", VERDICTS, placeholder="all", width=240
+        )
         example = "text in any column, or stride=2"
         search = state.text("Filter", "filter", placeholder=example, width=240)
         icon, empty = ":material/download:", table.done == 0

@@ -10,7 +10,7 @@ from convlab.views.registry import find
 from convlab.views.uploaded import draw_uploaded, read_arrays
 
 
-def own_tensors(state: State, row: Row) -> bool:
+def upload_tensors(state: State, row: Row) -> bool:
     """Offers an upload of tensors, and returns whether one is shown."""
     names = ", ".join([*row.case.tensor_shapes(row.settings.direction), "out"])
     with st.sidebar.expander("Your own tensors"):
@@ -23,7 +23,7 @@ def own_tensors(state: State, row: Row) -> bool:
     return file is not None
 
 
-def own_picture(state: State, row: Row) -> bool:
+def upload_picture(state: State, row: Row) -> bool:
     """Offers an upload of a picture, and returns whether one is shown."""
     with st.sidebar.expander("Your own picture"):
         file = st.file_uploader("A picture", key="explore.picture")

@@ -108,9 +108,6 @@ def error_planes(
     return Planes(at, plane, projection, slices, judgement)
 
 
-survey = error_planes  # views/planes.py imports this name.
-
-
 def _columns(leading: tuple[int, ...]) -> int:
     """Returns how many slices go in a row: a divisor of their number that gives a compact map."""
     count = prod(leading)

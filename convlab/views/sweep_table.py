@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from convlab.judge.verdict import VERDICTS
+from convlab.judge.verdict import PASSING, VERDICTS, WORST_FIRST
 from convlab.problem.case import shortest
 from convlab.problem.fields import FIELDS
 from convlab.problem.row import PLAIN_WORDS, Row
@@ -26,8 +26,10 @@ from convlab.workers.job import Job
 from convlab.workers.pool import Pool
 
 PENDING = -1
-# The rank of each verdict, with PENDING last. Rows of equal rank are ordered by budget used.
-_SEVERITY = np.array([1, 1, 2, 4, 0, 3, -1])
+# The rank of each verdict, with PENDING last. Both kinds of pass rank alike, and then by budget used.
+_RANKS = np.array(
+    [*(WORST_FIRST.index(PASSING[0] if v in PASSING else v) for v in VERDICTS), len(VERDICTS)]
+)
 _WATCHING_SECONDS = 3
 _NUMBERS = ("budget_used", "max_abs_error", "time_ms")
 _TEXTS = ("algorithm", "finding", "message", "versions")
@@ -83,7 +85,7 @@ class SweepTable:
         self.numbers = {name: np.full(count, np.nan) for name in _NUMBERS}
         self.texts = {name: np.full(count, "", object) for name in _TEXTS}
         self.summary = Summary()
-        self.job: Job | None = None
+        self.job: Job[Any] | None = None
         self._watchers: dict[str, float] = {}
         self._lock = threading.Lock()
 
@@ -153,7 +155,7 @@ class SweepTable:
 
     def worst_first(self, rows: np.ndarray) -> np.ndarray:
         used = np.nan_to_num(self.numbers["budget_used"][rows], nan=np.inf)
-        return rows[np.lexsort((-used, -_SEVERITY[self.verdicts[rows]]))]
+        return rows[np.lexsort((-used, _RANKS[self.verdicts[rows]]))]
 
     def worst_per_group(self, groups: np.ndarray) -> np.ndarray:
         """Returns the number of the worst row in each group."""
@@ -178,7 +180,7 @@ class SweepTable:
     def watch(self, visitor: str) -> None:
         self._watchers[visitor] = time.monotonic()
 
-    def leave(self, visitor: str) -> None:
+    def stop_watching(self, visitor: str) -> None:
         """Cancels the run, unless another visitor is waiting for it."""
         self._watchers.pop(visitor, None)
         latest = max(list(self._watchers.values()), default=-np.inf)

@@ -1,4 +1,4 @@
-"""Starts worker processes: forked from a server that has imported torch, or else spawned."""
+"""Starts worker processes: forked from a server that has loaded the runtime, or else spawned."""
 
 import os
 import signal
@@ -6,30 +6,43 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Literal, Protocol, cast
 
 import psutil
 
 from convlab.text.values import choice
 
-START_METHOD_VARIABLE = "CONVLAB_START_METHOD"
+_START_METHOD = "CONVLAB_START_METHOD"
 _CREATE_NEW_PROCESS_GROUP = 0x200
+_Process = subprocess.Popen[bytes]
 
 
-def start_method() -> str:
-    """Returns `fork` on Linux. Windows cannot fork, and macOS's libraries do not survive it."""
-    asked = os.environ.get(START_METHOD_VARIABLE) or "fork"
-    method = choice(START_METHOD_VARIABLE, asked, ("fork", "spawn"))
-    return method if sys.platform == "linux" else "spawn"
+class Runtime(Protocol):
+    """The hooks into the libraries that tasks use."""
+
+    def prepare_to_fork(self) -> None: ...
+    def can_fork(self) -> bool: ...
+    def resume_after_fork(self) -> None: ...
+    def warm_up(self, is_idle: Callable[[], bool]) -> None: ...
+    def gpu(self) -> str | None: ...
+    def device_fault(self) -> str | None: ...
+    def end_batch(self) -> None: ...
 
 
-def command(module: str) -> list[str]:
-    """Returns a command that runs a module's `main`. It never imports the user's script."""
-    root = str(Path(__file__).parents[2])
-    code = f"import sys; sys.path.append({root!r}); from {module} import main; main()"
+LoadRuntime = Callable[[], Runtime]
+"""A top-level function that imports the libraries. Only child processes call it."""
+
+
+def command(program: Literal["serve", "fork_server"], load_runtime: LoadRuntime) -> list[str]:
+    """Returns a command that runs a program's `main`. It never imports the user's script."""
+    code = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+        f"from {load_runtime.__module__} import {load_runtime.__name__} as load; "
+        f"from {__package__}.{program} import main; main(load)"
+    )
     return [sys.executable, "-u", "-P", "-c", code]
 
 
@@ -46,27 +59,24 @@ def kill_with_children(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-def _start(
-    module: str, environment: dict[str, str], stdin: int, output: int
-) -> subprocess.Popen[bytes]:
+def _start(argv: list[str], env: dict[str, str], stdin: int, output: int) -> _Process:
     """Starts Python in a process group of its own, so that Ctrl-C reaches only the parent."""
     windows = sys.platform == "win32"
     return subprocess.Popen(
-        command(module),
+        argv,
         stdin=stdin,
         stdout=output,
         stderr=output,
-        env=environment,
+        env=env,
         start_new_session=not windows,
         creationflags=_CREATE_NEW_PROCESS_GROUP if windows else 0,
     )
 
 
 class SpawnedProcess:
-    """A worker that is a new interpreter, and imports torch itself."""
+    """A worker that is a new interpreter."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        process = _start("convlab.workers.serve", environment, subprocess.PIPE, subprocess.PIPE)
+    def __init__(self, process: _Process) -> None:
         pipes = (process.stdin, process.stdout, process.stderr)
         self.stdin, self.stdout, self.stderr = (cast(IO[bytes], pipe) for pipe in pipes)
         self._process = process
@@ -103,7 +113,7 @@ class ForkedProcess:
         threading.Thread(target=self._read_reports, args=(reports,), daemon=True).start()
 
     def _read_reports(self, reports: IO[bytes]) -> None:
-        """The server writes the process's id, and later its exit status, each on a line."""
+        """Reads the process's id, and later its exit status, from the server."""
         with reports:
             self._pid = int(reports.readline() or 0)
             if self._killed:
@@ -128,8 +138,11 @@ class ForkedProcess:
 class Launcher:
     """Starts the worker processes of one pool."""
 
-    def __init__(self, threads: int) -> None:
-        self._forks = start_method() == "fork"
+    def __init__(self, load_runtime: LoadRuntime, threads: int) -> None:
+        self._load_runtime = load_runtime
+        method = choice(_START_METHOD, os.environ.get(_START_METHOD) or "fork", ("fork", "spawn"))
+        # Windows cannot fork, and macOS's libraries do not survive it.
+        self._forks = method == "fork" and sys.platform == "linux"
         self._environment = {
             # Without these, the allocator gives each block's memory back and faults it in again.
             "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -139,41 +152,38 @@ class Launcher:
             **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
         }
         self.modules: frozenset[str] = frozenset()
-        """What the fork server imports, besides torch, before it forks again."""
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._lock = threading.Lock()
+        """The modules that the fork server imports before it forks again."""
+        self._server: tuple[_Process, socket.socket] | None = None
+        self._lock = threading.RLock()
 
     def preload(self, modules: Iterable[str]) -> None:
-        """Has the fork server import these modules once, so that no later worker has to."""
+        """Has the fork server import these modules once for all later workers."""
         if self._forks:
             with self._lock:
                 self.modules = self.modules.union(modules)
 
     def start(self) -> SpawnedProcess | ForkedProcess:
         if not self._forks:
-            return SpawnedProcess(self._environment)
+            argv = command("serve", self._load_runtime)
+            return SpawnedProcess(_start(argv, self._environment, subprocess.PIPE, subprocess.PIPE))
         with self._lock:
             if self._server and self._server[0].poll() is not None:
-                self._stop_server()
+                self.close()
             self._server = self._server or self._start_server()
             return ForkedProcess(self._server[1], sorted(self.modules))
 
-    def close(self) -> None:
-        with self._lock:
-            self._stop_server()
-
-    def _start_server(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    def _start_server(self) -> tuple[_Process, socket.socket]:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         # OpenBLAS starts its threads as it is loaded. Each worker raises the count again.
         environment = self._environment | {"OPENBLAS_NUM_THREADS": "1"}
         with theirs:
-            module = "convlab.workers.fork_server"
-            return _start(module, environment, theirs.fileno(), subprocess.DEVNULL), ours
+            argv = command("fork_server", self._load_runtime)
+            return _start(argv, environment, theirs.fileno(), subprocess.DEVNULL), ours
 
-    def _stop_server(self) -> None:
-        if self._server:
-            (process, requests), self._server = self._server, None
-            requests.close()
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
+    def close(self) -> None:
+        with self._lock, suppress(subprocess.TimeoutExpired):
+            if self._server:
+                (process, requests), self._server = self._server, None
+                requests.close()
+                process.terminate()
                 process.wait(5)

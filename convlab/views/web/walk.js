@@ -49,7 +49,8 @@ scripts.walk = (root, data) => {
       { x: value(channel, row, column), w: data.weight?.[channel][i * across.kernel + j], counted: v.counted(row) && h.counted(column) }
     ))));
     const real = terms.filter((term) => term.x !== undefined), listed = real.map((term) => term.x);
-    let text = `max(${listed.join(", ")})`;
+    const [term, separator, whole] = data.formula;
+    let text = whole.replace("{}", listed.map((x) => term.replace("{}", x)).join(separator));
     if (data.kind === "mean") text = `(${listed.join(" + ") || 0}) / ${Math.max(data.count_pad ? terms.filter((term) => term.counted).length : real.length, 1)}`;
     if (data.weight) {
       text = [...real.map(({ x, w }) => `${x}·${factor(w)}`), ...(data.bias ? [`${factor(data.bias[0][0])} (bias)`] : [])].join(" + ") || "0";

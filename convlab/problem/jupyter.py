@@ -4,15 +4,13 @@ from IPython.core.getipython import get_ipython
 
 from convlab.problem.case import Case
 from convlab.text.units import shape_text
-from convlab.views.markup import joined, tag
 
 
 def _html(case: Case) -> str:
     shapes = case.tensor_shapes() | {"output": case.output_shape}
-    rows = [
-        tag("tr", tag("th", name), tag("td", shape_text(shape))) for name, shape in shapes.items()
-    ]
-    return joined([tag("code", repr(case)), tag("table", rows)])
+    # No field holds free text, so there is nothing to escape.
+    rows = "".join(f"<tr><th>{n}</th><td>{shape_text(s)}</td></tr>" for n, s in shapes.items())
+    return f"<code>{case!r}</code><table>{rows}</table>"
 
 
 def register_case_display() -> None:
