@@ -1,13 +1,12 @@
 """The activations. Each clamps the output to a range, and passes a gradient only inside it."""
 
-from collections.abc import Iterator
 from functools import partial
 from math import inf
 
 from convlab.problem.case import Case
 from convlab.problem.fields import Field, declare
 from convlab.problem.geometry import Shape
-from convlab.reference.block import Block, Tensors, finite, finite_size
+from convlab.reference.block import Block, Blocks, Tensors, finite, finite_size
 from convlab.reference.workspace import Array, Workspace
 
 ACTIVATION_RANGES = {"none": (-inf, inf), "relu": (0.0, inf), "relu6": (0.0, 6.0)}
@@ -38,7 +37,7 @@ class Activation:
 
         return Block(block.index, value, block.norm, rounded, nearest, overshoot)
 
-    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Iterator[Block]) -> Array:
+    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Blocks) -> Array:
         low, high = ACTIVATION_RANGES[case.activation]
         gated = ws.peek(dy) + 0
         for block in inputs:

@@ -1,11 +1,10 @@
 """Adds one number to each output channel."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
-from convlab.reference.block import Block, Tensors, finite_size
+from convlab.reference.block import Block, Blocks, Tensors, finite_size
 from convlab.reference.workspace import Array, Workspace
 
 
@@ -23,5 +22,5 @@ class Bias:
         rounded = partial(finite_size, ws, block, value, block.value)
         return Block(block.index, value, block.norm, rounded, nearest)
 
-    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Iterator[Block]) -> Array:
+    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Blocks) -> Array:
         return dy

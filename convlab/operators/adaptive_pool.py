@@ -17,13 +17,8 @@ class _Adaptive(Operator):
 
     def geometry(self, given: SpatialFields) -> dict[str, Any]:
         out_size = given.numbers("out_size")
-        return {
-            "kernel": (),
-            "padding": ((0, 0),) * given.rank,
-            "out_size": out_size,
-            "output_size": out_size,
-            "axes": tuple(map(geometry.adaptive_axis, given.checked["size"], out_size)),
-        }
+        axes = tuple(map(geometry.adaptive_axis, given.checked["size"], out_size))
+        return given.stored(axes) | {"kernel": (), "out_size": out_size}
 
     def terms(self, case: Case, direction: str) -> int:
         if direction != "forward" and any(axis.adaptive for axis in case.axes):

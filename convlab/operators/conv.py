@@ -1,6 +1,5 @@
 """Convolution, and the transposed convolution that is its gradient."""
 
-from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -14,7 +13,7 @@ from convlab.problem.settings import Format
 from convlab.problem.spatial import SpatialFields
 from convlab.problem.tensors import TensorSpec
 from convlab.reference import convolution
-from convlab.reference.block import Block, Tensors
+from convlab.reference.block import Blocks, Tensors
 from convlab.reference.workspace import Workspace
 
 _FIELDS = (*WINDOW_FIELDS, "out_channels", "groups", "bias")
@@ -45,15 +44,13 @@ class _Convolution(Operator):
         if direction == "backward_weight":
             return case.batch * prod([axis.out for axis in case.axes])
         summed = (case.channels if direction == "forward" else case.out_channels) // case.groups
-        return summed * super().terms(
-            case, "forward" if direction == self.correlates else "backward_data"
-        )
+        like = "forward" if direction == self.correlates else "backward_data"
+        return summed * super().terms(case, like)
 
     def dependence(self, case: Case, direction: str) -> Dependence:
         if direction != "backward_weight":
-            return (
-                super().dependence(case, direction)._replace(scatters=direction != self.correlates)
-            )
+            source = super().dependence(case, direction).source
+            return Dependence(case.axes, source, scatters=direction != self.correlates)
         # One tap meets a grid of elements: a window with stride and dilation exchanged.
         axes = (
             a._replace(out=a.kernel, kernel=a.out, stride=a.dilation, dilation=a.stride)
@@ -61,22 +58,12 @@ class _Convolution(Operator):
         )
         return Dependence(tuple(axes), super().dependence(case, self.correlates).source, False)
 
-    def forward(self, ws: Workspace, case: Case, tensors: Tensors) -> Iterator[Block]:
-        return self._product(ws, case, "forward", tensors)
-
-    def gradient(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
-        if direction == "backward_data":
-            return self._product(ws, case, direction, tensors)
-        over, under = ("x", "dy") if self.correlates == "forward" else ("dy", "x")
-        return convolution.weight_gradient(ws, case, tensors[over], tensors[under])
-
-    def _product(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
-        apply = convolution.correlate if direction == self.correlates else convolution.spread
-        return apply(ws, case, *(tensors[name] for name in _FACTORS[direction]))
+    def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
+        if direction != "backward_weight":
+            apply = convolution.correlate if direction == self.correlates else convolution.transpose
+            return apply(ws, case, *(tensors[name] for name in _FACTORS[direction]))
+        windowed, other = ("x", "dy") if self.correlates == "forward" else ("dy", "x")
+        return convolution.weight_gradient(ws, case, tensors[windowed], tensors[other])
 
     def factors(self, direction: str) -> tuple[str, ...]:
         return _FACTORS[direction]
@@ -122,14 +109,8 @@ class ConvTranspose(_Convolution):
     def geometry(self, given: SpatialFields) -> dict[str, Any]:
         extra = given.checked["output_padding"]
         axes = tuple(map(geometry.transposed_axis, *given.windows(), extra))
-        return {
-            "kernel": given.numbers("kernel"),
-            "padding": tuple(
-                [(a.before, a.after + more) for a, more in zip(axes, extra, strict=True)]
-            ),
-            "output_size": tuple([axis.size for axis in axes]),
-            "axes": axes,
-        }
+        padding = tuple([(a.before, a.after + more) for a, more in zip(axes, extra, strict=True)])
+        return given.stored(axes) | {"padding": padding, "output_size": tuple(a.size for a in axes)}
 
     def weight_shape(self, case: Case) -> Shape:
         return (case.channels, case.out_channels // case.groups, *case.kernel)

@@ -1,7 +1,5 @@
 """Lp pooling as in ONNX: (Σ|x|^p)^(1/p) over each window, to which padding adds nothing."""
 
-from collections.abc import Iterator
-from functools import partial
 from math import prod, sqrt
 
 from convlab.problem.case import Case
@@ -9,7 +7,7 @@ from convlab.problem.fields import Field, declare
 from convlab.problem.operator import WINDOW_FIELDS, Operator
 from convlab.problem.settings import DTYPES
 from convlab.reference import columns, windows
-from convlab.reference.block import Block, Tensors, finite
+from convlab.reference.block import Block, Blocks, Tensors, finite
 from convlab.reference.windows import Box, boxes, index
 from convlab.reference.workspace import Array, Workspace
 
@@ -23,10 +21,11 @@ class _Windows:
     """A box of windows, as arrays of (batch element · channel, tap, window)."""
 
     def __init__(self, ws: Workspace, case: Case, x: Array, box: Box) -> None:
-        self.xp, self.order, self.outs = ws.xp, case.operator.degree(case), box[2:]
-        padded = columns.padded(ws, x, index(*box[:2]), case.axes, self.outs)
+        self.ws, self.xp, self.order = ws, ws.xp, case.operator.degree(case)
+        self.shape = list(map(len, box))
+        padded = columns.padded(ws, x, index(*box[:2]), case.axes, box[2:])
         planes = padded.reshape(-1, 1, *padded.shape[2:])
-        self.taps = columns.unfolded(ws, planes, len(planes), case.axes, self.outs)
+        self.taps = columns.unfolded(ws, planes, len(planes), case.axes, box[2:])
         # Dividing by each window's largest size keeps the powers within the range of float64.
         sizes = abs(self.taps)
         unit = self._or_one(finite(ws, self.xp.max(sizes, axis=1, keepdims=True)))
@@ -51,6 +50,10 @@ class _Windows:
         # The root's exponent 1/p is rounded, which costs more the further the norm is from 1.
         return 1 + abs(self.xp.log(self._or_one(self.norms))) + self.underflow(self.order)
 
+    def norm_errors(self) -> Array:
+        """Returns the size that each norm's error is in proportion to."""
+        return finite(self.ws, self.norms * self.roundoffs()).reshape(self.shape)
+
     def slope_errors(self, slopes: Array) -> Array:
         """Returns the size that each slope's error is in proportion to. For p = 1 that is its limit."""
         if self.order == 1:
@@ -68,21 +71,15 @@ class LpPool(Operator):
     def degree(self, case: Case) -> int:
         return case.fields()["lp_order"]
 
-    def forward(self, ws: Workspace, case: Case, tensors: Tensors) -> Iterator[Block]:
-        def error_scale(found: _Windows, shape: list[int]) -> Array:
-            return finite(ws, found.norms * found.roundoffs()).reshape(shape)
-
-        for box in boxes(case.output_shape, ws.chunk // prod(case.kernel)):
-            found, shape = _Windows(ws, case, tensors["x"], box), list(map(len, box))
-            yield Block(index(*box), found.norms.reshape(shape), partial(error_scale, found, shape))
-
-    def gradient(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
+    def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
         most = ws.chunk // prod(case.kernel)
-        for planes in boxes(
-            case.input_shape[:2], most // max(map(prod, (case.size, case.output_size)))
-        ):
+        if direction == "forward":
+            for box in boxes(case.output_shape, most):
+                found = _Windows(ws, case, tensors["x"], box)
+                yield Block(index(*box), found.norms.reshape(found.shape), found.norm_errors)
+            return
+        plane = max(prod(case.size), prod(case.output_size))
+        for planes in boxes(case.input_shape[:2], most // plane):
             yield self._plane_gradient(ws, case, tensors, planes, most)
 
     def _plane_gradient(

@@ -1,6 +1,5 @@
 """Max pooling and average pooling."""
 
-from collections.abc import Iterator
 from math import inf, prod
 from typing import Any
 
@@ -10,7 +9,7 @@ from convlab.problem.operator import WINDOW_FIELDS, Operator
 from convlab.problem.settings import Format
 from convlab.problem.tensors import TensorSpec
 from convlab.reference import pooling
-from convlab.reference.block import Block, Tensors
+from convlab.reference.block import Block, Blocks, Tensors
 from convlab.reference.workspace import Array, Workspace
 
 _WARM_UP = ({"channels": 2, "size": (9, 9), "kernel": 3, "padding": 1},)
@@ -26,12 +25,9 @@ class MaxPool(Operator):
         # A maximum may pass over NaN, but not over infinity.
         return super().tensor_spec(name, shape, kind)._replace(poison=inf)
 
-    def forward(self, ws: Workspace, case: Case, tensors: Tensors) -> Iterator[Block]:
-        return pooling.maxima(ws, case, tensors["x"])
-
-    def gradient(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
+    def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
+        if direction == "forward":
+            return pooling.maxima(ws, case, tensors["x"])
         return pooling.max_gradient(ws, case, tensors["x"], tensors["dy"])
 
     def wrong_indices(
@@ -61,12 +57,9 @@ class AvgPool(Operator):
     warm_up: tuple[dict[str, Any], ...] = _WARM_UP
     averages, negation_factor = True, -1
 
-    def forward(self, ws: Workspace, case: Case, tensors: Tensors) -> Iterator[Block]:
-        return pooling.averages(ws, case, tensors["x"])
-
-    def gradient(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
+    def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
+        if direction == "forward":
+            return pooling.averages(ws, case, tensors["x"])
         return pooling.average_gradient(ws, case, tensors["dy"])
 
     def peak(self, case: Case, direction: str) -> float:

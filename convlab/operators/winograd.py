@@ -1,6 +1,5 @@
 """Winograd's output transform, which turns the transformed tiles M into a convolution's output."""
 
-from collections.abc import Iterator
 from math import prod, sqrt
 from typing import Any
 
@@ -13,7 +12,7 @@ from convlab.problem.settings import Format
 from convlab.problem.spatial import SpatialFields, checked_points, default_tile
 from convlab.problem.tensors import TensorSpec
 from convlab.reference import winograd
-from convlab.reference.block import Block, Tensors
+from convlab.reference.block import Blocks, Tensors
 from convlab.reference.winograd import coefficients
 from convlab.reference.workspace import Array, Workspace
 from convlab.text.errors import ImpossibleError
@@ -65,12 +64,9 @@ class WinogradOutput(Operator):
     def terms(self, case: Case, direction: str) -> int:
         return prod(case.alphas if direction == "forward" else case.winograd_tile)
 
-    def forward(self, ws: Workspace, case: Case, tensors: Tensors) -> Iterator[Block]:
-        return winograd.output_transform(ws, case, tensors["x"])
-
-    def gradient(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
+    def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
+        if direction == "forward":
+            return winograd.output_transform(ws, case, tensors["x"])
         return winograd.output_gradient(ws, case, tensors["dy"])
 
     def independent_groups(self, case: Case) -> int:

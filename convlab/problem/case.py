@@ -68,9 +68,9 @@ class Case:
             values[name] = whole(name, values[name], 1, FIELDS[name].most)
         values |= _geometry(op, _Key([values[name] for name in others]))
         for name in ("channels", "out_channels"):
-            if values[name] % values["groups"]:
+            if values[name] % (groups := values["groups"]):
                 raise ImpossibleError(
-                    f"{name} {values[name]} cannot be parted into {values['groups']} groups"
+                    f"{name} {values[name]} cannot be parted into {groups} groups"
                 )
         self.__dict__.update(values)
 
@@ -235,7 +235,7 @@ def _counts_and_others(op: str) -> tuple[list[str], list[str]]:
 def _geometry(op: str, key: _Key) -> dict[str, Any]:
     """Returns the per-axis fields in stored form, and the axes. The rows of a sweep mostly share them."""
     given = SpatialFields(DEFAULTS | dict(zip(_counts_and_others(op)[1], key.values, strict=True)))
-    return given.checked | OPERATORS[op].geometry(given)
+    return OPERATORS[op].geometry(given)
 
 
 def _decoded(name: str, value: Any) -> Any:

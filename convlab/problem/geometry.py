@@ -26,7 +26,7 @@ class Axis(NamedTuple):
     before: int = 0
     after: int = 0
     adaptive: bool = False
-    """Windows are uneven, and `kernel` is only the longest."""
+    """Whether the windows are uneven, so that `kernel` is only the longest."""
 
     @property
     def span(self) -> int:
@@ -53,14 +53,14 @@ class Axis(NamedTuple):
         return min(self.kernel, -(-self.span // self.stride), self.out)
 
     def window(self, index: int) -> range:
-        """The positions of a window's taps. Those outside `kept` are padding."""
+        """Returns the positions of a window's taps. Those outside `kept` are padding."""
         if self.adaptive:
             return range(index * self.size // self.out, -(-(index + 1) * self.size // self.out))
         start = index * self.stride - self.before
         return range(start, start + self.span, self.dilation)
 
     def source(self, position: Any, pad_mode: str) -> Any:
-        """The element that a padded position copies. Works on integers and on arrays of them."""
+        """Returns the element that a padded position copies. It also works on arrays of positions."""
         first, last = self.kept.start, self.kept.stop - 1
         if pad_mode == "circular":
             return first + (position - first) % len(self.kept)
@@ -78,7 +78,7 @@ def axis_names(rank: int) -> tuple[str, ...]:
 
 
 def padding_pair(value: Any, size: int, reach: int, stride: int) -> tuple[int, int]:
-    """One axis's padding as (before, after), for a window that spans `reach`."""
+    """Returns one axis's padding as (before, after), for a window that spans `reach`."""
     if not isinstance(value, str):
         return _given_pair(value)
     total = max((-(-size // stride) - 1) * stride + reach - size, 0)
@@ -86,7 +86,7 @@ def padding_pair(value: Any, size: int, reach: int, stride: int) -> tuple[int, i
 
 
 def crop_pair(value: Any, reach: int, stride: int, output_padding: int) -> tuple[int, int]:
-    """The same for a transposed convolution, where `same` and `causal` give size * stride."""
+    """Returns a transposed convolution's crop, under which `same` and `causal` give size * stride."""
     if not isinstance(value, str):
         return _given_pair(value)
     total = reach - stride + output_padding

@@ -6,7 +6,6 @@ The operators themselves are in `convlab.operators`, which registers them here.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from math import prod, sqrt
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -19,7 +18,7 @@ from convlab.problem.tensors import TensorSpec
 
 if TYPE_CHECKING:
     from convlab.problem.case import Case
-    from convlab.reference.block import Block, Tensors
+    from convlab.reference.block import Block, Blocks, Tensors
     from convlab.reference.workspace import Array, Workspace
 
 OPERATORS: dict[str, Operator] = {}
@@ -67,7 +66,7 @@ class Epilogue(Protocol):
     def forward(self, ws: Workspace, case: Case, tensors: Tensors, block: Block) -> Block:
         """Returns a block of the reference after this step."""
 
-    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Iterator[Block]) -> Array:
+    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Blocks) -> Array:
         """Returns the gradient of the step's inputs, which are computed only if they are read."""
 
 
@@ -106,12 +105,7 @@ class Operator(ABC):
         axes = tuple(map(geometry.sliding_axis, *given.windows(), given.for_each_axis("ceil")))
         for name, axis in zip(given.axis_names, axes, strict=True):
             geometry.check_pad_mode(name, axis, given.raw["pad_mode"])
-        return {
-            "kernel": given.numbers("kernel"),
-            "padding": tuple([(axis.before, axis.after) for axis in axes]),
-            "output_size": tuple([axis.out for axis in axes]),
-            "axes": axes,
-        }
+        return given.stored(axes)
 
     def input_shape(self, case: Case) -> Shape:
         return (case.batch, case.channels, *case.size)
@@ -141,14 +135,8 @@ class Operator(ABC):
         return Dependence(case.axes, "input" if is_forward else "dy", not is_forward)
 
     @abstractmethod
-    def forward(self, ws: Workspace, case: Case, tensors: Tensors) -> Iterator[Block]:
-        """Yields the reference's output in blocks, before any epilogue."""
-
-    @abstractmethod
-    def gradient(
-        self, ws: Workspace, case: Case, direction: str, tensors: Tensors
-    ) -> Iterator[Block]:
-        """Yields the reference's gradient in blocks. `dy` has passed the epilogues already."""
+    def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
+        """Yields the true result in blocks, without the epilogues, which `dy` has passed already."""
 
     def factors(self, direction: str) -> tuple[str, ...]:
         """Names the operands whose elements are multiplied to make one term of the result."""

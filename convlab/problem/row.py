@@ -1,4 +1,4 @@
-"""`Row`: a case, its settings and the columns that travel with it."""
+"""`Row`: a case, its settings, and its label, count and helper variables."""
 
 import re
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Row:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Row":
-        """The row that flat names and values describe."""
+        """Makes a row from the values of fields, settings and helper variables, by name."""
         case = Case(**{name: value for name, value in values.items() if name in FIELDS})
         named = tuple([name for name in SETTINGS if name in values])
         settings = _settings(named, tuple([row_setting(n, values[n]) for n in named]))
@@ -52,21 +52,16 @@ class Row:
         for text in (label, *helpers.values()):
             if isinstance(text, str) and not text.isascii() and _SURROGATE.search(text):
                 raise ConvlabError(f"{ascii(text)[:80]} is not valid text")
-        return cls(
-            case,
-            settings,
-            named,
-            None if label is None else str(label),
-            None if count is None else whole("count", count),
-            helpers,
-        )
+        label = None if label is None else str(label)
+        count = None if count is None else whole("count", count)
+        return cls(case, settings, named, label, count, helpers)
 
     def values(self) -> dict[str, Any]:
-        """The inverse of `of`."""
+        """Returns the values from which `of` makes this row."""
         return self.case.fields() | self._columns(self.named) | dict(self.vars)
 
     def record(self, *, every_setting: bool = False) -> dict[str, Any]:
-        """The row as a line of a file."""
+        """Returns the row as a line of a file holds it."""
         fields = self.case.fields().items()
         record = {name: plain(value) if type(value) is tuple else value for name, value in fields}
         record |= self._columns(SETTINGS if every_setting else self.named)
@@ -76,7 +71,7 @@ class Row:
         return record
 
     def brief(self) -> dict[str, Any]:
-        """The fewest values that give this run."""
+        """Returns the fewest values that give this run."""
         changed = [n for n in SETTINGS if getattr(self.settings, n) != getattr(Settings, n)]
         return self.case.brief() | {name: getattr(self.settings, name) for name in changed}
 
@@ -103,7 +98,7 @@ class Row:
 
 
 def statements(values: Mapping[str, Any]) -> str:
-    """Names and values as one line of sweep text."""
+    """Writes names and values as one line of sweep text."""
     backend = str(values.get("backend", ""))
     words = PLAIN_WORDS | {backend} if backend.isidentifier() else PLAIN_WORDS
     return "; ".join(f"{name} = {spelled(value, words)}" for name, value in values.items())

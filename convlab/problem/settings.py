@@ -15,7 +15,7 @@ class Format:
     storage: str
     bytes: int
     bits: int
-    """Of the significand, the hidden one included."""
+    """The bits of the significand, the hidden one included."""
     largest: float
     tiniest: float
     """The step between subnormal numbers."""
@@ -62,7 +62,7 @@ class Settings:
 
     @property
     def format(self) -> Format:
-        """Of a type that convlab lacks, this holds only the size, which estimates of cost need."""
+        """The dtype's format. For a type that convlab lacks it has only the size, for estimates."""
         if self.dtype in DTYPES:
             return DTYPES[self.dtype]
         width = re.search(r"[0-9]+", self.dtype)
@@ -87,19 +87,19 @@ def names_code(backend: str) -> bool:
 
 
 def is_lacking_dtype(name: str) -> bool:
-    """Whether this names a number type that convlab cannot compute in."""
+    """Says whether this names a number type that convlab cannot compute in."""
     return name not in DTYPES and _NUMBER_TYPE.fullmatch(name) is not None
 
 
 def row_setting(name: str, value: Any) -> Any:
-    """A row's setting in stored form. Unlike a flag, a row may have a type that convlab lacks."""
+    """Returns a row's setting in stored form. Unlike a flag, a row may have a type that convlab lacks."""
     if name == "dtype" and is_lacking_dtype(word := str(value).strip().lower()):
         return word
     return checked_setting(name, value)
 
 
 def checked_setting(name: str, value: Any) -> Any:
-    """A setting's value in stored form. Whether a backend exists is for `backends` to say."""
+    """Returns a setting's value in stored form. Whether a backend exists is for `backends` to say."""
     if name in SETTING_CHOICES:
         # torch.float16 and the like stand for their names.
         word = str(value).removeprefix("torch.") if name == "dtype" else value

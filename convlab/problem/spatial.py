@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import Any
 
 from convlab.problem import geometry
-from convlab.problem.geometry import Shape
+from convlab.problem.geometry import Axis, Shape
 from convlab.text.errors import ConvlabError, ImpossibleError, shown
 from convlab.text.values import per_axis, rational, spelled, whole
 
@@ -36,6 +36,15 @@ class SpatialFields:
         size, stride, dilation, _ = self.checked.values()
         kernel = self.numbers("kernel")
         return self.axis_names, size, kernel, stride, dilation, self.for_each_axis("padding")
+
+    def stored(self, axes: tuple[Axis, ...]) -> dict[str, Any]:
+        """Returns the fields of a case that has these axes, in stored form."""
+        return self.checked | {
+            "kernel": tuple([axis.kernel for axis in axes]),
+            "padding": tuple([(axis.before, axis.after) for axis in axes]),
+            "output_size": tuple([axis.out for axis in axes]),
+            "axes": axes,
+        }
 
 
 def default_tile(kernel: Shape) -> Shape:

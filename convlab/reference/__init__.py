@@ -1,4 +1,7 @@
-"""What the answer is, in float64, a block at a time. It shares no arithmetic with any backend."""
+"""Computes the true result in float64, a block at a time. It shares no arithmetic with any backend.
+
+The judge grades each cache-sized block as it comes, so no float64 copy of a large tensor exists.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,23 +10,23 @@ from itertools import takewhile
 import numpy as np
 
 from convlab.problem.case import Case
-from convlab.reference.block import Block, Tensors
+from convlab.reference.block import Blocks, Tensors
 from convlab.reference.workspace import HOST, Array, Workspace
 
 
-def blocks(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -> Iterator[Block]:
+def blocks(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -> Blocks:
     """Yields the result in blocks that cover it once. Use them under `quiet()`."""
     if direction == "forward":
         yield from forward(case, tensors, ws)
     else:
         dy = gradient_of_sums(ws, case, tensors)
-        yield from case.operator.gradient(ws, case, direction, {**tensors, "dy": dy})
+        yield from case.operator.reference(ws, case, direction, {**tensors, "dy": dy})
 
 
-def forward(case: Case, tensors: Tensors, ws: Workspace, before: str = "") -> Iterator[Block]:
+def forward(case: Case, tensors: Tensors, ws: Workspace, before: str = "") -> Blocks:
     """Yields the output in blocks, or the values that enter the epilogue of the field `before`."""
     epilogues = list(takewhile(lambda epilogue: epilogue.field != before, case.epilogues))
-    for block in case.operator.forward(ws, case, tensors):
+    for block in case.operator.reference(ws, case, "forward", tensors):
         for epilogue in epilogues:
             block = epilogue.forward(ws, case, tensors, block)
         yield block
@@ -39,7 +42,7 @@ def gradient_of_sums(ws: Workspace, case: Case, tensors: Tensors) -> Array:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """NaN and infinity are data here, not accidents."""
+    """Silences NumPy's warnings about NaN and infinity, which are ordinary data here."""
     with np.errstate(all="ignore"):
         # NumPy copies rows shorter than its buffer before it works on them. This is undone on exit.
         np.setbufsize(512)
@@ -47,7 +50,7 @@ def quiet() -> Iterator[None]:
 
 
 def assembled(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -> Array:
-    """The whole result, as a float64 NumPy array."""
+    """Returns the whole result as a float64 NumPy array."""
     result = np.empty(case.result_shape(direction))
     with quiet():
         for block in blocks(case, direction, tensors, ws):

@@ -1,6 +1,6 @@
-"""What the reference hands out: the answer, a block at a time."""
+"""`Block`: one part of the reference's result, with what its budget is computed from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import isfinite
 
@@ -13,7 +13,7 @@ Tensors = Mapping[str, Array]
 @dataclass
 class Block:
     index: Index
-    """Where in the result it lies."""
+    """Where in the result the block lies."""
     value: Array
     norm: Callable[[], Array] | None = None
     """Gives, for each element, about the sum of its terms' sizes. None where nothing is summed.
@@ -23,16 +23,16 @@ class Block:
     rounded: Callable[[], Array] | None = None
     """Gives the sizes that were rounded on the way, where those are not just the value's."""
     nearest: Callable[[Array], Array] | None = None
-    """Where several answers are right: from a kernel's answer to the right one nearest to it."""
+    """Where several results are right, maps a kernel's result to the nearest right one."""
     overshoot: Callable[[], Array] | None = None
     """Gives how far each sum lies outside the range of the activation that has clamped it."""
 
     def magnitude(self, value: Array) -> Array:
-        """A new array of the sizes that were rounded on the way to `value`."""
+        """Returns a new array of the sizes that were rounded on the way to `value`."""
         return abs(value) if self.rounded is None else self.rounded()
 
     def materialize(self) -> "Block":
-        """For keeping: its sizes are worked out once, and what they were made from is let go."""
+        """Evaluates the lazy norms and releases the inputs."""
         if self.norm is None:
             return self
         norm, rounded = self.norm(), self.rounded and self.rounded()
@@ -42,8 +42,11 @@ class Block:
         return Block(self.index, self.value, lambda: norm, given, self.nearest, beyond)
 
 
+Blocks = Iterator[Block]
+
+
 def finite(ws: Workspace, values: Array) -> Array:
-    """NaN and infinity as zero, so that they cannot spoil the budgets of their neighbours."""
+    """Replaces NaN and infinity by zero, so that they cannot spoil their neighbours' budgets."""
     if isfinite(values.sum()):
         return values
     return ws.xp.where(ws.xp.isfinite(values), values, 0.0)

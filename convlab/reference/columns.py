@@ -11,13 +11,13 @@ from math import prod
 import numpy as np
 
 from convlab.problem.geometry import Axis
-from convlab.reference.windows import Box, Stretch, index, reading
+from convlab.reference.windows import AxisPart, Box, index, reading
 from convlab.reference.workspace import Array, Index, Workspace
 
 
 @lru_cache(maxsize=1024)
 def _cover(axis: Axis, outs: range) -> tuple[range, slice, slice]:
-    """The positions that some windows cover; the elements among them; where those lie in the cover."""
+    """Returns the positions that some windows cover, the elements among them, and their places."""
     cover = range(axis.window(outs.start).start, axis.window(outs.stop - 1).stop)
     ins = reading(axis, outs).ins
     ins = ins[: max(axis.kept.stop - ins.start, 0)]
@@ -28,7 +28,7 @@ def _cover(axis: Axis, outs: range) -> tuple[range, slice, slice]:
 def padded(
     ws: Workspace, x: Array, lead: Index, axes: Sequence[Axis], outs: Box, pad_mode: str = "zeros"
 ) -> Array:
-    """All that some windows cover of `x[lead]`, their padding included."""
+    """Returns all that some windows cover of `x[lead]`, their padding included."""
     covers, ins, inside = zip(*map(_cover, axes, outs), strict=True)
     if pad_mode != "zeros":
         sources = [
@@ -49,7 +49,7 @@ def padded(
 
 
 def unfolded(ws: Workspace, block: Array, groups: int, axes: Sequence[Axis], outs: Box) -> Array:
-    """The windows of a padded (channel, batch, *spatial) as matrices: (group, channel * tap, batch * window)."""
+    """Unfolds a padded (channel, batch, *spatial) into (group, channel * tap, batch * window)."""
     channels, batch, *covers = block.shape
     kernel, counts = [axis.kernel for axis in axes], list(map(len, outs))
     taps = [(dim, axis.dilation) for dim, axis in enumerate(axes, 2)]
@@ -65,8 +65,8 @@ def unfolded(ws: Workspace, block: Array, groups: int, axes: Sequence[Axis], out
     return ws.dense(view).reshape(groups, -1, batch * prod(counts))
 
 
-def folded(ws: Workspace, products: Array, parts: Sequence[Stretch]) -> Array:
-    """From (channel, *tap, batch, *window), each element's sum over the taps that meet it."""
+def folded(ws: Workspace, products: Array, parts: Sequence[AxisPart]) -> Array:
+    """Sums (channel, *tap, batch, *window) into each element over the taps that meet it."""
     for inner, part in enumerate(parts, 1 - len(parts)):
         rest, count = (slice(None),) * -inner, len(part.ins)
         if part.taps == [(0, slice(0, count), slice(0, count, 1))] and len(part.outs) == count:
@@ -83,7 +83,7 @@ def folded(ws: Workspace, products: Array, parts: Sequence[Stretch]) -> Array:
 
 
 def summed(arrays: Sequence[Array]) -> Array:
-    """Of one array, that array itself."""
+    """Adds arrays up. The sum of one array is that array itself, and not a copy."""
     total = arrays[0] + arrays[1] if len(arrays) > 1 else arrays[0]
     for array in arrays[2:]:
         total += array
@@ -91,7 +91,10 @@ def summed(arrays: Sequence[Array]) -> Array:
 
 
 def window_sums(ws: Workspace, block: Array, axes: Sequence[Axis], outs: Box) -> Array:
-    """A tap is one shift of the flattened block. What is summed across a row's end is never picked."""
+    """Sums each window of a padded block.
+
+    A tap is one shift of the flattened block. What is summed across a row's end is never picked.
+    """
     shape, counts = list(block.shape), [*block.shape[:2], *map(len, outs)]
     pitches = [prod(shape[dim:]) for dim in range(1, len(shape) + 1)]
     for dim, axis in enumerate(axes, 2):

@@ -11,20 +11,20 @@ from math import isfinite, prod
 from convlab.problem.case import Case
 from convlab.problem.geometry import Axis
 from convlab.reference import columns, windows
-from convlab.reference.block import Block, finite
-from convlab.reference.windows import Box, Stretch, boxes, index, scaled
+from convlab.reference.block import Block, Blocks, finite
+from convlab.reference.windows import AxisPart, Box, boxes, index, scaled
 from convlab.reference.workspace import Array, Workspace
 
 # A transform algorithm spreads its rounding evenly, also over windows that hold little or only
 # padding. So each norm is joined by that of a typical window with this many more terms.
-_SPARE_TERMS = 8
+_EXTRA_TERMS = 8
 # Fewer columns than this leave a matmul waiting on its weights.
 _LEAST_COLUMNS = 512
 _FEW_FILTERS = 16
 
 
 def _mean_square(ws: Workspace, x: Array, groups: int) -> Array:
-    """As (group, batch)."""
+    """Returns the mean square of each group's elements, as (group, batch)."""
     sums = ws.zeros(x.shape[:2])
     for box in boxes(x.shape, ws.chunk):
         where = index(*box)
@@ -35,7 +35,7 @@ def _mean_square(ws: Workspace, x: Array, groups: int) -> Array:
 
 
 def _energy(ws: Workspace, block: Array, groups: int) -> Array:
-    """Squares summed over each group's channels, as (group, batch, *spatial)."""
+    """Sums the squares over each group's channels, as (group, batch, *spatial)."""
     if len(block) == groups:
         return finite(ws, block * block)
     grouped = block.reshape(groups, len(block) // groups, -1)
@@ -46,12 +46,12 @@ def _energy(ws: Workspace, block: Array, groups: int) -> Array:
 
 
 def _floors(ws: Workspace, x: Array, groups: int, terms: int) -> Callable[[], Array]:
-    """Gives, once it is needed, a typical window's energy as (group, batch)."""
-    return cache(lambda: _mean_square(ws, x, groups) * (terms + _SPARE_TERMS))
+    """Returns a cached function that gives a typical window's energy as (group, batch)."""
+    return cache(lambda: _mean_square(ws, x, groups) * (terms + _EXTRA_TERMS))
 
 
 def _norm(ws: Workspace, energy: Array, floor: Array, weights: Array) -> Array:
-    """‖window‖ · ‖weights‖, from energies as (group, batch, *spatial) and (group, channel)."""
+    """Returns ‖window‖ · ‖weights‖ from energies as (group, batch, *spatial) and (group, channel)."""
     groups, batch, *spatial = energy.shape
     roots = energy + floor.reshape(groups, batch, *(1,) * len(spatial))
     ws.xp.sqrt(roots, out=roots)
@@ -62,7 +62,7 @@ def _norm(ws: Workspace, energy: Array, floor: Array, weights: Array) -> Array:
 def _weighted(
     ws: Workspace, weights: Array, given: Array, transposed: bool = False
 ) -> tuple[Array, Array]:
-    """`weights @ given` group by group, and the energy of each row of weights.
+    """Returns `weights @ given` group by group, and the energy of each row of weights.
 
     Large weights are widened a few rows at a time, and used while they are in the cache.
     """
@@ -79,7 +79,7 @@ def _weighted(
 
 
 def _window_boxes(ws: Workspace, case: Case, each: int, rows: int) -> Iterator[Box]:
-    """Boxes of (group, batch, *windows) that fit the cache with `each` elements to a window.
+    """Yields boxes of (group, batch, *windows) that fit the cache with `each` elements to a window.
 
     If memory allows, they are `rows` thick, since the rows around a box are read again by the next.
     """
@@ -92,20 +92,19 @@ def _window_boxes(ws: Workspace, case: Case, each: int, rows: int) -> Iterator[B
 def _by_columns(
     ws: Workspace, case: Case, w: Array, block: Array, outs: Box
 ) -> tuple[Array, Array]:
-    """A padded block's sums as (group, filter, batch * window), and each filter's energy."""
+    """Returns a padded block's sums as (group, filter, batch * window), and each filter's energy."""
     taps = columns.unfolded(ws, block, len(w), case.axes, outs)
     return _weighted(ws, w.reshape(*w.shape[:2], -1), taps)
 
 
 def _by_rows(ws: Workspace, case: Case, w: Array, block: Array, outs: Box) -> tuple[Array, Array]:
-    """The same, with each tap of the first axis as a filter of its own, and their results added.
+    """Does what `_by_columns` does, with each tap of the first axis as a filter of its own.
 
     With few filters, that is less to write than the columns of those taps.
     """
     (first, *rest), (groups, filters), rows = case.axes, w.shape[:2], block.shape[2]
-    taps = columns.unfolded(
-        ws, block, groups, [Axis(rows, rows, 1), *rest], (range(rows), *outs[1:])
-    )
+    axes = [Axis(rows, rows, 1), *rest]
+    taps = columns.unfolded(ws, block, groups, axes, (range(rows), *outs[1:]))
     w = w.swapaxes(2, 3).reshape(groups, filters * first.kernel, -1)
     products, energy = _weighted(ws, w, taps)
     products = products.reshape(groups * filters, first.kernel, block.shape[1], rows, -1)
@@ -114,8 +113,8 @@ def _by_rows(ws: Workspace, case: Case, w: Array, block: Array, outs: Box) -> tu
     return y, energy.reshape(groups, filters, -1).sum(2)
 
 
-def correlate(ws: Workspace, case: Case, x: Array, weight: Array) -> Iterator[Block]:
-    """y from x."""
+def correlate(ws: Workspace, case: Case, x: Array, weight: Array) -> Blocks:
+    """Yields the forward convolution in blocks."""
     filters, channels, first = weight.shape[0] // case.groups, weight.shape[1], case.axes[0]
     w = ws.peek(weight).reshape(case.groups, filters, channels, first.kernel, -1)
     terms = prod(weight.shape[1:])
@@ -142,7 +141,7 @@ def correlate(ws: Workspace, case: Case, x: Array, weight: Array) -> Iterator[Bl
 
 
 def _element_boxes(ws: Workspace, case: Case, weight_shape: tuple[int, ...]) -> Iterator[Box]:
-    """Boxes of (group, batch, *elements of x) whose products fit the cache."""
+    """Yields boxes of (group, batch, *elements of x) whose products fit the cache."""
     size, steps = [axis.size for axis in case.axes], prod(case.stride)
     each = max(prod(weight_shape[1:]) // steps, weight_shape[1]) + weight_shape[0] // case.groups
     most = max(3 * ws.chunk // each, min(_LEAST_COLUMNS * steps, 32 * ws.chunk // each))
@@ -151,21 +150,20 @@ def _element_boxes(ws: Workspace, case: Case, weight_shape: tuple[int, ...]) -> 
     return boxes((case.groups, case.batch, *size), max(most, rows * prod(size[1:])))
 
 
-def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block]:
-    """The gradient of x from that of y."""
+def transpose(ws: Workspace, case: Case, y: Array, weight: Array) -> Blocks:
+    """Yields the transposed convolution in blocks, which is the gradient of x from that of y."""
     filters, channels = weight.shape[0] // case.groups, weight.shape[1]
     w = ws.peek(weight).reshape(case.groups, filters, -1)
     floors = _floors(
         ws, y, case.groups, filters * prod([axis.windows_per_element for axis in case.axes])
     )
 
-    def norm(block: Array, lead: Box, parts: Sequence[Stretch], weights: Array) -> Array:
+    def norm(block: Array, lead: Box, parts: Sequence[AxisPart], weights: Array) -> Array:
         groups = len(lead[0])
         energy = _energy(ws, block, groups) if prod(block.shape) else block[:groups]
         energy = _unpadded(ws, case, windows.scatter(ws, energy, parts))
-        return _norm(
-            ws, energy, floors()[index(*lead)], weights.reshape(groups, channels, -1).sum(2)
-        )
+        weights = weights.reshape(groups, channels, -1).sum(2)
+        return _norm(ws, energy, floors()[index(*lead)], weights)
 
     for groups, batch, *ins in _element_boxes(ws, case, weight.shape):
         if case.pad_mode == "zeros":
@@ -183,7 +181,7 @@ def spread(ws: Workspace, case: Case, y: Array, weight: Array) -> Iterator[Block
 
 
 def _unpadded(ws: Workspace, case: Case, x: Array) -> Array:
-    """A padded gradient, with each padded position's share added to the element that it copies."""
+    """Adds the gradient of each padded position to that of the element that it copies."""
     if case.pad_mode == "zeros":
         return x
     for dim, axis in enumerate(case.axes, 2):
@@ -199,8 +197,8 @@ def _unpadded(ws: Workspace, case: Case, x: Array) -> Array:
     return x
 
 
-def weight_gradient(ws: Workspace, case: Case, x: Array, y: Array) -> Iterator[Block]:
-    """The gradient of the weight, from x and the gradient of y."""
+def weight_gradient(ws: Workspace, case: Case, x: Array, y: Array) -> Blocks:
+    """Yields the gradient of the weight, from x and the gradient of y."""
     xp, shape = ws.xp, case.result_shape("backward_weight")
     filters, channels = shape[0] // case.groups, shape[1]
     total = ws.empty((case.groups, filters, prod(shape[1:])))
@@ -221,15 +219,14 @@ def weight_gradient(ws: Workspace, case: Case, x: Array, y: Array) -> Iterator[B
 
     @cache
     def roots() -> tuple[Array, Array]:
-        terms = case.batch * prod([axis.out for axis in case.axes]) + _SPARE_TERMS
+        terms = case.batch * prod([axis.out for axis in case.axes]) + _EXTRA_TERMS
         floor = _mean_square(ws, x, case.groups).sum(1)[:, None] * (terms / case.batch)
         return xp.sqrt(finite(ws, y_energy))[..., None], xp.sqrt(finite(ws, x_energy) + floor)
 
     def norm(groups: range, some: range) -> Array:
         y_roots, x_roots = roots()
-        return (y_roots[index(groups, some)] * x_roots[index(groups)][:, None]).reshape(
-            -1, *shape[1:]
-        )
+        norms = y_roots[index(groups, some)] * x_roots[index(groups)][:, None]
+        return norms.reshape(-1, *shape[1:])
 
     for groups, some in boxes(total.shape[:2], ws.chunk // total.shape[2]):
         first = groups.start * filters + some.start

@@ -9,8 +9,8 @@ import numpy as np
 from convlab.problem.case import Case
 from convlab.problem.geometry import Axis
 from convlab.reference import columns, windows
-from convlab.reference.block import Block, finite
-from convlab.reference.windows import Box, Stretch, boxes, index
+from convlab.reference.block import Block, Blocks, finite
+from convlab.reference.windows import AxisPart, Box, boxes, index
 from convlab.reference.workspace import Array, Index, Workspace
 
 _LONG_ROW = 12
@@ -18,13 +18,12 @@ _LONG_ROW = 12
 
 @lru_cache(maxsize=256)
 def divisors(axis: Axis, count_pad: bool) -> Array:
-    """How many taps of each window an average counts. The overhang of `ceil` never counts."""
+    """Returns how many taps of each window an average counts. The overhang of `ceil` never counts."""
     outs = np.arange(axis.out)
     if axis.adaptive:
         return -(-(outs + 1) * axis.size // axis.out) - outs * axis.size // axis.out
-    low, high = (
-        (-axis.before, axis.size + axis.after) if count_pad else (axis.kept.start, axis.kept.stop)
-    )
+    counted = range(-axis.before, axis.size + axis.after) if count_pad else axis.kept
+    low, high = counted.start, counted.stop
     starts = outs * axis.stride - axis.before
     below = [np.clip(-((starts - bound) // axis.dilation), 0, axis.kernel) for bound in (low, high)]
     return np.maximum(below[1] - below[0], 1)
@@ -32,7 +31,7 @@ def divisors(axis: Axis, count_pad: bool) -> Array:
 
 @lru_cache(maxsize=1024)
 def _counts(axis: Axis, count_pad: bool, outs: range) -> Array:
-    """The divisors of some windows, or the one that they all have."""
+    """Returns the divisors of some windows, or the one that they all have."""
     counts = divisors(axis, count_pad)[index(outs)].astype(np.float64)
     return float(counts[0]) if counts.size and counts.min() == counts.max() else counts
 
@@ -46,7 +45,7 @@ def _divisor(ws: Workspace, case: Case, outs: Sequence[range]) -> Array:
 
 
 def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
-    """Boxes of `shape` for which both the input's and the output's part fit the cache."""
+    """Yields boxes of `shape` for which both the input's and the output's part fit the cache."""
     largest = max(prod(case.size), prod(case.output_size))
     most = ws.chunk * prod(shape[2:]) // largest
     # Rows are cut no thinner than a few windows, or most of the work would be done many times.
@@ -54,14 +53,14 @@ def _boxes(ws: Workspace, case: Case, shape: tuple[int, ...]) -> Iterator[Box]:
     return boxes(shape, max(most, prod(shape[3:]) * min(rows, shape[2])))
 
 
-def maxima(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
+def maxima(ws: Workspace, case: Case, x: Array) -> Blocks:
     for box in _boxes(ws, case, case.output_shape):
         where, parts = index(*box), list(map(windows.reading, case.axes, box[2:]))
         block = ws.planes(x, (*where[:2], *index(*[part.ins for part in parts])))
         yield Block(where, windows.gather(ws, block, parts, largest=True))
 
 
-def averages(ws: Workspace, case: Case, x: Array) -> Iterator[Block]:
+def averages(ws: Workspace, case: Case, x: Array) -> Blocks:
     axes = case.axes
     # Short windows that slide one by one are summed fastest over a padded copy.
     slides = case.kernel and all(a.stride == 1 and a.span <= min(a.out, 8) for a in axes)
@@ -83,26 +82,25 @@ def _means(sums: Callable[[Array], Array], divisor: Array, block: Array) -> Arra
 
 
 def _on_sizes(ws: Workspace, linear: Callable[[Array], Array], values: Array) -> Array:
-    """The sum of the terms' sizes, for an operator whose coefficients are not negative."""
+    """Returns the sum of the terms' sizes, for an operator whose coefficients are not negative."""
     return linear(finite(ws, abs(values)))
 
 
-def average_gradient(ws: Workspace, case: Case, dy: Array) -> Iterator[Block]:
+def average_gradient(ws: Workspace, case: Case, dy: Array) -> Blocks:
     for batch, channels, *ins in _boxes(ws, case, case.input_shape):
         parts = list(map(windows.read_by, case.axes, ins))
         outs = [part.outs for part in parts]
         given = ws.planes(dy, index(batch, channels, *outs), len(ins[-1]))
         shares = ws.widened(given) / _divisor(ws, case, outs)
         sums = partial(windows.scatter, ws, parts=parts)
-        yield Block(
-            index(batch, channels, *ins), sums(shares), partial(_on_sizes, ws, sums, shares)
-        )
+        norm = partial(_on_sizes, ws, sums, shares)
+        yield Block(index(batch, channels, *ins), sums(shares), norm)
 
 
 class _Routes:
     """Which elements of a block hold each window's maximum, one axis at a time."""
 
-    def __init__(self, ws: Workspace, x: Array, parts: list[Stretch]) -> None:
+    def __init__(self, ws: Workspace, x: Array, parts: list[AxisPart]) -> None:
         self.ws, self.parts = ws, parts
         self.every: dict[int, list[Array]] = {}
         self.first: dict[int, list[Array]] = {}
@@ -135,7 +133,7 @@ class _Routes:
         return firsts
 
     def send(self, values: Array, masks: dict[int, list[Array]]) -> Array:
-        """Each window's value, added to the elements that the masks pick."""
+        """Adds each window's value to the elements that the masks pick."""
         xp = self.ws.xp
         plain = isfinite(values.sum())
 
@@ -147,7 +145,7 @@ class _Routes:
         return values
 
     def tie_counts(self, like: Array) -> Array:
-        """For each window, how many elements hold its maximum."""
+        """Counts, for each window, the elements that hold its maximum."""
         counts = self.ws.xp.ones_like(like)
         for dim, hits in self.every.items():
             part = self.parts[dim - 2]
@@ -160,8 +158,8 @@ class _Routes:
         return counts
 
 
-def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array) -> Iterator[Block]:
-    """The gradient goes to the first maximum; `nearest` admits any other way to share a tie."""
+def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array) -> Blocks:
+    """Yields blocks in which the first maximum gets the gradient. `nearest` admits any other share."""
     for batch, channels, *ins in _boxes(ws, case, case.input_shape):
         parts = [
             windows.reading(axis, windows.read_by(axis, part).outs, part)
@@ -170,15 +168,14 @@ def max_gradient(ws: Workspace, case: Case, x: Array, dy: Array) -> Iterator[Blo
         block = ws.planes(x, index(batch, channels, *(part.ins for part in parts)))
         routes = _Routes(ws, block, parts)
         given = ws.read(dy, index(batch, channels, *(part.outs for part in parts)), like=block)
-        wanted = [
-            slice(i.start - p.ins.start, i.stop - p.ins.start)
-            for i, p in zip(ins, parts, strict=True)
-        ]
+        starts = zip(ins, (part.ins.start for part in parts), strict=True)
+        wanted = [slice(part.start - start, part.stop - start) for part, start in starts]
         crop: Index = (slice(None), slice(None), *wanted)
         yield _routed(routes, block, given, crop, index(batch, channels, *ins))
 
 
 def _routed(routes: _Routes, x: Array, dy: Array, crop: Index, where: Index) -> Block:
+    """Sends `dy` along the routes, and returns the part `crop` of it as the block at `where`."""
     ws, wide = routes.ws, routes.ws.widened(dy)
 
     def to_every(values: Array) -> Array:
@@ -196,7 +193,7 @@ def _routed(routes: _Routes, x: Array, dy: Array, crop: Index, where: Index) -> 
 
 
 def _within(ws: Workspace, sure: Array, less: Array, more: Array, got: Array) -> Array:
-    """The answer nearest to `got` when tied windows may give an element none or all of theirs."""
+    """Returns the result nearest to `got` when tied windows may give an element none or all of theirs."""
     xp = ws.xp
     nearest = xp.minimum(xp.maximum(got, sure + less), sure + more)
     unknown = ~(xp.isfinite(less) & xp.isfinite(more))
@@ -245,7 +242,7 @@ def wrong_indices(ws: Workspace, case: Case, x: Array, block: Block, indices: Ar
 
 @lru_cache(maxsize=256)
 def _real_taps(axis: Axis, outs: range) -> tuple[Array, Array]:
-    """For each window, bounds on its taps that are not padding. The first is a tap itself."""
+    """Returns, for each window, bounds on its taps that are not padding. The first is a tap itself."""
     starts = np.arange(outs.start, outs.stop) * axis.stride - axis.before
     skipped = np.maximum(-((starts - axis.kept.start) // axis.dilation), 0)
     return starts + skipped * axis.dilation, np.minimum(starts + axis.span, axis.kept.stop) - 1

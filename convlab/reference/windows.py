@@ -17,7 +17,7 @@ _ALL = (slice(None),) * 5
 
 
 def boxes(shape: Sequence[int], most: int) -> Iterator[Box]:
-    """Even boxes of at most `most` cells that cover a shape, whole along the inner axes."""
+    """Yields even boxes of at most `most` cells that cover a shape, whole along the inner axes."""
     if prod(shape) <= most:
         return iter([tuple(map(range, shape))])
     steps = []
@@ -37,7 +37,7 @@ def index(*ranges: range) -> Index:
 
 
 def scaled(groups: range, size: int) -> range:
-    """The channels of some groups."""
+    """Returns the channels of some groups."""
     return range(groups.start * size, groups.stop * size)
 
 
@@ -46,7 +46,7 @@ def along(dim: int, part: slice) -> Index:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class AxisPart:
     """Some windows of an axis, and a run of its elements."""
 
     axis: Axis
@@ -77,7 +77,7 @@ class Stretch:
 
     @cached_property
     def links(self) -> list[tuple[slice, slice]]:
-        """(windows, elements): one tap of many windows or, if `by_window`, all taps of one."""
+        """Pairs of (windows, elements): one tap of many windows or, if `by_window`, all taps of one."""
         if not self.by_window:
             return [(windows, elements) for _, windows, elements in self.taps]
         low = max(self.ins.start, self.axis.kept.start)
@@ -85,10 +85,8 @@ class Stretch:
         found = []
         for place, out in enumerate(self.outs):
             taps = self.axis.window(out)
-            taps = taps[
-                len(range(taps.start, low, taps.step)) : len(range(taps.start, high, taps.step))
-            ]
-            if taps:
+            first, stop = (len(range(taps.start, end, taps.step)) for end in (low, high))
+            if taps := taps[first:stop]:
                 elements = slice(taps[0] - self.ins.start, taps[-1] + 1 - self.ins.start, taps.step)
                 found.append((slice(place, place + 1), elements))
         return found
@@ -100,29 +98,29 @@ class Stretch:
 
 
 @lru_cache(maxsize=1024)
-def reading(axis: Axis, outs: range, also: range | None = None) -> Stretch:
-    """Some windows, with the elements that they read and `also` some more."""
+def reading(axis: Axis, outs: range, also: range | None = None) -> AxisPart:
+    """Returns some windows, with the elements that they read and `also` some more."""
     start = min(max(axis.window(outs.start).start, 0), axis.size) if outs else axis.size
     stop = min(axis.window(outs.stop - 1).stop, axis.size) if outs else 0
     if also:
         start, stop = min(start, also.start), max(stop, also.stop)
-    return Stretch(axis, outs, range(start, max(start, stop)))
+    return AxisPart(axis, outs, range(start, max(start, stop)))
 
 
 @lru_cache(maxsize=1024)
-def read_by(axis: Axis, ins: range) -> Stretch:
-    """Some elements, with the windows that read them."""
+def read_by(axis: Axis, ins: range) -> AxisPart:
+    """Returns some elements, with the windows that read them."""
     if axis.adaptive:
         start, stop = ins.start * axis.out // axis.size, -(-ins.stop * axis.out // axis.size)
     else:
         start = -((axis.span - 1 - axis.before - ins.start) // axis.stride)
         stop = (ins.stop - 1 + axis.before) // axis.stride + 1
     start = min(max(start, 0), axis.out)
-    return Stretch(axis, range(start, max(start, min(stop, axis.out))), ins)
+    return AxisPart(axis, range(start, max(start, min(stop, axis.out))), ins)
 
 
-def gather_axis(ws: Workspace, x: Array, dim: int, part: Stretch, largest: bool) -> Array:
-    """Each window's sum, or its largest element, along one axis."""
+def gather_axis(ws: Workspace, x: Array, dim: int, part: AxisPart, largest: bool) -> Array:
+    """Returns each window's sum, or its largest element, along one axis."""
     xp, count = ws.xp, len(part.outs)
     combine = xp.maximum if largest else xp.add
     whole: list[Array] = []
@@ -148,8 +146,8 @@ def gather_axis(ws: Workspace, x: Array, dim: int, part: Stretch, largest: bool)
     return result
 
 
-def gather(ws: Workspace, x: Array, parts: Sequence[Stretch], largest: bool = False) -> Array:
-    """Each window's sum, or its largest element. Padding adds nothing and never wins."""
+def gather(ws: Workspace, x: Array, parts: Sequence[AxisPart], largest: bool = False) -> Array:
+    """Returns each window's sum, or its largest element. Padding adds nothing and never wins."""
     for dim, part in enumerate(parts, 2):
         x = gather_axis(ws, x, dim, part, largest)
     return x
@@ -159,10 +157,10 @@ def scatter_axis(
     ws: Workspace,
     values: Array,
     dim: int,
-    part: Stretch,
+    part: AxisPart,
     share: Callable[[int, Array], Array] | None = None,
 ) -> Array:
-    """The transpose of a sum along one axis. `share` may hold back part of a link's values."""
+    """Applies the transpose of a sum along one axis. `share` may mask each link's values."""
     shape = (*values.shape[:dim], len(part.ins), *values.shape[dim + 1 :])
     result = ws.full(shape, 0, like=values)
     for link, (windows, elements) in enumerate(part.links):
@@ -172,22 +170,22 @@ def scatter_axis(
     return result
 
 
-def scatter(ws: Workspace, values: Array, parts: Sequence[Stretch]) -> Array:
-    """Each element gets the sum of the values of the windows that read it."""
+def scatter(ws: Workspace, values: Array, parts: Sequence[AxisPart]) -> Array:
+    """Gives each element the sum of the values of the windows that read it."""
     for dim in reversed(range(len(parts))):
         values = scatter_axis(ws, values, dim + 2, parts[dim])
     return values
 
 
-def link_views(x: Array, pooled: Array, dim: int, part: Stretch) -> Iterator[tuple[Array, Array]]:
-    """For each link, its elements and their windows' values."""
+def link_views(x: Array, pooled: Array, dim: int, part: AxisPart) -> Iterator[tuple[Array, Array]]:
+    """Yields, for each link, its elements and their windows' values."""
     for windows, elements in part.links:
         yield x[along(dim, elements)], pooled[along(dim, windows)]
 
 
 @lru_cache(maxsize=1024)
-def unpadded(axis: Axis) -> Stretch:
-    """An axis's windows, as they lie over a padded block."""
+def unpadded(axis: Axis) -> AxisPart:
+    """Returns an axis's windows as they lie over a padded block."""
     size = (axis.out - 1) * axis.stride + axis.span
     plain = Axis(size, axis.out, axis.kernel, axis.stride, axis.dilation)
-    return Stretch(plain, range(axis.out), range(size))
+    return AxisPart(plain, range(axis.out), range(size))

@@ -10,14 +10,14 @@ import numpy as np
 
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
-from convlab.reference.block import Block, finite
+from convlab.reference.block import Block, Blocks, finite
 from convlab.reference.windows import Box, boxes, index
 from convlab.reference.workspace import Array, Index, Workspace
 from convlab.tiles.winograd import floats
 
 
 def coefficients(case: Case) -> Array:
-    """The transform over all axes at once, as (output of a tile, value)."""
+    """Returns the transform over all axes at once, as (output of a tile, value)."""
     return _kronecker(case.winograd_tile, case.kernel, case.points)
 
 
@@ -28,7 +28,7 @@ def _kronecker(tile: Shape, kernel: Shape, points: tuple[Fraction, ...] | None) 
 
 
 def _tile_boxes(ws: Workspace, case: Case) -> Iterator[tuple[Index, Index, Box]]:
-    """Runs of tiles: where they lie in M and in the output, and their box."""
+    """Yields runs of tiles: where they lie in M and in the output, and their box."""
     counts, tile, output = case.tile_counts, case.winograd_tile, case.output_size
     values, channels = range(prod(case.alphas)), range(case.channels)
     for batch, *tiles in boxes((case.batch, *counts), ws.chunk // (len(values) * case.channels)):
@@ -42,7 +42,7 @@ def _tile_boxes(ws: Workspace, case: Case) -> Iterator[tuple[Index, Index, Box]]
 
 
 def _untiled(ws: Workspace, case: Case, box: Box, where: Index, values: Array) -> Array:
-    """(batch, output of a tile, tile * channel) as part of the output, channels running fastest."""
+    """Arranges (batch, output of a tile, tile * channel) as part of the output, channels fastest."""
     rank, (batch, *counts) = case.rank, map(len, box)
     values = values.reshape(batch, *case.winograd_tile, *counts, case.channels)
     order = [dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)]
@@ -53,7 +53,7 @@ def _untiled(ws: Workspace, case: Case, box: Box, where: Index, values: Array) -
 
 
 def _tiled(ws: Workspace, case: Case, values: Array, box: Box) -> Array:
-    """The transpose of `_untiled`."""
+    """Applies the transpose of `_untiled`."""
     rank, (batch, *counts) = case.rank, map(len, box)
     pairs = list(zip(counts, case.winograd_tile, strict=True))
     shape = (batch, case.channels, *(count * m for count, m in pairs))
@@ -82,18 +82,18 @@ def _applied(
 
 
 def _either(ws: Workspace, dense: Array, sparse: Array, got: Array) -> Array:
-    """A matmul makes NaN of 0 * NaN; a transform written out term by term skips the zeros."""
+    """Picks the result that a kernel is nearer to: a matmul's, where 0 * NaN is NaN, or one that skips zeros."""
     return ws.xp.where(ws.xp.isnan(got) & ws.xp.isnan(dense), dense, sparse)
 
 
-def output_transform(ws: Workspace, case: Case, m: Array) -> Iterator[Block]:
+def output_transform(ws: Workspace, case: Case, m: Array) -> Blocks:
     matrix = ws.constant(coefficients(case))
     for in_m, where, box in _tile_boxes(ws, case):
         values = ws.read(m, in_m).reshape(len(box[0]), matrix.shape[1], -1)
         yield _applied(ws, matrix, values, where, partial(_untiled, ws, case, box, where))
 
 
-def output_gradient(ws: Workspace, case: Case, dy: Array) -> Iterator[Block]:
+def output_gradient(ws: Workspace, case: Case, dy: Array) -> Blocks:
     matrix = ws.constant(coefficients(case).T)
     for in_m, where, box in _tile_boxes(ws, case):
         shaped = methodcaller("reshape", [part.stop - part.start for part in in_m])

@@ -20,7 +20,7 @@ class Workspace:
     xp: Any = np
     device: Any = "cpu"
     real: Any = np.float64
-    """What it computes in."""
+    """The type that it computes in."""
 
     def zeros(self, shape: Sequence[int]) -> Array:
         return self.xp.zeros(tuple(shape), dtype=self.real, device=self.device)
@@ -29,7 +29,7 @@ class Workspace:
         return self.xp.empty(tuple(shape), dtype=self.real, device=self.device)
 
     def read(self, tensor: Array, index: Index = (), like: Array = None) -> Array:
-        """Part of a tensor as `real`, or in the type and memory order of `like`."""
+        """Copies part of a tensor as `real`, or in the type and memory order of `like`."""
         part = self.peek(tensor, index)
         if like is None:
             return part.astype(self.real, order="C")
@@ -38,7 +38,7 @@ class Workspace:
         return copy
 
     def peek(self, tensor: Array, index: Index = ()) -> Array:
-        """Part of a tensor, not to be written to, in float32 where that holds it exactly."""
+        """Returns part of a tensor, not to be written to, in float32 where that holds it exactly."""
         if not isinstance(tensor, np.ndarray) and tensor.is_cpu and tensor.element_size() >= 4:
             # NumPy slices in a tenth of torch's time.
             return tensor.numpy(force=True)[index]
@@ -49,7 +49,7 @@ class Workspace:
         return part.astype(np.float32) if part.dtype == np.float16 else part
 
     def planes(self, tensor: Array, index: Index, width: int = 0) -> Array:
-        """As `peek`, for pooling. NumPy is slow on short rows, so there the planes run fastest.
+        """Reads like `peek`, but puts the planes innermost where rows are short, as NumPy is slow there.
 
         `width` is that of the rows that most of the work is on, if those are longer.
         """
@@ -69,7 +69,7 @@ class Workspace:
         return array.astype(self.real, copy=False)
 
     def dense(self, array: Array) -> Array:
-        """As `real` and in C order. It may be the array itself."""
+        """Returns an array as `real` and in C order. It may be the array itself."""
         return np.ascontiguousarray(array, self.real)
 
     def constant(self, values: Any) -> Array:
@@ -78,17 +78,18 @@ class Workspace:
     def strided(
         self, array: Array, shape: Sequence[int], steps: Sequence[tuple[int, int]]
     ) -> Array:
-        """A view whose axes each move a number of places along an axis of `array`."""
+        """Returns a view whose axes each move a number of places along an axis of `array`."""
         strides = array.strides
         return np.ndarray(shape, array.dtype, array, 0, [strides[a] * by for a, by in steps])
 
     def largest(self, array: Array) -> float:
-        """NaN if there is one. On a small array, `argmax` takes a third of the time of `max`."""
+        """Returns the largest element, or NaN if there is one."""
+        # On a small array, `argmax` takes a third of the time of `max`.
         flat = array.ravel("K")
         return float(flat[flat.argmax()])
 
     def highest(self, scores: Array) -> tuple[int, ...]:
-        """The place of a highest score, searched in the order of memory."""
+        """Returns the place of a highest score, searched in the order of memory."""
         order = sorted(range(scores.ndim), key=scores.strides.__getitem__, reverse=True)
         rest, place = int(scores.transpose(order).argmax()), [0] * scores.ndim
         for dim in reversed(order):
@@ -150,5 +151,5 @@ def on_torch(device: Any, chunk: int = 1 << 23) -> Workspace:
 
 
 def workspace_for(device: Any) -> Workspace:
-    """The reference follows the data to a CUDA device. MPS has no float64."""
+    """Returns a workspace on the data's CUDA device, or else the host's, since MPS has no float64."""
     return on_torch(device) if device.type == "cuda" else HOST

@@ -13,13 +13,13 @@ class ImpossibleError(ConvlabError):
 
 
 def shown(value: object) -> str:
-    """A user's value as a message quotes it, cut short if long."""
+    """Quotes a user's value for a message, cut short if it is long."""
     text = repr(value) if isinstance(value, str) else str(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
 def hint(word: object, known: Iterable[str]) -> str:
-    """A sentence that names the likely meaning of a mistyped word, or nothing."""
+    """Returns a sentence that names the likely meaning of a mistyped word, or nothing."""
     close = get_close_matches(str(word)[:80], list(known), n=1, cutoff=0.7)
     return f" Did you mean {close[0]}?" if close else ""
 

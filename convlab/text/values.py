@@ -1,4 +1,4 @@
-"""The kinds of value that fields and settings hold: checked on the way in, spelled on the way out."""
+"""Parses, checks and writes the values of fields and settings."""
 
 import json
 import re
@@ -59,7 +59,7 @@ def rational(name: str, value: Any) -> Fraction:
 
 
 def frozen(value: Any) -> Any:
-    """Lists and arrays as tuples, all the way down."""
+    """Turns lists and arrays into tuples, at every depth."""
     if isinstance(value, (list, tuple)):
         return tuple([item if type(item) is int else frozen(item) for item in value])
     return frozen(value.tolist()) if hasattr(value, "tolist") else value
@@ -69,17 +69,16 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
     if not isinstance(value, tuple):
         return (value,) * rank
     if len(value) != rank:
+        example = ", as in ((1, 2),) for an uneven pair" if name == "padding" else ""
         raise ImpossibleError(
             f"{name} {spelled(value)} has {len(value)} values, but size has {rank}: "
-            "give one value, or one for each axis"
-            + ", as in ((1, 2),) for an uneven pair"
-            * (name == "padding")
+            f"give one value, or one for each axis{example}"
         )
     return value
 
 
 def typed(given: str) -> Any:
-    """`3`, `23x24`, `(23, 24)`, `[23, 24]` and `TRUE` as values. Anything else stays text."""
+    """Parses `3`, `23x24`, `(23, 24)`, `[23, 24]` and `TRUE`. Anything else stays text."""
     text = given.strip().lower().replace("\N{MINUS SIGN}", "-")
     if text in ("true", "false"):
         return text == "true"
@@ -98,12 +97,12 @@ def typed(given: str) -> Any:
 
 
 def listed(text: str) -> tuple[str, ...]:
-    """The items of a list as people type it, with or without brackets."""
+    """Splits a list as people type it, with or without brackets."""
     return tuple(re.findall(r"[^\s,;()\[\]\"']+", text))
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON holds it."""
+    """Returns a value in the types that JSON has."""
     if isinstance(value, tuple):
         return [item if type(item) is int else plain(item) for item in value]
     if isinstance(value, Fraction):
@@ -112,7 +111,7 @@ def plain(value: Any) -> Any:
 
 
 def spelled(value: Any, words: Collection[str] = ()) -> str:
-    """A value as sweep text writes it. Text is quoted unless it is one of `words`."""
+    """Writes a value as sweep text. Text is quoted unless it is one of `words`."""
     if isinstance(value, tuple | list):
         items = ", ".join(spelled(item, words) for item in value)
         return f"({items},)" if len(value) == 1 else f"({items})"
