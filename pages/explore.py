@@ -31,13 +31,12 @@ if row:
         if name in ("errors", "compare"):
             state.choice("measure", "measure", MEASURES, width=165)
             state.text("slice", "slice", placeholder="worst", width=90)
-        if name in ("tiles", "errors", "compare") and row.case.operator.windows != "tiled":
-            own = shape_text(row.case.tile or [4])
-            state.text("tile size", "tile", placeholder=own, width=80)
+        is_tiled = row.case.operator.windows == "tiled"
+        if name in ("tiles", "errors", "compare") and not is_tiled:
+            default = shape_text(row.case.tile or [4])
+            state.text("tile size", "tile", placeholder=default, width=80)
         if name == "tiles" and row.case.rank == 3:
-            direction = (
-                "forward" if row.case.operator.windows == "tiled" else row.settings.direction
-            )
+            direction = "forward" if is_tiled else row.settings.direction
             state.number("slice", "depth", 0, 0, row.case.result_shape(direction)[2] - 1, width=130)
         if name == "compare":
             options = setting_options()

@@ -60,70 +60,45 @@ def test_the_corpus_is_read_whole_with_the_sizes_that_it_states(name, distinct, 
     assert convlab.cases(convlab.link(path)) == convlab.cases(path)
 
 
-@pytest.mark.parametrize(
-    ("text", "same"),
-    [
-        (
-            "x: ./MIOpenDriver convfp16 -n 8 -c 16 -H 30 -W 40 -k 32 -u 2 -p 1 -q 1 -F 4 -I NHWC -f NHWC -O NHWC -t 1",
-            (
-                "op=conv; batch=8; channels=16; out_channels=32; size=(30,40); kernel=3; "
-                "stride=(2,1); padding=1; dtype=float16; layout=channels_last; direction=backward_weight"
-            ),
-        ),
-        (
-            "MIOpenDriver pool -M 0 --input 8x16x30x40,19200x1x640x16 -v 2 -m avg -F 0",
-            (
-                "op=avg_pool; batch=8; channels=16; size=(30,40); kernel=3; stride=(2,1); "
-                "count_pad=false; layout=channels_last; direction=[forward,backward_data]"
-            ),
-        ),
-        (
-            "MIOpenDriver.exe conv -n 1 -H 8 -W 8 -u 2 -v 2 -z same -F 1",
-            "op=conv; channels=3; out_channels=32; size=(8,8); kernel=3; stride=2",
-        ),
-        (
-            "MIOpenDriver conv -n 1 -_ 3 -! 4 -# 2 -% 1 -m trans -F 1",
-            (
-                "op=conv_transpose; channels=3; out_channels=32; size=(4,32,32); kernel=3; "
-                "stride=(2,1,1); output_padding=(1,0,0)"
-            ),
-        ),
-        (
-            "ic1oc1ih56oh28kh1sh2",
-            "op=conv; batch=2; size=(56,56); kernel=1; stride=2; padding=((0,-1),(0,-1)); bias=true",
-        ),
-        (
-            "--pool --mb=3 --alg=MAX, \\\n avg_np ic4iw9kw3dw1",
-            "op=[max_pool,avg_pool]; batch=3; channels=4; size=9; kernel=3; dilation=2; count_pad=false",
-        ),
-        (
-            "dnnl_verbose,1.5,exec,cpu,pooling_v2,jit,backward_data,src_bf16::blocked:acdb:f0,,alg:pooling_max,mb1ic2_ih4oh2kh2sh2ph0_iw4ow2kw2sw2pw0,0.1",
-            (
-                "op=max_pool; channels=2; size=(4,4); kernel=2; stride=2; dtype=bfloat16; "
-                "layout=channels_last; direction=backward_data"
-            ),
-        ),
-    ],
-    ids=range(7),
-)
-def test_lines_mean_what_their_tools_take_them_to(text, same):
+SWEEP_OF_LINE = {
+    "x: ./MIOpenDriver convfp16 -n 8 -c 16 -H 30 -W 40 -k 32 -u 2 -p 1 -q 1 -F 4 -I NHWC -f NHWC -O NHWC -t 1": (
+        "op=conv; batch=8; channels=16; out_channels=32; size=(30,40); kernel=3; "
+        "stride=(2,1); padding=1; dtype=float16; layout=channels_last; direction=backward_weight"
+    ),
+    "MIOpenDriver pool -M 0 --input 8x16x30x40,19200x1x640x16 -v 2 -m avg -F 0": (
+        "op=avg_pool; batch=8; channels=16; size=(30,40); kernel=3; stride=(2,1); "
+        "count_pad=false; layout=channels_last; direction=[forward,backward_data]"
+    ),
+    "MIOpenDriver.exe conv -n 1 -H 8 -W 8 -u 2 -v 2 -z same -F 1": (
+        "op=conv; channels=3; out_channels=32; size=(8,8); kernel=3; stride=2"
+    ),
+    "MIOpenDriver conv -n 1 -_ 3 -! 4 -# 2 -% 1 -m trans -F 1": (
+        "op=conv_transpose; channels=3; out_channels=32; size=(4,32,32); kernel=3; "
+        "stride=(2,1,1); output_padding=(1,0,0)"
+    ),
+    "ic1oc1ih56oh28kh1sh2": (
+        "op=conv; batch=2; size=(56,56); kernel=1; stride=2; padding=((0,-1),(0,-1)); bias=true"
+    ),
+    "--pool --mb=3 --alg=MAX, \\\n avg_np ic4iw9kw3dw1": (
+        "op=[max_pool,avg_pool]; batch=3; channels=4; size=9; kernel=3; dilation=2; count_pad=false"
+    ),
+    "dnnl_verbose,1.5,exec,cpu,pooling_v2,jit,backward_data,src_bf16::blocked:acdb:f0,,"
+    "alg:pooling_max,mb1ic2_ih4oh2kh2sh2ph0_iw4ow2kw2sw2pw0,0.1": (
+        "op=max_pool; channels=2; size=(4,4); kernel=2; stride=2; dtype=bfloat16; "
+        "layout=channels_last; direction=backward_data"
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "same"), SWEEP_OF_LINE.items(), ids=range(7))
+def test_lines_are_read_as_their_tools_read_them(text, same):
     assert [row.text for row in convlab.cases(text)] == [row.text for row in convlab.cases(same)]
 
 
 def test_an_import_accounts_for_every_line():
     good = "MIOpenDriver convint8 -n 1 -F 1"
-    sweep = from_text(
-        "\n".join(
-            [
-                good,
-                "noise",
-                "MIOpenDriver bnorm -n 1",
-                good,
-                "MIOpenDriver conv --nope 1",
-                "MIOpenDriver conv -H 1",
-            ]
-        )
-    )
+    bad = "MIOpenDriver conv --nope 1\nMIOpenDriver conv -H 1"
+    sweep = from_text(f"{good}\nnoise\nMIOpenDriver bnorm -n 1\n{good}\n{bad}")
     assert [(row.count, row.settings.dtype) for row in sweep.rows()] == [(2, "int8")]
     assert sweep.unread.count == 2
     words = [
@@ -139,7 +114,7 @@ def test_an_import_accounts_for_every_line():
     ("text", "message"),
     [("--batch=/etc/hostname", "names a file"), ("ic8oc8ih8oh16kh4sh2ph1", "looks transposed")],
 )
-def test_what_text_alone_cannot_settle(text, message):
+def test_includes_and_ambiguous_descriptors_are_refused(text, message):
     with pytest.raises(ConvlabError, match=message):
         convlab.cases(text)
 
@@ -192,11 +167,8 @@ def test_the_pytorch_export_runs(case):
 def test_the_keras_export_runs(case):
     tensors = {name: t.astype("float32") for name, t in tensors_for(case).items()}
     given = tensors | {"x": np.moveaxis(tensors["x"], 1, -1)}
-    given |= (
-        {"weight": tensors["weight"].transpose(weight_order(case))}
-        if case.operator.has_weight
-        else {}
-    )
+    if case.operator.has_weight:
+        given["weight"] = tensors["weight"].transpose(weight_order(case))
     got = built("keras", case)["kernel"](**given)
     assert convlab.compare(case, got.movedim(-1, 1), **tensors).passed
 
@@ -207,19 +179,14 @@ def test_the_onnx_export_runs_and_reads_back(case):
     model = built("onnx", case)["model"]
     assert [row.case for row in convlab.cases(model)] == [case]
     # ONNX Runtime refuses these, though the format allows them.
-    assume(
-        case.operator.has_weight
-        or all(max(axis.before, axis.after) < axis.kernel for axis in case.axes)
-    )
+    assume(case.operator.has_weight or all(max(a.before, a.after) < a.kernel for a in case.axes))
     assume(case.op != "conv_transpose" or all(map(int.__lt__, case.output_padding, case.stride)))
     tensors = {name: t.astype("float32") for name, t in tensors_for(case).items()}
     want = convlab.expected(case, **tensors)
     assume(np.isfinite(want).all())
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    feed = {
-        i.name: tensors[i.name.replace("offset", "bias")].reshape(i.shape)
-        for i in session.get_inputs()
-    }
+    tensors["offset"] = tensors.get("bias")
+    feed = {i.name: tensors[i.name].reshape(i.shape) for i in session.get_inputs()}
     np.testing.assert_allclose(session.run(None, feed)[0], want, atol=1e-4)
 
 
@@ -228,36 +195,22 @@ def test_an_onnx_model_with_symbolic_sizes_and_external_weights(tmp_path):
         name="w", dims=[4, 3, 3, 3], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL
     )
     weight.external_data.add(key="location", value="absent.bin")
+    window = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
     nodes = [
-        helper.make_node(
-            "MaxPool",
-            ["x"],
-            ["a"],
-            "pool",
-            kernel_shape=[2, 2],
-            strides=[2, 2],
-            pads=[1] * 4,
-            ceil_mode=1,
-        ),
+        helper.make_node("MaxPool", ["x"], ["a"], "pool", **window),
         helper.make_node("Conv", ["a", "w"], ["b"], "conv", auto_pad="SAME_LOWER", strides=[2, 2]),
         helper.make_node("MaxRoiPool", ["b", "b"], ["y"], "roi", pooled_shape=[1, 1]),
     ]
-    ends = [
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)]
-        for n, s in (("x", ["N", 3, "H", 7]), ("y", None))
-    ]
-    model = helper.make_model(
-        helper.make_graph(nodes, "g", *ends, [weight]), opset_imports=[helper.make_opsetid("", 17)]
-    )
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["N", 3, "H", 7])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "g", [x], [y], [weight])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
     (path := tmp_path / "model").write_bytes(model.SerializeToString())
     assert "--sizes H=N" in cli("cases", path).stderr
     with pytest.warns(UserWarning, match="node 3, 'roi': convlab has no MaxRoiPool"):
         _, conv = convlab.cases(path, sizes={"H": 5})
-    assert (conv.label, conv.case.input_shape, conv.case.padding) == (
-        "conv",
-        (1, 3, 3, 4),
-        ((1, 1), (1, 0)),
-    )
+    assert conv.label == "conv"
+    assert (conv.case.input_shape, conv.case.padding) == ((1, 3, 3, 4), ((1, 1), (1, 0)))
 
 
 class Bottleneck(nn.Module):
@@ -267,16 +220,13 @@ class Bottleneck(nn.Module):
         self.expand = nn.Conv2d(width, 4 * width, 1, bias=False)
         self.middle = nn.Conv2d(width, width, 3, stride, 1, bias=False)
         self.norm = nn.BatchNorm2d(width)
-        self.shortcut = (
-            nn.Conv2d(channels, 4 * width, 1, stride, bias=False)
-            if channels != 4 * width
-            else nn.Identity()
-        )
+        self.shortcut = nn.Identity()
+        if channels != 4 * width:
+            self.shortcut = nn.Conv2d(channels, 4 * width, 1, stride, bias=False)
 
     def forward(self, x):
-        return (
-            self.expand(self.norm(self.middle(self.reduce(x).relu()).relu())) + self.shortcut(x)
-        ).relu()
+        y = self.norm(self.middle(self.reduce(x).relu()).relu())
+        return (self.expand(y) + self.shortcut(x)).relu()
 
 
 def resnet50():
@@ -291,24 +241,19 @@ def resnet50():
 def test_a_traced_resnet_its_onnx_export_and_the_preset_agree(tmp_path):
     model, x = resnet50(), torch.ones(1, 3, 224, 224)
     traced = convlab.trace(model, x)
-    assert (
-        model.training and model[2].norm.num_batches_tracked == 0 and traced[2].label == "2.reduce"
-    )
+    assert model.training and model[2].norm.num_batches_tracked == 0
+    assert traced[2].label == "2.reduce"
     torch.onnx.export(model.eval(), (x,), path := tmp_path / "resnet.onnx", dynamo=False)
-    counts = [
-        {row.case: row.count for row in convlab.cases(sweep)}
-        for sweep in (traced, path, "resnet-50")
-    ]
+    sweeps = (traced, path, "resnet-50")
+    counts = [{row.case: row.count for row in convlab.cases(sweep)} for sweep in sweeps]
     assert counts[0] == counts[1] == counts[2]
 
 
 def test_functional_calls_are_traced():
-    layer = nn.Conv1d(2, 4, 4, padding="same", padding_mode="reflect")
-
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
-            self.layer = layer
+            self.layer = nn.Conv1d(2, 4, 4, padding="same", padding_mode="reflect")
 
         def forward(self, x):
             y, _ = nn.functional.max_pool1d(self.layer(x), 2, return_indices=True)
@@ -344,9 +289,8 @@ def test_a_keras_layer_is_read_as_keras_runs_it(layer):
     got, tensors = real(x).movedim(-1, 1), {"x": np.moveaxis(x, -1, 1)}
     if case.operator.has_weight:
         weight, tensors["bias"] = real.get_weights()
-        tensors["weight"] = weight.reshape(
-            [case.weight_shape[dim] for dim in weight_order(case)]
-        ).transpose(3, 2, 0, 1)
+        shape = [case.weight_shape[dim] for dim in weight_order(case)]
+        tensors["weight"] = weight.reshape(shape).transpose(3, 2, 0, 1)
     assert convlab.compare(case, got, **tensors).passed
 
 
@@ -361,66 +305,23 @@ def test_a_keras_layer_is_read_as_keras_runs_it(layer):
     ],
 )
 def test_a_pytorch_layer_is_read_as_it_traces(layer):
-    assert (
-        read_layer("pytorch", layer, (2, 3, 8, 7))
-        == convlab.trace(eval(layer), torch.ones(2, 3, 8, 7))[0].case
-    )
+    traced = convlab.trace(eval(layer), torch.ones(2, 3, 8, 7))
+    assert read_layer("pytorch", layer, (2, 3, 8, 7)) == traced[0].case
 
 
 def test_the_port_page_shows_the_pitfall_and_solves_backwards():
     assert "the same shape, but other values" in convlab.view("pitfalls").body
     assert "an output of 4×4, not 5×5" in convlab.view("pitfalls", framework="pytorch").body
-    assert paddings_for(Case(op="conv_transpose", size=4, kernel=3, stride=2), 0, 8) == [
-        ((1, 1), 1),
-        ((0, 1), 0),
-    ]
-    assert paddings_for(Case(op="conv", size=8, kernel=3, stride=2), 0, 4) == [
-        ((1, 1), 0),
-        ((0, 1), 0),
-    ]
+    conv = Case(op="conv", size=8, kernel=3, stride=2)
+    assert paddings_for(conv, 0, 4) == [((1, 1), 0), ((0, 1), 0)]
+    transposed = conv.replace(op="conv_transpose", size=4)
+    assert paddings_for(transposed, 0, 8) == [((1, 1), 1), ((0, 1), 0)]
 
 
-WORDS = [
-    *[
-        "MIOpenDriver",
-        "conv",
-        "pool",
-        "-n",
-        "-H",
-        "-u",
-        "-z",
-        "-m",
-        "-W",
-        "--input",
-        "same",
-        "trans",
-        "0",
-        "1",
-        "-1",
-        "2x3",
-        "1x1x1x1,1",
-        "--deconv",
-        "--pool",
-        "--dt=",
-        "--mb=x",
-        "--match=(",
-        "--dir=a",
-        "ic1oc1",
-        "ih3kh1",
-        "iw2kw9sw0",
-        "oh0",
-        '_n"a',
-        "ic1ih1kh1",
-        "ic1oc1ih1kh1sh2",
-        "\\",
-        "#",
-        "onednn_verbose,exec,cpu,pooling,",
-        ",,,",
-        "src_f32:::a",
-    ],
-    "\n",
-    "# In convlab: size = 2\n",
-]
+MIOPEN_WORDS = "MIOpenDriver conv pool -n -H -u -z -m -W --input same trans 0 1 -1 2x3 1x1x1x1,1"
+ONEDNN_WORDS = """--deconv --pool --dt= --mb=x --match=( --dir=a ic1oc1 ih3kh1 iw2kw9sw0 oh0 _n"a
+    ic1ih1kh1 ic1oc1ih1kh1sh2 \\ # onednn_verbose,exec,cpu,pooling, ,,, src_f32:::a"""
+WORDS = [*MIOPEN_WORDS.split(), *ONEDNN_WORDS.split(), "\n", "# In convlab: size = 2\n"]
 
 
 @settings(max_examples=1000)

@@ -1,1 +1,1 @@
-"""Files and other tools' formats, in and out."""
+"""Reads and writes files of rows and other tools' formats."""

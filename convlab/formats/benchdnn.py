@@ -1,7 +1,8 @@
-"""oneDNN's benchdnn: problem descriptors, and batch files of them."""
+"""Reads and writes the problem descriptors and batch files of oneDNN's benchdnn."""
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -29,12 +30,9 @@ LAST_TAGS = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
 
 _PAIR = r"(mb|g|[io]c|[iokspd][dhw])(-?[0-9]{1,12})_?"
 _DIRECTIONS = {
-    "fwd_b": "forward",
-    "fwd_d": "forward",
-    "fwd_i": "forward",
+    **dict.fromkeys(("fwd_b", "fwd_d", "fwd_i"), "forward"),
     "bwd_d": "backward_data",
-    "bwd_w": "backward_weight",
-    "bwd_wb": "backward_weight",
+    **dict.fromkeys(("bwd_w", "bwd_wb"), "backward_weight"),
 }
 _POST_OPS = {"": "none", "relu": "relu", "clip:0:6": "relu6"}
 _TYPES = {
@@ -44,6 +42,7 @@ _TYPES = {
 }
 # One tensor's type, as in u8:s8:f32 and in the older u8s8f32.
 _TYPE = re.compile(r"[bt]?[fsu]\d+(?:_e\dm\d)?")
+_PER_AXIS = ("size", "kernel", "stride", "dilation", "padding", "output_padding")
 _MOST_INCLUDES = 200
 _MOST_VARIANTS = 10_000
 
@@ -52,13 +51,8 @@ def holds(text: str) -> bool:
     return re.search(rf"(?m)(?:^|[ \t])(?:--batch=|(?:{_PAIR}){{3}})", text) is not None
 
 
-def _half(total: int) -> int:
-    """As C divides."""
-    return -(-total // 2) if total < 0 else total // 2
-
-
-def geometry(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
-    """A descriptor's fields, and its name."""
+def read_descriptor(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
+    """Returns the fields of a descriptor's case, and its name."""
     match = re.fullmatch(rf"_?((?:{_PAIR})++)(?:n(?P<name>.*))?", descriptor)
     if not match:
         raise ConvlabError(f"{shown(descriptor)} is not a descriptor")
@@ -70,36 +64,30 @@ def geometry(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
     for axis in set("dhw") - set(used):
         if keys.get(f"d{axis}") not in (None, keys.get(f"d{used[0]}", 0)):
             raise ConvlabError(f"{shown(descriptor)} gives d{axis}, but no i{axis}")
-    for name in (
-        "ic",
-        *(key + axis for axis in used for key in "ik"),
-        *["oc"] * (driver != "pool"),
-    ):
+    required = ["ic", *(key + axis for axis in used for key in "ik")]
+    for name in required if driver == "pool" else [*required, "oc"]:
         if name not in keys:
             raise ConvlabError(f"{shown(descriptor)} has no {name}")
     axes = []
     for axis in {"h": "hh", "d": "ddd"}.get(used, used):
         size, kernel, dilation = keys[f"i{axis}"], keys[f"k{axis}"], keys.get(f"d{axis}", 0) + 1
         stride = whole("stride", keys.get(f"s{axis}", 1))
-        before = keys.get(f"p{axis}")
-        out = keys.get(f"o{axis}")
-        reach = span(kernel, dilation)
+        before, out, reach = keys.get(f"p{axis}"), keys.get(f"o{axis}"), span(kernel, dilation)
+        # benchdnn's divisions round towards zero, as in C.
         if out is None:
             before = before or 0
-            steps = size + 2 * before - reach
-            out = (
-                (size - 1) * stride + reach - 2 * before
-                if driver == "deconv"
-                else int(steps / stride) + 1
-            )
-        few, many = (size, out) if driver == "deconv" else (out, size)
-        total = (few - 1) * stride + reach - many
-        before = _half(total) if before is None else before
+            if driver == "deconv":
+                out = (size - 1) * stride + reach - 2 * before
+            else:
+                out = int((size + 2 * before - reach) / stride) + 1
+        windows, covered = (size, out) if driver == "deconv" else (out, size)
+        total = (windows - 1) * stride + reach - covered
+        if before is None:
+            before = -(-total // 2) if total < 0 else total // 2
         after = total - before
         extra = before - after if driver == "deconv" and 0 < before - after < stride else 0
         axes.append((size, kernel, stride, dilation, (before, after + extra), extra))
-    names = ("size", "kernel", "stride", "dilation", "padding", "output_padding")
-    values: dict[str, Any] = dict(zip(names, zip(*axes, strict=True), strict=True))
+    values: dict[str, Any] = dict(zip(_PER_AXIS, zip(*axes, strict=True), strict=True))
     values |= {"batch": keys.get("mb", 2), "channels": keys["ic"]}
     if driver != "pool":
         op = "conv" if driver == "conv" else "conv_transpose"
@@ -108,28 +96,39 @@ def geometry(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
 
 
 def _words(text: str) -> Iterator[tuple[int, str, str]]:
-    """Each with its line, and the comment that came just before it."""
-    comment, glued = "", ""
+    """Yields each word of a batch file as (line number, word, the comment just before it)."""
+    comment, continued = "", ""
     for number, line in enumerate(text.split("\n"), 1):
         words = re.findall(r'(?:[^\s"]|"[^"]*"|")+', line)
         words = words[: next((n for n, word in enumerate(words) if word[0] == "#"), None)]
         comment = line if line.lstrip().startswith("#") else comment
         if words:
-            words[0], glued = glued + words[0], ""
+            words[0], continued = continued + words[0], ""
             if words[-1].endswith("\\"):
-                glued = words.pop()[:-1] or (words.pop() if words else "")
+                continued = words.pop()[:-1] or (words.pop() if words else "")
         for word in words:
             yield number, word, comment
             comment = comment if word.startswith("--") else ""
 
 
+def _matches(pattern: str, descriptor: str) -> bool:
+    """Applies a `--match` pattern, and refuses one that could backtrack without end."""
+    quantifiers = re.findall(r"[*+{?]", pattern)
+    if re.search(r"\)[*+{]", pattern) or len(quantifiers) > 3 or len(descriptor) > 300:
+        raise ConvlabError(f"--match={pattern} is too intricate to apply")
+    try:
+        return re.search(pattern, descriptor) is not None
+    except re.error as error:
+        raise ConvlabError(f"--match={pattern}: {error}") from None
+
+
+@dataclass
 class _Reader:
-    def __init__(
-        self, found: Import, driver: str | None, load: Callable[[Path], str] | None
-    ) -> None:
-        self.found, self.driver, self.load = found, driver, load
-        self.options: dict[str, str] = {}
-        self.includes = 0
+    result: Import
+    driver: str | None
+    load: Callable[[Path], str] | None
+    options: dict[str, str] = field(default_factory=dict)
+    includes: int = 0
 
     def batch(self, text: str, folder: Path | None, name: str = "") -> None:
         for number, word, comment in _words(text):
@@ -142,12 +141,10 @@ class _Reader:
                 self.driver = option
             elif word.startswith("--"):
                 self.options[option] = value
-            elif "benchdnn" in word.partition('"')[0] or re.fullmatch(r"-v\d+", word):
-                continue
-            else:
-                driver = self.driver or self._guessed(word)
-                with self.found.at([f"{number}{name}"]):
-                    self._problem(word, driver, comment)
+            elif "benchdnn" not in word.partition('"')[0] and not re.fullmatch(r"-v\d+", word):
+                driver = self.driver or self._guess_driver(word)
+                with self.result.at([f"{number}{name}"]):
+                    self._add_rows(word, driver, comment)
 
     def _include(self, name: str, folder: Path | None) -> None:
         self.includes += 1
@@ -161,59 +158,43 @@ class _Reader:
             )
         self.batch(self.load(folder / name), (folder / name).parent, f" of {name}")
 
-    def _guessed(self, descriptor: str) -> str:
-        """A descriptor does not say what it is. One that fits only as transposed is not guessed at."""
+    def _guess_driver(self, descriptor: str) -> str:
+        """Returns the driver for a bare descriptor. It refuses one that fits only as transposed."""
         if not re.search(r"oc\d", descriptor.partition("n")[0]):
             return "pool"
         try:
-            values, _ = geometry(descriptor, "conv")
+            values, _ = read_descriptor(descriptor, "conv")
         except ConvlabError:
             return "conv"
-        axes = zip(
-            *(values[name] for name in ("size", "kernel", "stride", "dilation", "padding")),
-            strict=True,
-        )
+        axes = zip(*(values[name] for name in _PER_AXIS[:5]), strict=True)
         if any(s > 1 and sum(pair) >= 2 * span(k, d) + i * (s - 1) for i, k, s, d, pair in axes):
             raise ConvlabError(
                 f"{shown(descriptor)} looks transposed: put --deconv, or --conv, before it"
             )
-        self.found.remark(
+        self.result.remark(
             "Nothing says --conv or --deconv, so descriptors with oc are read as convolutions."
         )
         return "conv"
 
-    def _each(self, default: str, *names: str) -> list[str]:
+    def _option_values(self, default: str, *names: str) -> list[str]:
         given = next((self.options[name] for name in names if self.options.get(name)), default)
         return list(dict.fromkeys(given.lower().split(",")))
 
-    def _problem(self, descriptor: str, driver: str, comment: str) -> None:
-        found, pooling = self.found, driver == "pool"
-        if pattern := self.options.get("match"):
-            # Only patterns that cannot backtrack without end.
-            if (
-                re.search(r"\)[*+{]", pattern)
-                or len(re.findall(r"[*+{?]", pattern)) > 3
-                or len(descriptor) > 300
-            ):
-                raise ConvlabError(f"--match={pattern} is too intricate to apply")
-            try:
-                if not re.search(pattern, descriptor):
-                    found.passed_over += 1
-                    return
-            except re.error as error:
-                raise ConvlabError(f"--match={pattern}: {error}") from None
-        values, name = geometry(descriptor, driver)
-        count = sum(
-            int(times[1]) if (times := re.search(r"\*([1-9]\d{0,5})$", part)) else 1
-            for part in name.split("&")
-        )
+    def _add_rows(self, descriptor: str, driver: str, comment: str) -> None:
+        result, pooling, pattern = self.result, driver == "pool", self.options.get("match")
+        if pattern and not _matches(pattern, descriptor):
+            result.passed_over += 1
+            return
+        values, name = read_descriptor(descriptor, driver)
+        repeats = (re.search(r"\*([1-9]\d{0,5})$", part) for part in name.split("&"))
+        count = sum(int(repeat[1]) if repeat else 1 for repeat in repeats)
         lists = [
-            self._each("0", "mb"),
-            self._each("max", "alg") if pooling else [""],
-            self._each("fwd_d" if pooling else "fwd_b", "dir"),
-            self._each("f32", "dt", "cfg"),
-            self._each("abx", "tag", "stag"),
-            self._each("", "attr-post-ops"),
+            self._option_values("0", "mb"),
+            self._option_values("max", "alg") if pooling else [""],
+            self._option_values("fwd_d" if pooling else "fwd_b", "dir"),
+            self._option_values("f32", "dt", "cfg"),
+            self._option_values("abx", "tag", "stag"),
+            self._option_values("", "attr-post-ops"),
         ]
         if prod(map(len, lists)) > _MOST_VARIANTS:
             raise ConvlabError(f"its options give more than {_MOST_VARIANTS:,} combinations")
@@ -222,29 +203,27 @@ class _Reader:
             row = values | {
                 "batch": typed(batch) or values["batch"],
                 "direction": _DIRECTIONS[direction],
-                "dtype": found.dtype(*(_TYPE.findall(types) or [types])),
+                "dtype": result.dtype(*(_TYPE.findall(types) or [types])),
                 "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
             }
-            row |= (
-                POOLINGS[choice("--alg", algorithm, POOLINGS)]
-                if pooling
-                else {"bias": direction in ("fwd_b", "bwd_wb")}
-            )
+            if pooling:
+                row |= POOLINGS[choice("--alg", algorithm, POOLINGS)]
+            else:
+                row["bias"] = direction in ("fwd_b", "bwd_wb")
             if driver == "conv" and post in _POST_OPS:
                 row["activation"] = _POST_OPS[post]
             elif post:
-                found.remark("Post-ops other than a convolution's relu are left out.")
-            found.add(row, count, name, comment)
+                result.remark("Post-ops other than a convolution's relu are left out.")
+            result.add(row, count, name, comment)
 
 
 def read(
-    text: str, found: Import, path: Path | None = None, load: Callable[[Path], str] | None = None
+    text: str, result: Import, path: Path | None = None, load: Callable[[Path], str] | None = None
 ) -> None:
-    """`load` reads an included file. The folder of `path` says which driver the descriptors are for."""
+    """Reads a batch file. `load` reads an included file, and `path`'s folder may name the driver."""
     folder = path and path.parent
-    _Reader(found, folder.name if folder and folder.name in DRIVERS else None, load).batch(
-        text, folder
-    )
+    driver = folder.name if folder and folder.name in DRIVERS else None
+    _Reader(result, driver, load).batch(text, folder)
 
 
 _KINDS = {
@@ -257,16 +236,14 @@ _KINDS = {
 
 def write(row: Row) -> str:
     kind, is_conv = writer_for(_KINDS, row.case, "benchdnn"), row.case.operator.has_weight
-    settings, case = row.settings, explicit.windowed(row.case, "benchdnn")
+    settings, case = row.settings, explicit.with_plain_windows(row.case, "benchdnn")
     if settings.dtype not in _TYPES:
         raise ExportError(f"benchdnn has no {settings.dtype}")
     # oneDNN's integer weights are always signed.
     types = "u8:s8:u8" if is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
     # End padding is deduced from the output's size, so it can be anything that a window reaches.
-    kept = [(max(before, 0), after) for before, after in case.padding]
-    case, steps = explicit.padded_first(
-        case, kept if case.pad_mode == "zeros" else [(0, 0)] * case.rank, "benchdnn"
-    )
+    kept = [(max(b, 0), a) if case.pad_mode == "zeros" else (0, 0) for b, a in case.padding]
+    case, step = explicit.split_padding(case, kept, "benchdnn")
     direction = {
         "forward": "FWD_B" if case.bias else "FWD_D",
         "backward_data": "BWD_D",
@@ -275,9 +252,8 @@ def write(row: Row) -> str:
     tag = "axb" if settings.layout == "channels_last" else "abx"
     if is_conv:
         post = next(word for word, name in _POST_OPS.items() if name == case.activation)
-        options = f"--{kind} --reset --stag={tag} --dtag={tag}" + f" --attr-post-ops={post}" * bool(
-            post
-        )
+        options = f"--{kind} --reset --stag={tag} --dtag={tag}"
+        options += f" --attr-post-ops={post}" if post else ""
         head = f"g{case.groups}mb{case.batch}_ic{case.channels}oc{case.out_channels}"
     else:
         algorithm = kind if kind != "avg" else "avg_p" if case.count_pad else "avg_np"
@@ -289,10 +265,8 @@ def write(row: Row) -> str:
         for x, i, o, a in sizes
     )
     name = re.sub(r"[^\w.:/-]", "_", row.label or "")
-    line = (
-        f"{options} --dir={direction[settings.direction]} --dt={types} {head}{axes}"
-        + f'_n"{name}"' * bool(name)
-    )
-    read(line, back := Import(NAME))
-    note = explicit.comment(row.case, back.rows()[0].case, steps)
-    return f"# {note}\n" * bool(note) + f"{line}\n"
+    line = f"{options} --dir={direction[settings.direction]} --dt={types} {head}{axes}"
+    line += f'_n"{name}"' if name else ""
+    read(line, read_back := Import(NAME))
+    note = explicit.comment(row.case, read_back.rows()[0].case, step)
+    return f"# {note}\n{line}\n" if note else f"{line}\n"

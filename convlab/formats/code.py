@@ -1,4 +1,4 @@
-"""What the exports share: the lookup by operator, and pieces of Python code."""
+"""Looks up an export's entry for an operator, and writes pieces of Python code."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -10,23 +10,23 @@ T = TypeVar("T")
 
 
 class ExportError(ConvlabError):
-    """A format has no way to hold a case."""
+    """A format cannot express a case."""
 
 
 def writer_for(table: Mapping[str, T], case: Case, target: str) -> T:
-    """Returns a format's entry for the case's operator. A missing entry means it has none."""
+    """Returns the table's entry for the case's operator, or raises `ExportError`."""
     if case.op not in table:
         raise ExportError(f"{target} has no {case.operator.title}")
     return table[case.op]
 
 
 def short(value: Any) -> Any:
-    """One number for a value that is the same along every axis."""
+    """Returns a per-axis value as one number if it is the same along every axis."""
     return shortest("", value)
 
 
 def keywords(**values: tuple[Any, Any]) -> str:
-    """Keyword arguments from (value, default) pairs, without those at their default."""
+    """Writes keyword arguments from (value, default) pairs, omitting those at their default."""
     given = {name: short(value) for name, (value, usual) in values.items() if short(value) != usual}
     return "".join(f", {name}={value!r}".replace("'", '"') for name, value in given.items())
 

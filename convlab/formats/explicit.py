@@ -1,4 +1,4 @@
-"""The steps that a target format cannot say, as a comment for people that convlab can read back."""
+"""Rewrites a case for a format that cannot express it, and records the difference in a comment."""
 
 from math import prod
 from typing import Any
@@ -14,16 +14,14 @@ from convlab.text.values import listed, spelled, typed
 _MARK = "In convlab: "
 
 
-def windowed(case: Case, target: str) -> Case:
-    """With adaptive pooling as plain pooling, and the overhang of `ceil` as padding."""
+def with_plain_windows(case: Case, target: str) -> Case:
+    """Returns the case with adaptive pooling as plain pooling, and `ceil` as end padding."""
     if any(axis.adaptive for axis in case.axes):
         raise ExportError(f"{target} has no adaptive pooling with uneven windows")
     if case.out_size:
-        steps = [axis.kernel for axis in case.axes]
+        kernel = [axis.kernel for axis in case.axes]
         op = case.op.removeprefix("adaptive_")
-        return Case(
-            op, batch=case.batch, channels=case.channels, size=case.size, kernel=steps, stride=steps
-        )
+        return case.replace(op=op, out_size=None, kernel=kernel, stride=kernel)
     if not case.ceil:
         return case
     hanging = [axis for axis in case.axes if axis.overhang > 0]
@@ -33,56 +31,44 @@ def windowed(case: Case, target: str) -> Case:
             f"{target} cannot leave the overhang of ceil out of a window with this padding"
         )
     pairs = [(a.before, a.after if -a.stride < a.overhang <= 0 else a.overrun) for a in case.axes]
-    return case.replace(
-        ceil=False,
-        padding=pairs,
-        **({"count_pad": False} if case.operator.averages and hanging else {}),
-    )
+    count_pad = case.count_pad and not (case.operator.averages and hanging)
+    return case.replace(ceil=False, padding=pairs, count_pad=count_pad)
 
 
-def padded_first(case: Case, kept: list[tuple[int, int]], target: str) -> tuple[Case, list[str]]:
-    """The case with only `kept` of its padding, and the step that does the rest."""
+def split_padding(case: Case, kept: list[tuple[int, int]], target: str) -> tuple[Case, str]:
+    """Returns the case with only the padding `kept`, and a sentence on how to apply the rest."""
     rest = tuple((b - kb, a - ka) for (b, a), (kb, ka) in zip(case.padding, kept, strict=True))
     if not any(map(any, rest)) and case.pad_mode == "zeros":
-        return case, []
+        return case, ""
     if case.operator.windows == "transposed":
         if any(n + sum(pair) < 1 for n, pair in zip(case.output_size, rest, strict=True)):
             raise ExportError(f"{target} cannot crop away the whole output")
-        return case.replace(padding=kept), [
-            (
-                f"Crop the output by {spelled(rest)}, "
-                f"where a negative number adds zeros{', then add the bias' * case.bias}."
-            )
-        ]
+        bias = ", then add the bias" if case.bias else ""
+        step = f"Crop the output by {spelled(rest)}, where a negative number adds zeros{bias}."
+        return case.replace(padding=kept), step
     if case.operator.averages and not case.count_pad and max(map(max, rest)) > 0:
         raise ExportError(f"{target} cannot leave this padding out of an average's divisor")
-    size = [n + before + after for n, (before, after) in zip(case.size, rest, strict=True)]
-    filler = "-inf" if case.operator.selects else case.pad_mode
+    size = [n + sum(pair) for n, pair in zip(case.size, rest, strict=True)]
     if min(size) < 1:
         raise ExportError(f"{target} cannot crop away the whole input")
-    core = case.replace(size=size, padding=kept, pad_mode="zeros")
-    return core, [
-        f"First pad the input by {spelled(rest)} with {filler}, where a negative number crops."
-    ]
+    fill = "-inf" if case.operator.selects else case.pad_mode
+    step = f"First pad the input by {spelled(rest)} with {fill}, where a negative number crops."
+    return case.replace(size=size, padding=kept, pad_mode="zeros"), step
 
 
-def comment(case: Case, read_back: Case, steps: list[str]) -> str:
-    """Empty if the target's text gives the case by itself."""
+def comment(case: Case, read_back: Case, step: str = "") -> str:
+    """Describes how a case differs from what its export reads back as. Equal cases give ""."""
     if read_back == case:
         return ""
-    if case.activation != read_back.activation:
-        steps = [*steps, f"Then apply {case.activation}."]
-    ours, theirs = case.fields(), read_back.fields()
-    differing = "; ".join(
-        f"{n} = {spelled(v).strip(chr(34))}"
-        for n, v in ours.items()
-        if theirs.get(n, DEFAULTS.get(n)) != v
-    )
-    return " ".join([*steps, _MARK + differing])
+    activation = f"Then apply {case.activation}." if case.activation != read_back.activation else ""
+    exported = DEFAULTS | read_back.fields()
+    changes = {n: spelled(v).strip('"') for n, v in case.fields().items() if exported[n] != v}
+    statements = "; ".join(f"{name} = {text}" for name, text in changes.items())
+    return " ".join(filter(None, [step, activation, _MARK + statements]))
 
 
-def restored(row: Row, text: str) -> Row:
-    """A row as it was before an export, if the comment that came with it says so and still fits."""
+def apply_comment(row: Row, text: str) -> Row:
+    """Returns the row as it was before its export, given the text that `comment` wrote."""
     if _MARK not in text:
         return row
     changes: dict[str, Any] = {}
@@ -92,10 +78,10 @@ def restored(row: Row, text: str) -> Row:
             raise ConvlabError(f"the comment before it sets {name or 'nothing'}, which is no field")
         changes[name] = listed(value) if name == "points" else typed(value)
     operator = OPERATORS.get(changes.get("op", row.case.op))
-    own = operator.fields if operator else ()
-    other = Row.of({n: v for n, v in row.values().items() if n in own or n not in FIELDS} | changes)
-    if other.case.operator.windows != "transposed" and prod(other.case.output_shape) != prod(
-        row.case.output_shape
-    ):
+    fields = operator.fields if operator else ()
+    kept = {n: v for n, v in row.values().items() if n in fields or n not in FIELDS}
+    original = Row.of(kept | changes)
+    is_resized = prod(original.case.output_shape) != prod(row.case.output_shape)
+    if is_resized and original.case.operator.windows != "transposed":
         raise ConvlabError("the comment before it describes a case with another output")
-    return other
+    return original

@@ -12,4 +12,4 @@ EXPORTS: dict[str, tuple[str, Callable[[Row], str]]] = {
     "miopen": ("MIOpenDriver", miopen.write),
     "benchdnn": ("benchdnn", benchdnn.write),
 }
-"""Each with its title. A writer raises `ExportError` for a row that its format cannot hold."""
+"""Each format's title and writer. A writer raises `ExportError` for a row it cannot express."""

@@ -1,7 +1,7 @@
-"""What reading another tool's format gives: distinct rows, and an account of all the rest."""
+"""Collects the distinct rows of another tool's format, and reports what was not read."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +69,8 @@ class _Seen:
 
 
 class Import:
+    """The rows, remarks and problems that a reader collects from one source."""
+
     def __init__(self, source: str, unit: str = "line") -> None:
         self.source, self.unit = source, unit
         self.passed_over = 0
@@ -80,8 +82,8 @@ class Import:
     def add(
         self, values: Mapping[str, Any], count: int = 1, label: str = "", comment: str = ""
     ) -> None:
-        """A row that is there already keeps its first label. `comment` may come from an export."""
-        row = explicit.restored(Row.of(values), comment)
+        """Adds a row, or raises its count and keeps its first label. `comment` is an export's."""
+        row = explicit.apply_comment(Row.of(values), comment)
         seen = self._seen.setdefault(row, _Seen())
         seen.count, seen.label = seen.count + count, seen.label or label or None
 
@@ -89,7 +91,7 @@ class Import:
         self.remarks[text] = None
 
     def dtype(self, *names: str) -> str:
-        """Returns a row's type from its tensors': the first that convlab lacks, or else the first."""
+        """Returns the first of a row's tensor types that convlab lacks, or else the first."""
         dtypes = [_dtype(name) for name in names]
         lacking = next(filter(is_lacking_dtype, dtypes), None)
         if lacking:
@@ -101,7 +103,7 @@ class Import:
 
     @contextmanager
     def at(self, places: Iterable[object]) -> Iterator[None]:
-        """Reports what cannot be read in these places, which all hold the same, and goes on."""
+        """Records a `ConvlabError` of the block as a problem at these identical lines or nodes."""
         try:
             yield
         except ConvlabError as error:
@@ -128,16 +130,18 @@ class Import:
         return (f"{summary}.", *self.remarks, *problems)
 
 
-def distinct_lines(text: str, payload: Any, found: Import) -> dict[tuple[Any, str], list[int]]:
-    """The numbers of the lines with each (payload, export comment). Logs repeat themselves."""
-    places: dict[tuple[Any, str], list[int]] = {}
+def distinct_lines(
+    text: str, extract: Callable[[str], str | None], result: Import
+) -> dict[tuple[str, str], list[int]]:
+    """Groups line numbers by what `extract` returns and the comment above, since logs repeat."""
+    places: dict[tuple[str, str], list[int]] = {}
     comment = ""
     for number, line in enumerate(_COLOUR_CODE.sub("", text).split("\n"), 1):
         if line.lstrip().startswith("#"):
             comment = line
-        elif (held := payload(line)) is not None:
-            places.setdefault((held, comment), []).append(number)
+        elif (key := extract(line)) is not None:
+            places.setdefault((key, comment), []).append(number)
             comment = ""
         elif line.strip():
-            found.passed_over += 1
+            result.passed_over += 1
     return places

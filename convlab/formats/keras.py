@@ -1,9 +1,10 @@
-"""A case as Keras 3 code, with an explicit pad or crop where Keras cannot say it directly."""
+"""Writes a case as Keras 3 code, with an explicit pad or crop where no Keras argument fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from convlab.formats.code import ExportError, kernel_function, keywords, short, writer_for
+from convlab.formats.onnx_nodes import PAD_MODES
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 
@@ -11,10 +12,10 @@ _IMPORTS = "import numpy as np\nfrom keras import layers, ops\n"
 
 
 def _sliced(dim: int, part: str) -> str:
-    return f"[{':, ' * (dim + 1)}{part}]"
+    return f"[{':, ' * dim}{part}]"
 
 
-def _pad(name: str, pairs: list[tuple[int, int]], value: str = "") -> list[str]:
+def _pad(name: str, pairs: Sequence[tuple[int, int]], value: str = "") -> list[str]:
     grow = [(0, 0), *((max(b, 0), max(a, 0)) for b, a in pairs), (0, 0)]
     crop = ", ".join(f"{-b if b < 0 else ''}:{a if a < 0 else ''}" for b, a in pairs)
     filler = f", constant_values={value}" if value else ""
@@ -22,28 +23,22 @@ def _pad(name: str, pairs: list[tuple[int, int]], value: str = "") -> list[str]:
     return lines + ([f"{name} = {name}[:, {crop}]"] if min(map(min, pairs)) < 0 else [])
 
 
-def _is_same(case: Case) -> bool:
-    plain = (
-        case.pad_mode == "zeros"
-        and not case.ceil
-        and max(case.dilation) == 1
-        and any(map(any, case.padding))
-    )
-    return plain and case.replace(padding="same") == case
+def _is_same_padding(case: Case) -> bool:
+    if case.pad_mode != "zeros" or case.ceil or max(case.dilation) > 1:
+        return False
+    return any(map(any, case.padding)) and case.replace(padding="same") == case
 
 
 def _convolution(case: Case) -> list[str]:
-    same, both = _is_same(case), max(case.stride) > 1 and max(case.dilation) > 1
-    lines = [] if same or case.pad_mode != "zeros" else _pad("x", list(case.padding))
-    for dim, axis in enumerate(case.axes if case.pad_mode != "zeros" else ()):
-        positions = (
-            f"np.pad(np.arange({axis.kept.start}, {axis.kept.stop}), "
-            f"{(max(axis.before, 0), max(axis.after, 0))}, "
-        )
-        mode = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[case.pad_mode]
-        lines.append(f'x = ops.take(x, {positions}"{mode}"), axis={dim + 1})')
+    same = _is_same_padding(case)
+    subsamples = max(case.stride) > 1 and max(case.dilation) > 1
+    lines = [] if same or case.pad_mode != "zeros" else _pad("x", case.padding)
+    for dim, axis in enumerate(case.axes if case.pad_mode != "zeros" else (), 1):
+        kept = f"np.arange({axis.kept.start}, {axis.kept.stop})"
+        sides, mode = (max(axis.before, 0), max(axis.after, 0)), PAD_MODES[case.pad_mode]
+        lines.append(f'x = ops.take(x, np.pad({kept}, {sides}, "{mode}"), axis={dim})')
     options = keywords(
-        strides=(1 if both else case.stride, None),
+        strides=(1 if subsamples else case.stride, None),
         padding=("same" if same else "valid", "valid"),
         dilation_rate=(case.dilation, 1),
         groups=(case.groups, 1),
@@ -53,11 +48,13 @@ def _convolution(case: Case) -> list[str]:
     lines += [
         f"layer = layers.Conv{case.rank}D({case.out_channels}, {short(case.kernel)}{options})",
         "layer.build(x.shape)",
-        f"layer.set_weights([weight{', bias' * case.bias}])",
+        f"layer.set_weights([weight{', bias' if case.bias else ''}])",
         "y = layer(x)",
     ]
-    steps = ", ".join(f"::{stride}" for stride in case.stride)
-    return lines + [f"y = y[:, {steps}]  # Keras takes a stride or a dilation, not both"] * both
+    if subsamples:
+        steps = ", ".join(f"::{stride}" for stride in case.stride)
+        lines.append(f"y = y[:, {steps}]  # Keras takes a stride or a dilation, not both")
+    return lines
 
 
 def _transposed(case: Case) -> list[str]:
@@ -70,11 +67,9 @@ def _transposed(case: Case) -> list[str]:
             f"dilated[{taps}] = weight",
             "weight = dilated",
         ]
-    layer = (
-        f"layers.Conv{case.rank}DTranspose({case.out_channels // case.groups}, "
-        f"{short(spans)}, strides={short(case.stride)}, use_bias=False)"
-    )
-    run = [f"layer = {layer}", "layer.build(x.shape)", "layer.set_weights([weight])"]
+    arguments = f"{case.out_channels // case.groups}, {short(spans)}, strides={short(case.stride)}"
+    layer = f"layer = layers.Conv{case.rank}DTranspose({arguments}, use_bias=False)"
+    run = [layer, "layer.build(x.shape)", "layer.set_weights([weight])"]
     if case.groups == 1:
         lines += [*run, "y = layer(x)"]
     else:
@@ -82,75 +77,66 @@ def _transposed(case: Case) -> list[str]:
         lines += [
             "parts = []  # Keras has no grouped transposed convolution",
             f"for x, weight in {split}:",
-        ]
-        lines += [
             *(f"    {line}" for line in (*run, "parts.append(layer(x))")),
             "y = ops.concatenate(parts, -1)",
         ]
     # Unpadded, Keras gives (size - 1) * stride + max(span, stride).
-    return (
-        lines
-        + _pad("y", [(-a.before, -a.after - max(a.stride - a.span, 0)) for a in case.axes])
-        + ["y = ops.add(y, bias)"] * case.bias
-    )
+    lines += _pad("y", [(-a.before, -a.after - max(a.stride - a.span, 0)) for a in case.axes])
+    return [*lines, "y = ops.add(y, bias)"] if case.bias else lines
+
+
+def _adaptive_pooling(kind: str, reduce: str, case: Case) -> list[str]:
+    if max(case.output_size) == 1:
+        return [f"y = layers.Global{kind}Pooling{case.rank}D(keepdims=True)(x)"]
+    lines = []
+    for dim, a in enumerate(case.axes, 1):
+        window = _sliced(dim, f"i * {a.size} // {a.out} : -(-(i + 1) * {a.size} // {a.out})")
+        pooled = f"ops.{reduce}(x{window}, {dim})"
+        lines.append(f"x = ops.stack([{pooled} for i in range({a.out})], {dim})")
+    return [*lines, "y = x"]
 
 
 def _pooling(kind: str, reduce: str, case: Case) -> list[str]:
     is_max = reduce == "max"
-    if case.out_size and max(case.out_size) == 1:
-        return [f"y = layers.Global{kind}Pooling{case.rank}D(keepdims=True)(x)"]
-    if case.out_size:
-        lines = []
-        for dim, axis in enumerate(case.axes):
-            bounds = f"i * {axis.size} // {axis.out} : -(-(i + 1) * {axis.size} // {axis.out})"
-            lines.append(
-                f"x = ops.stack([ops.{reduce}(x{_sliced(dim, bounds)}, "
-                f"{dim + 1}) for i in range({axis.out})], {dim + 1})"
-            )
-        return [*lines, "y = x"]
     window = f"{short(case.kernel)}, strides={short(case.stride)}"
-    if is_max and _is_same(case):
+    if is_max and _is_same_padding(case):
         return [f'y = layers.MaxPooling{case.rank}D({window}, padding="same")(x)']
     lines = [f"pool = layers.{kind}Pooling{case.rank}D({window})"]
     if max(case.dilation) > 1:
         lines = ["def pool(t):  # Keras has no dilated pooling"]
-        for dim, a in enumerate(case.axes):
-            taps = (
-                f"t{_sliced(dim, f'i : i + {(a.out - 1) * a.stride + 1} : {a.stride}')} for i in "
-                f"range(0, {a.span}, {a.dilation})"
-            )
-            lines.append(f"    t = ops.{reduce}(ops.stack([{taps}]), 0)")
+        for dim, a in enumerate(case.axes, 1):
+            tap = _sliced(dim, f"i : i + {(a.out - 1) * a.stride + 1} : {a.stride}")
+            taps = f"[t{tap} for i in range(0, {a.span}, {a.dilation})]"
+            lines.append(f"    t = ops.{reduce}(ops.stack({taps}), 0)")
         lines.append("    return t")
-    filler, overhang = (
-        "-np.inf" if is_max else "",
-        [(0, a.overhang if case.ceil else 0) for a in case.axes],
-    )
-    pads = [*_pad("x", list(case.padding), filler), *_pad("x", overhang, filler)]
+    fill = "-np.inf" if is_max else ""
+    overhang = [(0, a.overhang if case.ceil else 0) for a in case.axes]
+    pads = _pad("x", case.padding, fill) + _pad("x", overhang, fill)
     if is_max or not pads or (case.count_pad and not case.ceil):
         return [*pads, *lines, "y = pool(x)"]
-    counted = [
-        "counted = ops.ones_like(x)",
-        *_pad("counted", list(case.padding), "1" * case.count_pad),
-        *_pad("counted", overhang),
-    ]
+    counted = ["counted = ops.ones_like(x)"]
+    counted += _pad("counted", case.padding, "1" if case.count_pad else "")
+    counted += _pad("counted", overhang)
     return [*counted, *pads, *lines, "y = ops.divide_no_nan(pool(x), pool(counted))"]
 
 
 _LAYERS: dict[str, Callable[[Case], list[str]]] = {
     "conv": _convolution,
     "conv_transpose": _transposed,
-    **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pooling, "Max", "max")),
-    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), partial(_pooling, "Average", "mean")),
+    "max_pool": partial(_pooling, "Max", "max"),
+    "avg_pool": partial(_pooling, "Average", "mean"),
+    "adaptive_max_pool": partial(_adaptive_pooling, "Max", "max"),
+    "adaptive_avg_pool": partial(_adaptive_pooling, "Average", "mean"),
 }
 
 
 def weight_order(case: Case) -> tuple[int, ...]:
-    """From torch's weight to Keras's: the kernel's axes, then torch's second, then its first."""
+    """Returns the permutation of axes that turns torch's weight into Keras's."""
     return (*range(2, case.rank + 2), 1, 0)
 
 
 def write(row: Row) -> str:
-    """A function `kernel` on channels-last arrays."""
+    """Writes a function `kernel` on channels-last arrays."""
     case = row.case
     if case.indices:
         raise ExportError("Keras has no indices of maxima")

@@ -1,6 +1,6 @@
-"""A case as ONNX nodes, described without importing onnx."""
+"""Describes a case as a chain of ONNX nodes. Only `model` imports onnx."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ from convlab.text.errors import ImpossibleError
 
 OPSET = 22
 _AUTO_PADS = {"valid": "VALID", "same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
-_PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+"""The names that ONNX and NumPy give the padding modes."""
 
 
 @dataclass(frozen=True)
 class Node:
-    """It reads the node before it, then `tensors` of the case, then `constants`."""
+    """A node whose inputs are the previous node's output, then `tensors`, then `constants`."""
 
     op: str
     attributes: dict[str, Any] = field(default_factory=dict)
@@ -25,7 +26,7 @@ class Node:
 
 
 def auto_pad(case: Case) -> str | None:
-    """The `auto_pad` that says this case's padding, if one does."""
+    """Returns the `auto_pad` value that gives the case's padding, or None."""
     if case.pad_mode != "zeros" or case.ceil or case.out_size:
         return None
     for name, word in _AUTO_PADS.items():
@@ -42,9 +43,9 @@ def _begins_then_ends(pairs: list[tuple[int, int]]) -> list[int]:
 
 
 def _pad(pairs: list[tuple[int, int]], mode: str = "zeros") -> list[Node]:
-    """A Pad node, which crops where its numbers are negative."""
+    """Returns a Pad node if one is needed. Negative numbers crop."""
     pads = _begins_then_ends([(0, 0), (0, 0), *pairs])
-    return [Node("Pad", {"mode": _PAD_MODES[mode]}, constants=(pads,))] if any(pads) else []
+    return [Node("Pad", {"mode": PAD_MODES[mode]}, constants=(pads,))] if any(pads) else []
 
 
 def _window(case: Case, auto: str | None) -> dict[str, Any]:
@@ -122,8 +123,18 @@ def nodes(case: Case, auto: str | None = None) -> list[Node]:
     return writer_for(_NODES, case, "ONNX")(case, auto) + _ACTIVATIONS[case.activation]
 
 
+def connect(
+    case: Case, chain: list[Node], names: list[str]
+) -> Iterator[tuple[Node, list[str], list[str], dict[str, Any]]]:
+    """Yields each node with its inputs, outputs and constants. `names` are the nodes' results."""
+    for place, (node, source, name) in enumerate(zip(chain, ["x", *names], names, strict=False)):
+        constants = {f"c{place}_{number}": value for number, value in enumerate(node.constants)}
+        outputs = [name, "indices"] if case.indices and node.op == "MaxPool" else [name]
+        yield node, [source, *node.tensors, *constants], outputs, constants
+
+
 def model(case: Case, chain: list[Node], arrays: dict[str, Any]) -> Any:
-    """A ModelProto with input `x`. `arrays` gives its type, and the weight and bias to hold."""
+    """Returns a ModelProto with input `x`, and the weight and bias of `arrays` as initializers."""
     import numpy as np
     from onnx import TensorProto, helper, numpy_helper
 
@@ -131,27 +142,17 @@ def model(case: Case, chain: list[Node], arrays: dict[str, Any]) -> Any:
     kind = helper.np_dtype_to_tensor_dtype(dtype)
     if case.bias:
         arrays = arrays | {"offset": arrays["bias"].reshape(-1, *(1,) * case.rank)}
-    held: dict[str, Any] = {}
-    made, last = [], "x"
-    for place, node in enumerate(chain):
-        own = {name: arrays[name] for name in node.tensors}
-        for number, value in enumerate(node.constants):
-            own[f"c{place}_{number}"] = np.array(
-                value, dtype if isinstance(value, float) else "int64"
-            )
-        names = [f"y{place}", *["indices"] * (case.indices and node.op == "MaxPool")]
-        made.append(helper.make_node(node.op, [last, *own], names, **node.attributes))
-        held |= own
-        last = names[0]
-    free = [None] * (case.rank + 2)
-    outputs = [helper.make_tensor_value_info(last, kind, free)]
+    protos, tensors, names = [], [], [f"y{place}" for place in range(len(chain))]
+    for node, inputs, outputs, constants in connect(case, chain, names):
+        protos.append(helper.make_node(node.op, inputs, outputs, **node.attributes))
+        tensors += [numpy_helper.from_array(arrays[name], name) for name in node.tensors]
+        for name, value in constants.items():
+            array = np.array(value, dtype if isinstance(value, float) else "int64")
+            tensors.append(numpy_helper.from_array(array, name))
+    x = helper.make_tensor_value_info("x", kind, case.input_shape)
+    any_shape = [None] * (case.rank + 2)
+    results = [helper.make_tensor_value_info(names[-1], kind, any_shape)]
     if case.indices:
-        outputs.append(helper.make_tensor_value_info("indices", TensorProto.INT64, free))
-    graph = helper.make_graph(
-        made,
-        case.op,
-        [helper.make_tensor_value_info("x", kind, case.input_shape)],
-        outputs,
-        [numpy_helper.from_array(array, name) for name, array in held.items()],
-    )
+        results.append(helper.make_tensor_value_info("indices", TensorProto.INT64, any_shape))
+    graph = helper.make_graph(protos, case.op, [x], results, tensors)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)

@@ -18,22 +18,22 @@ class Lowering(NamedTuple):
     lines: list[str]
     """Statements that compute `y`, and `indices` if the case has them."""
     notes: list[str]
-    """What they run, in words, for the row's `algorithm`."""
+    """Descriptions of what the statements run, for the row's `algorithm`."""
     rounds_often: bool = False
-    """Whether they would round several times in half precision, which no single operator does."""
+    """Whether the statements round several times in half precision, unlike a single operator."""
 
 
-def _pad(name: str, pairs: Iterable[tuple[int, int]], how: str = "") -> list[str]:
-    """Pads with zeros or a constant before it crops, and in any other mode after."""
+def _pad(name: str, pairs: Iterable[tuple[int, int]], options: str = "") -> list[str]:
+    """Writes `F.pad` calls. Constant padding comes before a crop, and any other mode after it."""
     sides = [side for pair in reversed(list(pairs)) for side in pair]
     grow, crop = tuple([max(s, 0) for s in sides]), tuple([min(s, 0) for s in sides])
-    steps = [f"{name} = F.pad({name}, {grow}{how})"] if any(grow) else []
+    steps = [f"{name} = F.pad({name}, {grow}{options})"] if any(grow) else []
     steps += [f"{name} = F.pad({name}, {crop})"] if any(crop) else []
-    return steps[::-1] if "mode" in how else steps
+    return steps[::-1] if "mode" in options else steps
 
 
-def _cover(name: str, case: Case, padding: str = "", overhang: str = "") -> list[str]:
-    """Pads a tensor to just what the windows cover."""
+def _pad_to_windows(name: str, case: Case, padding: str = "", overhang: str = "") -> list[str]:
+    """Writes code that pads or crops a tensor to exactly the extent of its windows."""
     ends = [(0, axis.overhang) for axis in case.axes]
     return [*_pad(name, case.padding, padding), *_pad(name, ends, overhang)]
 
@@ -56,10 +56,9 @@ def _convolve(case: Case, with_bias: bool, **more: tuple[object, object]) -> str
 def _conv(case: Case) -> Lowering:
     if case.even_padding:
         return Lowering([_convolve(case, case.bias)], [])
-    padding = _pad(
-        "x", case.padding, "" if case.pad_mode == "zeros" else f', mode="{case.pad_mode}"'
-    )
-    return Lowering([*padding, _convolve(case, case.bias)], ["padded explicitly"])
+    mode = "" if case.pad_mode == "zeros" else f', mode="{case.pad_mode}"'
+    lines = [*_pad("x", case.padding, mode), _convolve(case, case.bias)]
+    return Lowering(lines, ["padded explicitly"])
 
 
 def _conv_transpose(case: Case) -> Lowering:
@@ -73,7 +72,7 @@ def _torch_can_pad(case: Case) -> bool:
     return bool(case.even_padding) and all(2 * axis.before <= axis.kernel for axis in case.axes)
 
 
-def _window(case: Case, is_padded: bool) -> str:
+def _pool_arguments(case: Case, is_padded: bool) -> str:
     """Writes the arguments of a pooling, whose input may have been padded already."""
     padding, ceil = (0, False) if is_padded else (case.even_padding, case.ceil)
     options = keywords(stride=(case.stride, None), padding=(padding, 0), ceil_mode=(ceil, False))
@@ -90,12 +89,11 @@ def _unfolded(name: str, case: Case) -> tuple[str, tuple[int, ...]]:
 def _max_pool(case: Case) -> Lowering:
     name, is_padded = f"max_pool{case.rank}d", not _torch_can_pad(case)
     options = keywords(dilation=(case.dilation, 1), return_indices=(case.indices, False))
-    pool = (
-        f"y{', indices' if case.indices else ''} = F.{name}(x, {_window(case, is_padded)}{options})"
-    )
+    results = "y, indices" if case.indices else "y"
+    pool = f"{results} = F.{name}(x, {_pool_arguments(case, is_padded)}{options})"
     if not is_padded:
         return Lowering([pool], [name])
-    lines = [*_cover("x", case, ", value=-torch.inf", ", value=-torch.inf"), pool]
+    lines = [*_pad_to_windows("x", case, ", value=-torch.inf", ", value=-torch.inf"), pool]
     if case.indices:
         lines.append("places, indices = torch.unravel_index(indices, x.shape[2:]), 0")
         lines.append("# Where -inf ties with the padding before it, the first real tap is meant.")
@@ -111,39 +109,32 @@ def _avg_pool(case: Case) -> Lowering:
     is_small = case.rank == 3 and any(axis.size < axis.kernel for axis in case.axes)
     if _torch_can_pad(case) and not is_dilated and not is_small:
         options = keywords(count_include_pad=(case.count_pad, True))
-        return Lowering([f"y = F.{name}(x, {_window(case, False)}{options})"], [name])
-    mean = (
-        "{}.mean({})".format(*_unfolded("t", case))
-        if is_dilated
-        else f"F.{name}(t, {_window(case, True)})"
-    )
+        return Lowering([f"y = F.{name}(x, {_pool_arguments(case, False)}{options})"], [name])
+    mean = f"F.{name}(t, {_pool_arguments(case, True)})"
+    if is_dilated:
+        name, mean = "mean of unfolded windows", "{}.mean({})".format(*_unfolded("t", case))
     lines = [
         f"counted = x.new_ones{(1, 1, *case.size)}",
-        *_cover("counted", case, ", value=1" if case.count_pad else ""),
-        *_cover("x", case),
+        *_pad_to_windows("counted", case, ", value=1" if case.count_pad else ""),
+        *_pad_to_windows("x", case),
         f"y, share = ({mean} for t in (x, counted))",
         "y = y / share.masked_fill(share == 0, 1)",
     ]
-    return Lowering(
-        lines, ["mean of unfolded windows" if is_dilated else name, "padded explicitly"], True
-    )
+    return Lowering(lines, [name, "padded explicitly"], True)
 
 
 def _lp_pool(case: Case) -> Lowering:
     name, order = f"lp_pool{case.rank}d", case.fields()["lp_order"]
     # Torch's operator has no padding, no dilation and no absolute value, and it scales up a window
     # that `ceil` has cut short.
-    pool = f"F.{name}(x.abs(), {order}, {_window(case, True)})"
+    pool = f"F.{name}(x.abs(), {order}, {_pool_arguments(case, True)})"
     if max(case.dilation) > 1:
         view, taps = _unfolded("x", case)
-        name, pool = (
-            "norm of unfolded windows",
-            f"torch.linalg.vector_norm({view}, {order}, {taps})",
-        )
-    padding = _cover("x", case)
-    return Lowering(
-        [*padding, f"y = {pool}"], [name, "padded explicitly"] if padding else [name], True
-    )
+        name = "norm of unfolded windows"
+        pool = f"torch.linalg.vector_norm({view}, {order}, {taps})"
+    padding = _pad_to_windows("x", case)
+    notes = [name, "padded explicitly"] if padding else [name]
+    return Lowering([*padding, f"y = {pool}"], notes, True)
 
 
 def _adaptive_pool(case: Case) -> Lowering:

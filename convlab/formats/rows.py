@@ -1,4 +1,4 @@
-"""Files of rows, in JSON Lines and CSV, as convlab writes them and as people save them."""
+"""Reads and writes files of rows in JSON Lines and CSV, also as spreadsheets save them."""
 
 import csv
 import io
@@ -13,9 +13,6 @@ from convlab.problem.row import NAMES, RESULT_COLUMNS
 from convlab.text.errors import ConvlabError, hint, shown
 from convlab.text.values import frozen, listed, typed
 
-NumberedValues = tuple[int, dict[str, Any]]
-"""A line's number, and its flat names and values."""
-
 _ALIASES = {**TORCH_NAMES, "operator": "op", "batch_size": "batch", "input_size": "size"}
 _IGNORED = frozenset((*RESULT_COLUMNS, "input_shape", "weight_shape"))
 _TEXT = ("label", "backend", "device")
@@ -26,7 +23,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 @lru_cache(maxsize=256)
 def column_name(heading: str) -> str:
-    """Returns convlab's own spelling of a heading."""
+    """Returns convlab's spelling of a heading."""
     heading = heading.strip()
     if heading.lower().startswith("vars."):
         return "vars." + heading[5:]
@@ -34,21 +31,20 @@ def column_name(heading: str) -> str:
     return _ALIASES.get(name, name)
 
 
-def is_known_column(heading: str) -> bool:
-    """Whether a heading names a field, a setting or a result."""
-    return column_name(heading) in (*NAMES, *RESULT_COLUMNS)
-
-
 def is_understood(heading: str) -> bool:
-    """Whether convlab reads this column of a result file. Any other is one that its user added."""
-    return column_name(heading).partition(".")[0] == "vars" or is_known_column(heading)
+    """Returns whether convlab reads this column of a result file. A user added any other."""
+    name = column_name(heading)
+    return name.partition(".")[0] == "vars" or name in NAMES or name in RESULT_COLUMNS
 
 
-def row_values(line: int, cells: Iterable[tuple[str, Any]]) -> NumberedValues:
-    try:
-        return line, named_values(cells)
-    except ConvlabError as error:
-        raise ConvlabError(f"line {line}: {error}") from None
+def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields the line number and the values by name of each row of JSON or CSV text."""
+    json_rows = ((line, flat(record).items()) for line, record in json_objects(text))
+    for line, cells in json_rows if is_json(text) else csv_objects(text):
+        try:
+            yield line, named_values(cells)
+        except ConvlabError as error:
+            raise ConvlabError(f"line {line}: {error}") from None
 
 
 def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -72,18 +68,18 @@ def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             continue
         if name in values:
             raise ConvlabError(f"two columns set {name}")
-        values[name] = frozen(cell) if name in _TEXT else _typed(frozen(cell), name)
+        values[name] = frozen(cell) if name in _TEXT else _parse_cell(frozen(cell), name)
     return values
 
 
-def _typed(cell: Any, name: str) -> Any:
+def _parse_cell(cell: Any, name: str) -> Any:
     if not isinstance(cell, str):
         numbers = isinstance(cell, tuple) and name in NAMES and name != "points"
-        return tuple(_typed(item, name) for item in cell) if numbers else cell
+        return tuple(_parse_cell(item, name) for item in cell) if numbers else cell
     if name == "points":
         return listed(cell)
     value = typed(cell)
-    # A helper variable holds text such as 3x3 as text.
+    # A helper variable keeps text such as 3x3 as text.
     return cell if name not in NAMES and isinstance(value, tuple) and cell[:1] != "[" else value
 
 
@@ -92,7 +88,7 @@ def is_json(text: str) -> bool:
 
 
 def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The objects of JSON Lines, or of one JSON array, each with its line."""
+    """Yields each object of JSON Lines, or of one JSON array, with its line number."""
     decoder, between = json.JSONDecoder(), re.compile(r"(?:[\s,\[\]]|#.*)*+")
     line, counted, end = 1, 0, 0
     while (gap := between.match(text, end)) and (start := gap.end()) < len(text):
@@ -106,13 +102,8 @@ def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, record
 
 
-def read_json(text: str) -> Iterator[NumberedValues]:
-    for line, record in json_objects(text):
-        yield row_values(line, flat(record).items())
-
-
 def _heading(text: str) -> tuple[int, str] | None:
-    """The line that names the columns, which may follow a title, and its separator."""
+    """Returns the index of the heading line, which may follow a title, and its separator."""
     candidates = []
     for number, line in enumerate(text[:100_000].split("\n")[:50]):
         for separator in _SEPARATORS if "=" not in line and not line.startswith("#") else ():
@@ -157,7 +148,7 @@ class CsvTable:
 
     def named(self, cells: Iterable[str]) -> list[tuple[str, str]]:
         """Returns the text that each cell stands for, with its heading."""
-        return [(h, _unguarded(cell)) for h, cell in zip(self.headings, cells, strict=False)]
+        return [(h, _unescape_formula(cell)) for h, cell in zip(self.headings, cells, strict=False)]
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         body, ended = io.StringIO(self._body), False
@@ -184,17 +175,12 @@ def csv_objects(text: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
     return ((line, table.named(cells)) for line, cells in table)
 
 
-def read_csv(text: str) -> Iterator[NumberedValues]:
-    for line, cells in csv_objects(text):
-        yield row_values(line, cells)
-
-
-def _unguarded(cell: str) -> str:
+def _unescape_formula(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip()
 
 
 def flat(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A record with each helper variable in a column of its own."""
+    """Returns a record with a `vars.NAME` column for each helper variable."""
     helpers = record.get("vars")
     if not isinstance(helpers, dict):
         return dict(record)

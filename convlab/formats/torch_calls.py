@@ -1,4 +1,4 @@
-"""A call of one of torch's convolution or pooling functions, as a case's fields."""
+"""Converts a call of one of torch's convolution or pooling functions to a case's fields."""
 
 import re
 from collections.abc import Mapping
@@ -11,30 +11,15 @@ FUNCTION = re.compile(
     r"_?(conv|conv_transpose|(?:adaptive_)?(?:max|avg)_pool|lp_pool)([123])d(_with_indices)?"
 )
 ARGUMENTS = {
-    "conv": ("weight", "bias", "stride", "padding", "dilation", "groups"),
-    "conv_transpose": (
-        "weight",
-        "bias",
-        "stride",
-        "padding",
-        "output_padding",
-        "groups",
-        "dilation",
-    ),
-    "max_pool": ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"),
-    "avg_pool": (
-        "kernel_size",
-        "stride",
-        "padding",
-        "ceil_mode",
-        "count_include_pad",
-        "divisor_override",
-    ),
-    "lp_pool": ("norm_type", "kernel_size", "stride", "ceil_mode"),
-    "adaptive_avg_pool": ("output_size",),
-    "adaptive_max_pool": ("output_size", "return_indices"),
+    "conv": "weight bias stride padding dilation groups",
+    "conv_transpose": "weight bias stride padding output_padding groups dilation",
+    "max_pool": "kernel_size stride padding dilation ceil_mode return_indices",
+    "avg_pool": "kernel_size stride padding ceil_mode count_include_pad divisor_override",
+    "lp_pool": "norm_type kernel_size stride ceil_mode",
+    "adaptive_avg_pool": "output_size",
+    "adaptive_max_pool": "output_size return_indices",
 }
-"""After the input, in order."""
+"""Each function's parameters after the input, in order."""
 TORCH_NAMES = {
     "in_channels": "channels",
     "kernel_size": "kernel",
@@ -48,7 +33,7 @@ TORCH_NAMES = {
 
 
 def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> dict[str, Any]:
-    """From the input's shape, batch included, and the other arguments by torch's names."""
+    """Returns a case's fields from the batched input's shape and the other arguments by name."""
     if given.get("divisor_override") is not None:
         raise ConvlabError("convlab has no divisor_override")
     fields = {
@@ -56,14 +41,13 @@ def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> di
         for n, v in given.items()
         if n != "divisor_override"
     }
-    if op in ("max_pool", "avg_pool", "lp_pool"):
+    if "kernel_size" in ARGUMENTS[op]:
         fields["stride"] = fields.get("stride") or fields.get("kernel")
     if op.startswith("adaptive"):
         wanted = fields.get("out_size")
         if isinstance(wanted, list | tuple) and len(wanted) == len(shape) - 2:
-            fields["out_size"] = [
-                size if out is None else out for out, size in zip(wanted, shape[2:], strict=True)
-            ]
+            sizes = zip(wanted, shape[2:], strict=True)
+            fields["out_size"] = [size if out is None else out for out, size in sizes]
         fields.pop("indices", None)
     fields |= {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
     if op == "lp_pool":

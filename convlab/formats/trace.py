@@ -1,4 +1,4 @@
-"""The convolutions and pooling that a live torch module runs."""
+"""Records the convolutions and pooling that a torch module runs."""
 
 import re
 import warnings
@@ -15,48 +15,43 @@ from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError
 
-_OTHERS = re.compile(r"fractional_max_pool|max_unpool|conv_tbc|_?convolution")
+_UNSUPPORTED = re.compile(r"fractional_max_pool|max_unpool|conv_tbc|_?convolution")
 
 
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.found = Import("a torch module", "call")
-        self.inside: list[tuple[str, torch.nn.Module]] = []
+        self.calls = Import("a torch module", "call")
+        self.module_stack: list[tuple[str, torch.nn.Module]] = []
 
     def enter(self, name: str, module: torch.nn.Module, _: Any) -> None:
-        self.inside.append((name, module))
+        self.module_stack.append((name, module))
 
     def leave(self, *_: Any) -> None:
-        self.inside.pop()
+        self.module_stack.pop()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        layer, module = self.inside[-1] if self.inside else ("", None)
-        if (match := FUNCTION.fullmatch(name)) or _OTHERS.match(name):
-            with self.found.at([f"in {layer or 'the model'}"]):
+        layer, module = self.module_stack[-1] if self.module_stack else ("", None)
+        if (match := FUNCTION.fullmatch(name)) or _UNSUPPORTED.match(name):
+            with self.calls.at([f"in {layer or 'the model'}"]):
                 if not match:
                     raise ConvlabError(f"convlab has no {name}")
-                given = dict(zip(("input", *ARGUMENTS[match[1]]), args, strict=False)) | (
-                    kwargs or {}
-                )
-                self._record(
-                    match[1],
-                    int(match[2]),
-                    given | ({"return_indices": True} if match[3] else {}),
-                    layer,
-                    module,
-                )
+                op, rank, with_indices = match.groups()
+                given = dict(zip(("input", *ARGUMENTS[op].split()), args, strict=False)) | kwargs
+                if with_indices:
+                    given["return_indices"] = True
+                self._record(op, int(rank), given, layer, module)
         return result
 
     def _record(self, op: str, rank: int, given: dict[str, Any], layer: str, module: Any) -> None:
         x, weight = given.pop("input"), given.pop("weight", None)
-        fields = call_fields(
-            op, (1, *x.shape)[-rank - 2 :], given | {"bias": given.get("bias") is not None}
-        )
+        given["bias"] = given.get("bias") is not None
+        fields = call_fields(op, (1, *x.shape)[-rank - 2 :], given)
         if weight is not None:
             filters = weight.shape[0] if op == "conv" else weight.shape[1] * fields.get("groups", 1)
             fields |= {"kernel": tuple(weight.shape[2:]), "out_channels": filters}
@@ -66,15 +61,14 @@ class _Recorder(TorchFunctionMode):
             pairs = list(zip(sides[-2::-2], sides[::-2], strict=True))
             size = [n - sum(pair) for n, pair in zip(fields["size"], pairs, strict=True)]
             fields |= {"size": size, "padding": pairs, "pad_mode": module.padding_mode}
-        last = x.ndim == rank + 2 and not x.is_contiguous() and x.movedim(1, -1).is_contiguous()
-        settings = {"dtype": self.found.dtype(str(x.dtype).removeprefix("torch."))}
-        self.found.add(
-            fields | settings | ({"layout": "channels_last"} if last else {}), label=layer
-        )
+        if x.ndim == rank + 2 and not x.is_contiguous() and x.movedim(1, -1).is_contiguous():
+            fields["layout"] = "channels_last"
+        fields["dtype"] = self.calls.dtype(str(x.dtype).removeprefix("torch."))
+        self.calls.add(fields, label=layer)
 
 
 def trace(model: Callable[..., Any], example: Any, *more: Any) -> list[Row]:
-    """Each distinct convolution and pooling of one forward pass, functional calls included.
+    """Returns each distinct convolution and pooling of a forward pass, functional calls included.
 
     `example` is a tensor, a tuple of arguments, or a dict of keyword arguments. The pass runs in
     evaluation mode, and leaves the model as it was.
@@ -96,7 +90,7 @@ def trace(model: Callable[..., Any], example: Any, *more: Any) -> list[Row]:
                 model(**example)
             else:
                 model(*(example if isinstance(example, tuple) else (example,)), *more)
-    rows = Rows(recorder.found.rows(), recorder.found.unread)
-    for note in recorder.found.notes()[1:]:
+    rows = Rows(recorder.calls.rows(), recorder.calls.unread)
+    for note in recorder.calls.notes()[1:]:
         warnings.warn(note, stacklevel=2)
     return rows

@@ -1,9 +1,9 @@
-"""oneDNN's logs under ONEDNN_VERBOSE, from version 1.1."""
+"""Reads oneDNN's logs under ONEDNN_VERBOSE, from version 1.1."""
 
 import re
 from typing import Any
 
-from convlab.formats.benchdnn import LAST_TAGS, POOLINGS, geometry
+from convlab.formats.benchdnn import LAST_TAGS, POOLINGS, read_descriptor
 from convlab.formats.imports import Import, distinct_lines
 from convlab.text.errors import ConvlabError
 from convlab.text.values import choice
@@ -33,36 +33,36 @@ def holds(text: str) -> bool:
     return "dnn_verbose," in text or "dnnl_verbose," in text
 
 
-def read(text: str, found: Import) -> None:
+def read(text: str, result: Import) -> None:
     def call(line: str) -> str | None:
-        """Without the time, which differs from call to call."""
+        """Returns a line's call without its time, which differs from call to call."""
         match = _CALL.search(line)
         return match[1].rpartition(",")[0] if match else None
 
-    for (line, _), places in distinct_lines(text, call, found).items():
-        with found.at(places):
-            found.add(_problem(line.split(","), found), len(places))
+    for (line, _), places in distinct_lines(text, call, result).items():
+        with result.at(places):
+            result.add(_row_values(line.split(","), result), len(places))
 
 
-def _problem(fields: list[str], found: Import) -> dict[str, Any]:
+def _row_values(fields: list[str], result: Import) -> dict[str, Any]:
     if len(fields) < 6:
         raise ConvlabError("the line is cut short")
     kind, _, direction, memory, *middle, descriptor = fields
     tensors = {name: (dtype, tag) for name, dtype, tag in reversed(_TENSOR.findall(memory))}
     if "src" not in tensors:
         raise ConvlabError("it names no data type, as logs from before oneDNN 1.1 do not")
-    values, _ = geometry(descriptor, _DRIVERS[kind])
+    values, _ = read_descriptor(descriptor, _DRIVERS[kind])
     if _DRIVERS[kind] == "pool":
         algorithm = re.search(r"alg:(\w+)|$", " ".join(middle))
         values |= POOLINGS[choice("alg", algorithm and algorithm[1], POOLINGS)]
     else:
         values["bias"] = tensors.get("bia", ("undef",))[0] != "undef"
     if any("post" in field for field in middle):
-        found.remark("Post-ops are left out.")
+        result.remark("Post-ops are left out.")
     tag = tensors["src"][1]
     types = [tensors[name][0] for name in ("src", "wei", "dst") if name in tensors]
     return values | {
-        "dtype": found.dtype(*([name for name in types if name != "undef"] or types)),
+        "dtype": result.dtype(*([name for name in types if name != "undef"] or types)),
         "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
         "direction": _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)],
     }

@@ -1,4 +1,4 @@
-"""Seeded random cases, within what a partial sweep lays down."""
+"""Draws seeded random cases that agree with a partial sweep."""
 
 import random
 from collections.abc import Iterator
@@ -16,43 +16,42 @@ _MOST_TERMS = 20_000_000
 _MOST_MISSES = 2000
 
 
-def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> dict[str, Any]:
-    """Padding modes, activations and indices are left off unless the sweep asks for them."""
-    given = [
-        v
-        for n, v in fixed.items()
-        if isinstance(v, tuple) and n in OPERATORS["conv"].fields and n != "points"
-    ]
-    if rank and ("size" in fixed or given) and rank != (len(given[0]) if given else 1):
+def _draw_rank(rng: random.Random, fixed: dict[str, Any], rank: int | None) -> int:
+    names = set(OPERATORS["conv"].fields) - {"points"}
+    ranks = [len(v) for name, v in fixed.items() if isinstance(v, tuple) and name in names]
+    if not ranks and "size" not in fixed:
+        return rank or rng.choice((1, 2, 2, 2, 3))
+    fixed_rank = ranks[0] if ranks else 1
+    if rank and rank != fixed_rank:
         raise ConvlabError(
             f"--rank is {rank}, but the sweep's own values have another number of axes"
         )
-    rank = (
-        len(given[0]) if given else 1 if "size" in fixed else rank or chance.choice((1, 2, 2, 2, 3))
-    )
+    return fixed_rank
+
+
+def _draw_values(rng: random.Random, fixed: dict[str, Any], rank: int) -> dict[str, Any]:
+    """Draws the fields that `fixed` lacks, except padding modes, activations and indices."""
     op = str(fixed.get("op", "conv")).lower()
     names = OPERATORS[op].fields if op in OPERATORS else ("op",)
     is_tiled = op in OPERATORS and OPERATORS[op].windows == "tiled"
 
     def amount(most: int) -> int:
         edges = [n for n in _EDGES if n <= most]
-        return (
-            chance.choice(edges)
-            if edges and chance.random() < 0.3
-            else chance.randint(1, chance.choice((4, most // 2 + 1)))
-        )
+        if edges and rng.random() < 0.3:
+            return rng.choice(edges)
+        return rng.randint(1, rng.choice((4, most // 2 + 1)))
 
     def each(*choices: Any) -> Any:
-        same = chance.choice(choices)
-        return same if chance.random() < 0.6 else tuple(chance.choice(choices) for _ in range(rank))
+        same = rng.choice(choices)
+        return same if rng.random() < 0.6 else tuple(rng.choice(choices) for _ in range(rank))
 
-    groups = fixed.get("groups", chance.choice((1, 1, 1, 2, 3, 4, 8)) if "groups" in names else 1)
+    groups = fixed.get("groups", rng.choice((1, 1, 1, 2, 3, 4, 8)) if "groups" in names else 1)
     groups = groups if type(groups) is int else 1
     steps = (1,) if is_tiled else (1, 1, 1, 2, 2, 3)
-    uneven = tuple((chance.randint(0, 3), chance.randint(0, 3)) for _ in range(rank))
+    uneven = tuple((rng.randint(0, 3), rng.randint(0, 3)) for _ in range(rank))
     values = {
         "op": op,
-        "batch": chance.choice((1, 1, 2, 3)),
+        "batch": rng.choice((1, 1, 2, 3)),
         "groups": groups,
         "channels": groups * amount(33),
         "out_channels": groups * amount(33),
@@ -60,28 +59,28 @@ def _drawn(chance: random.Random, fixed: dict[str, Any], rank: int | None) -> di
         "kernel": each(1, 2, 3, 3, 3, 4, 5, 7),
         "stride": each(*steps),
         "dilation": each(1, 1, *steps),
-        "padding": uneven if chance.random() < 0.15 else each(0, 0, 1, 1, 2, 3),
+        "padding": uneven if rng.random() < 0.15 else each(0, 0, 1, 1, 2, 3),
         "output_padding": each(0, 0, 1),
         "out_size": each(1, 2, 3, 5, 7),
-        **{name: chance.random() < 0.5 for name in ("bias", "ceil", "count_pad")},
+        **{name: rng.random() < 0.5 for name in ("bias", "ceil", "count_pad")},
         **({"tile": each(2, 2, 3, 4)} if is_tiled else {}),
-        **{name: chance.choice(FIELDS[name].samples) for name in names if FIELDS[name].samples},
+        **{name: rng.choice(FIELDS[name].samples) for name in names if FIELDS[name].samples},
     }
     return {name: value for name, value in values.items() if name in names} | fixed
 
 
 def random_rows(sweep: Sweep, seed: int, rank: int | None = None) -> Iterator[Row]:
-    """Without end. What the sweep names takes the sweep's values; the rest is drawn."""
+    """Yields rows without end. Fields that the sweep does not set are random."""
     if rank not in (None, 1, 2, 3):
         raise ConvlabError(f"rank must be 1, 2 or 3, not {rank}")
     choices = list(islice(sweep.combinations(), 100_000))
     if not choices:
         raise ConvlabError("the sweep has no rows")
-    chance, left_out, misses = random.Random(seed), LeftOut(), 0
+    rng, left_out, misses = random.Random(seed), LeftOut(), 0
     while True:
-        fixed = chance.choice(choices)
+        fixed = rng.choice(choices)
         try:
-            row = Row.of(_drawn(chance, fixed, rank))
+            row = Row.of(_draw_values(rng, fixed, _draw_rank(rng, fixed, rank)))
             if row.case.terms > _MOST_TERMS and misses < _MOST_MISSES // 2:
                 raise ImpossibleError("too large to be quick")
         except ImpossibleError as error:

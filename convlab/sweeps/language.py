@@ -1,4 +1,4 @@
-"""Sweep text to the combinations of values that it describes."""
+"""Parses sweep text into the combinations of values that it describes."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +11,8 @@ from convlab.sweeps.statements import Statement, split
 from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
 
 MOST_STATEMENTS = 200
-# So far below the limit that further paths would tell nothing.
+# An estimate below this is so far from the row limit that it needs no more samples.
 _SURELY_FEW = 500
-
-LeaveOut = Callable[[ImpossibleError], None]
 
 
 class SweepBlock:
@@ -27,7 +25,7 @@ class SweepBlock:
         known: dict[str, int] = {}
         for statement in statements:
             try:
-                self.steps.append((statement, _parsed(statement, known)))
+                self.steps.append((statement, _parse_statement(statement, known)))
             except ConvlabError as error:
                 raise ConvlabError(f"line {statement.line}: {error}") from None
         used = set().union(*(expression.uses for _, expression in self.steps))
@@ -65,8 +63,8 @@ class SweepBlock:
                 )
             scope.update(zip(names, value, strict=True))
 
-    def combinations(self, leave_out: LeaveOut) -> Iterator[Scope]:
-        """Every combination, the last statement varying fastest."""
+    def combinations(self, leave_out: Callable[[ImpossibleError], None]) -> Iterator[Scope]:
+        """Yields every combination, with the last statement varying fastest."""
         scope: Scope = {}
         pending: list[Iterator[Any]] = []
         tried = [0] * len(self.steps)
@@ -90,8 +88,8 @@ class SweepBlock:
             self._bind(len(pending) - 1, scope, value)
 
     def estimate(self, paths: int) -> float:
-        """About how many combinations the widest step has, from random paths (Knuth's method)."""
-        chance = random.Random(0)
+        """Estimates the most combinations after any statement from random paths (Knuth's method)."""
+        rng = random.Random(0)
         widths = [0.0] * len(self.steps)
         for path in range(1, paths + 1):
             scope: Scope = {}
@@ -105,14 +103,14 @@ class SweepBlock:
                     break
                 weight *= len(choices)
                 widths[step] += weight
-                self._bind(step, scope, chance.choice(choices))
+                self._bind(step, scope, rng.choice(choices))
             else:
                 if path > 1 and max(widths) / path < _SURELY_FEW:
                     break
         return max(widths) / path
 
 
-def _parsed(statement: Statement, known: dict[str, int]) -> Expression:
+def _parse_statement(statement: Statement, known: dict[str, int]) -> Expression:
     expression = Expression(statement.source, frozenset(known))
     if expression.bare_tuple and len(statement.names) == 1:
         raise ConvlabError(
@@ -134,7 +132,7 @@ def _parsed(statement: Statement, known: dict[str, int]) -> Expression:
 
 
 def parse(text: str, copies: int = 1) -> list[SweepBlock]:
-    """The blocks of a sweep. Refuses at once one that, run `copies` times, is past the limit."""
+    """Returns a sweep's blocks. It refuses a sweep whose rows times `copies` pass the limit."""
     blocks = [SweepBlock(statements) for statements in split(text)]
     if not blocks:
         raise ConvlabError("the sweep is empty")

@@ -55,9 +55,9 @@ class Sweep:
     paths: tuple[Path, ...] = ()
     """The files that it was read from."""
     given: tuple[Row, ...] | None = None
-    """In the place of a source: rows from Python, or from another tool's format."""
+    """Rows from Python or from another tool's format, which replace `source`."""
     notes: tuple[str, ...] = ()
-    """What an import has to say: a summary, then anything that was changed or not read."""
+    """An import's summary, then anything that was changed or not read."""
     unread: Unread = field(default_factory=Unread)
     """What an import could not read, unless the user has accepted that."""
 
@@ -72,7 +72,7 @@ class Sweep:
         return self.given is not None or files.is_json(self.text) or files.is_csv(self.text)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Sweep":
-        """Takes each setting as one value, a list, or text with commas."""
+        """Returns the sweep with overrides, each one value, a list, or text with commas."""
         overrides = dict(self.overrides)
         for name, given in settings.items():
             values = given.split(",") if isinstance(given, str) else given
@@ -84,7 +84,7 @@ class Sweep:
         return replace(self, overrides=overrides)
 
     def params(self) -> dict[str, str]:
-        """The sweep as a link holds it."""
+        """Returns the parameters of the sweep's link."""
         source = self.source
         if self.is_rows:
             # A result file's verdicts and versions are no part of the sweep.
@@ -92,19 +92,19 @@ class Sweep:
         return {"sweep": source.strip(), **self.flags()}
 
     def flags(self) -> dict[str, str]:
-        """The overrides as comma lists."""
+        """Returns the overrides as comma-separated lists."""
         return {name: ",".join(map(str, values)) for name, values in self.overrides.items()}
 
     def link(self) -> Link:
         return Link("sweep", self.params())
 
     def rows(self, left_out: LeftOut | None = None) -> Iterator[Row]:
-        """The rows in order. Impossible combinations are told to `left_out`."""
+        """Yields the rows in order, and counts impossible combinations in `left_out`."""
         if self.given and not self.overrides:
             yield from self.given
             return
         left_out = LeftOut() if left_out is None else left_out
-        flags = [dict(zip(self.overrides, v, strict=True)) for v in self._flag_values()]
+        flags = list(self._override_combinations())
         count = 0
         for place, values in self._combinations(left_out, len(flags)):
             for flag in flags:
@@ -127,30 +127,31 @@ class Sweep:
             raise ConvlabError(f"the sweep has no possible case{why}")
 
     def combinations(self) -> Iterator[dict[str, Any]]:
-        """The names and values of each combination, whether or not they make a case."""
+        """Yields each combination's values by name, whether or not they make a case."""
         for _, values in self._combinations(LeftOut(), 1):
-            for flags in self._flag_values():
-                yield values | dict(zip(self.overrides, flags, strict=True))
+            for flags in self._override_combinations():
+                yield values | flags
 
-    def _flag_values(self) -> Iterator[tuple[Any, ...]]:
+    def _override_combinations(self) -> Iterator[dict[str, Any]]:
         if prod(map(len, self.overrides.values())) > MOST_ROWS:
             raise too_many()
-        return product(*self.overrides.values())
+        for values in product(*self.overrides.values()):
+            yield dict(zip(self.overrides, values, strict=True))
 
     def _combinations(self, left_out: LeftOut, copies: int) -> Iterator[tuple[str, dict[str, Any]]]:
-        distinct = _Distinct()
+        """Yields each combination's prefix for error messages, and its values."""
+        keep = _NameFilter().strip_and_keep
         if self.given is not None:
-            foreign = dict.fromkeys(OPERATORS, tuple(self.overrides))
+            unused = dict.fromkeys(OPERATORS, tuple(self.overrides))
             every = (row.values() for row in self.given)
-            yield from (("", values) for values in every if distinct.admits(values, foreign))
+            yield from (("", values) for values in every if keep(values, unused))
             return
         text = self.text
         if self.is_rows:
-            reader = files.read_json if files.is_json(text) else files.read_csv
-            ops = {str(values.get("op")).lower() for _, values in reader(text)}
-            foreign = self._foreign(ops & set(OPERATORS))
-            for line, values in reader(text):
-                if distinct.admits(values, foreign):
+            ops = {str(values.get("op")).lower() for _, values in files.read(text)}
+            unused = self._unused_names(ops & set(OPERATORS))
+            for line, values in files.read(text):
+                if keep(values, unused):
                     yield f"line {line}: ", values
             return
         if "=" not in text and len(text.split()) == 1:
@@ -159,36 +160,30 @@ class Sweep:
                 + (hint(text, presets()) or f" The presets are {', '.join(presets())}")
             )
         for block in language.parse(text, copies):
-            foreign = self._foreign(block.operators)
-            for values in block.combinations(left_out):
-                if distinct.admits(values, foreign):
-                    yield "", values
+            unused = self._unused_names(block.operators)
+            yield from (("", v) for v in block.combinations(left_out) if keep(v, unused))
 
-    def _foreign(self, operators: set[str]) -> dict[str, tuple[str, ...]]:
-        """By operator, the names to take from its rows: other operators' fields, and overrides."""
-        fields = {name for op in operators for name in OPERATORS[op].fields}
+    def _unused_names(self, operators: set[str]) -> dict[str, tuple[str, ...]]:
+        """Returns, for each operator, the overrides and the fields that only the others have."""
+        fields = [n for n in FIELDS if any(n in OPERATORS[op].fields for op in operators)]
         return {
-            op: (
-                *(n for n in FIELDS if n in fields and n not in OPERATORS[op].fields),
-                *self.overrides,
-            )
+            op: (*(n for n in fields if n not in OPERATORS[op].fields), *self.overrides)
             for op in operators
         }
 
 
-class _Distinct:
-    """Takes names out of rows, without letting an axis that is taken out repeat the rest."""
-
+class _NameFilter:
     def __init__(self) -> None:
         self.first: dict[str, str] = {}
 
-    def admits(self, values: dict[str, Any], foreign: dict[str, tuple[str, ...]]) -> bool:
-        names = foreign.get(str(values.get("op")).lower(), ())
-        taken = [(name, values.pop(name)) for name in names if name in values]
-        if not taken:
+    def strip_and_keep(self, values: dict[str, Any], unused: dict[str, tuple[str, ...]]) -> bool:
+        """Removes unused names from a row. Returns False if only they tell it from an earlier row."""
+        names = unused.get(str(values.get("op")).lower(), ())
+        removed = [(name, values.pop(name)) for name in names if name in values]
+        if not removed:
             return True
         kept = repr([(name, values[name]) for name in NAMES if name in values])
-        return self.first.setdefault(kept, repr(taken)) == repr(taken)
+        return self.first.setdefault(kept, repr(removed)) == repr(removed)
 
 
 def _json_text(rows: Iterable[Row]) -> str:

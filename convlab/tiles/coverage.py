@@ -1,4 +1,4 @@
-"""How windows cover an axis, and how an output falls into tiles."""
+"""Works out how windows cover an axis, and how an output divides into tiles."""
 
 from collections.abc import Iterable
 from math import prod
@@ -8,16 +8,17 @@ from convlab.problem.case import Case
 from convlab.problem.geometry import Axis, Shape
 from convlab.text.values import per_axis, typed, whole
 
-MOST_TAPS = 2_000_000
+_MOST_TAPS = 2_000_000
 
 
 def drawable(axis: Axis) -> bool:
-    """Whether listing every tap of every window is quick."""
-    return max(axis.out * axis.kernel, axis.size + abs(axis.before) + abs(axis.after)) <= MOST_TAPS
+    """Returns whether the axis has few enough taps and elements to list them all."""
+    padded = axis.size + abs(axis.before) + abs(axis.after)
+    return max(axis.out * axis.kernel, padded) <= _MOST_TAPS
 
 
-def copies(axis: Axis, pad_mode: str) -> dict[int, int]:
-    """The element that each padded position holds, unless padding is zeros."""
+def _copies(axis: Axis, pad_mode: str) -> dict[int, int]:
+    """Maps each padded position to the element that it copies. Zero padding copies none."""
     if pad_mode == "zeros":
         return {}
     outside = (*range(-axis.before, 0), *range(axis.size, axis.size + axis.after))
@@ -25,50 +26,45 @@ def copies(axis: Axis, pad_mode: str) -> dict[int, int]:
 
 
 def described(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
-    """Axes as the views' scripts take them."""
+    """Returns the axes as data for the views' scripts."""
     return [
-        a._asdict()
-        | {"first": a.kept.start, "last": a.kept.stop - 1, "copies": copies(a, pad_mode)}
+        dict(a._asdict(), first=a.kept.start, last=a.kept.stop - 1, copies=_copies(a, pad_mode))
         for a in axes
     ]
 
 
 def kinds(axis: Axis, pad_mode: str = "zeros") -> list[str]:
-    """For each position along a padded axis: `padding`, `input`, or `unread` by any window."""
-    held = copies(axis, pad_mode)
-    read = {
-        held.get(position, position) for out in range(axis.out) for position in axis.window(out)
-    }
+    """Labels each position of a padded axis as `padding`, `input`, or `unread` by any window."""
+    copied = _copies(axis, pad_mode)
+    read = {copied.get(p, p) for out in range(axis.out) for p in axis.window(out)}
     inside = ["input" if p in read and p in axis.kept else "unread" for p in range(axis.size)]
     return ["padding"] * max(axis.before, 0) + inside + ["padding"] * max(axis.after, 0)
 
 
 def tile_of(case: Case, given: str) -> Shape:
-    """The tile that was typed, or else the case's own, or else 4 a side."""
+    """Returns the tile that `given` spells, or else the case's tile, or else 4 a side."""
     if not given.strip() or case.operator.windows == "tiled":
         return case.tile or (4,) * case.rank
     return tuple(whole("tile", side) for side in per_axis("tile", typed(given), case.rank))
 
 
 def count_tiles(size: Shape, tile: Shape) -> tuple[int, int, float]:
-    """How many tiles there are, how many are partial, and the share of their cells that is used."""
+    """Returns the number of tiles, the number of partial ones, and the share of cells used."""
     tiles = prod(-(-n // m) for n, m in zip(size, tile, strict=True))
     whole_tiles = prod(n // m for n, m in zip(size, tile, strict=True))
     return tiles, tiles - whole_tiles, prod(size) / (tiles * prod(tile))
 
 
 def tile_costs(case: Case, side: int) -> tuple[float, float, int]:
-    """For square output tiles: input read over input needed, a tile's halo share, and its elements."""
-    sides = [min(side, axis.out) for axis in case.axes]
-    patch = prod((n - 1) * a.stride + a.span for n, a in zip(sides, case.axes, strict=True))
-    read = prod(
-        (a.out - (count := -(-a.out // n))) * a.stride + count * a.span
-        for n, a in zip(sides, case.axes, strict=True)
-    )
-    once = prod((axis.out - 1) * axis.stride + axis.span for axis in case.axes)
-    own = prod(n * axis.stride for n, axis in zip(sides, case.axes, strict=True))
-    return (
-        read / once,
-        max(1 - own / patch, 0),
-        patch * case.channels + prod(sides) * case.out_channels,
-    )
+    """Returns input read over input needed, the halo's share, and the elements of a square tile."""
+    outputs = patch = core = read = needed = 1
+    for axis in case.axes:
+        n = min(side, axis.out)
+        count = -(-axis.out // n)
+        outputs *= n
+        patch *= (n - 1) * axis.stride + axis.span
+        core *= n * axis.stride
+        read *= (axis.out - count) * axis.stride + count * axis.span
+        needed *= (axis.out - 1) * axis.stride + axis.span
+    elements = patch * case.channels + outputs * case.out_channels
+    return read / needed, max(1 - core / patch, 0), elements

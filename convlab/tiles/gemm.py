@@ -1,4 +1,4 @@
-"""A convolution as a matrix product, and how its tiles fill a GPU."""
+"""Describes a convolution as a matrix product, and how its tiles fill a GPU."""
 
 import re
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ GPUS = {
     "L4": 58,
     "T4": 40,
 }
-"""Their streaming multiprocessors."""
+"""The number of streaming multiprocessors of each GPU."""
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """(m × k) · (k × n), once for each group."""
+    """The matrix product (m × k) · (k × n), once for each group."""
 
     m: int
     n: int
@@ -51,29 +51,24 @@ class Schedule:
     tiles: int
     waves: int
     tile_share: float
-    """Of the cells in all tiles, those that are wanted."""
+    """The share of the tiles' cells that lie inside the result."""
     wave_share: float
-    """Of the places in all waves, those that hold a tile."""
+    """The share of the waves' slots that run a tile."""
 
 
 def schedule(gemm: Gemm, tile: Shape, processors: int) -> Schedule:
-    """With one tile on each multiprocessor at a time."""
+    """Counts tiles and waves, with one tile on each multiprocessor at a time."""
     tiles = gemm.groups * -(-gemm.m // tile[0]) * -(-gemm.n // tile[1])
     waves = -(-tiles // processors)
-    return Schedule(
-        tiles,
-        waves,
-        gemm.groups * gemm.m * gemm.n / (tiles * prod(tile)),
-        tiles / (waves * processors),
-    )
+    tile_share = gemm.groups * gemm.m * gemm.n / (tiles * prod(tile))
+    return Schedule(tiles, waves, tile_share, tiles / (waves * processors))
 
 
 def tile_in_name(algorithm: str) -> Shape | None:
-    """The GEMM tile that a cuDNN or CUTLASS kernel's name carries."""
-    found = re.search(r"tilesize(\d+)x(\d+)", algorithm) or re.search(
-        r"_(\d{2,3})x(\d{2,3})(?:x\d+)?_", algorithm
-    )
-    return (int(found[1]), int(found[2])) if found else None
+    """Returns the GEMM tile in a cuDNN or CUTLASS kernel's name, or None."""
+    match = re.search(r"tilesize(\d+)x(\d+)", algorithm)
+    match = match or re.search(r"_(\d{2,3})x(\d{2,3})(?:x\d+)?_", algorithm)
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def typed_tile(text: str) -> Shape:

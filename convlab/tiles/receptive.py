@@ -1,4 +1,4 @@
-"""A stack of layers: each one's case, and how much of the first input one of its outputs sees."""
+"""Works out the case and the receptive field of each layer in a stack."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,24 +16,18 @@ class Layer:
     field: tuple[int, ...]
     """The receptive field. After a transposed or an adaptive layer, an upper bound."""
     jump: tuple[Fraction, ...]
-    """How far apart in the first input neighbouring outputs lie."""
+    """The distance between neighbouring outputs, measured in the first input."""
 
 
 def stacked(first: Case, rest: Iterable[Mapping[str, Any]]) -> Iterator[Layer]:
-    """Each later layer takes its batch, channels and size from the one before."""
+    """Yields the layers of a stack. The output shape of each is the input shape of the next."""
     fields, jumps = [Fraction(1)] * first.rank, [Fraction(1)] * first.rank
     case = first
     for number, given in enumerate([None, *rest], 1):
         if given is not None:
+            shape = {"batch": case.batch, "channels": case.out_channels, "size": case.output_size}
             try:
-                case = Case(
-                    **{
-                        **given,
-                        "batch": case.batch,
-                        "channels": case.out_channels,
-                        "size": case.output_size,
-                    }
-                )
+                case = Case(**{**given, **shape})
             except ConvlabError as error:
                 raise ConvlabError(f"layer {number}: {error}") from None
         for dim, axis in enumerate(case.axes):

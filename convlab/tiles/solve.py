@@ -1,4 +1,4 @@
-"""The output-size formula backwards: which padding gives this size?"""
+"""Solves the output-size formula for the padding."""
 
 from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError, ImpossibleError
@@ -7,11 +7,11 @@ _MOST = 6
 
 
 def paddings_for(case: Case, dim: int, out: int) -> list[tuple[tuple[int, int], int]]:
-    """Along one axis, as (padding, output_padding): the plainest few."""
+    """Returns the simplest few (padding, output_padding) that give axis `dim` the size `out`."""
     if case.out_size:
         raise ConvlabError("adaptive pooling takes its output size directly, as out_size")
     axis, size, transposed = case.axes[dim], case.size[dim], case.operator.windows == "transposed"
-    found = []
+    solutions = []
     for more in range(min(axis.stride, 64)):
         if transposed:
             total, extra = (size - 1) * axis.stride + axis.span + more - out, more
@@ -23,9 +23,8 @@ def paddings_for(case: Case, dim: int, out: int) -> list[tuple[tuple[int, int], 
         pairs[dim], extras[dim] = (before, total - before), extra
         try:
             if case.replace(padding=pairs, output_padding=extras).output_size[dim] == out:
-                found.append((pairs[dim], extra))
+                solutions.append((pairs[dim], extra))
         except ImpossibleError:
             continue
-    return sorted(
-        found, key=lambda one: (one[0][0] != one[0][1], one[0][1] < 0, abs(sum(one[0])), one[1])
-    )[:_MOST]
+    solutions.sort(key=lambda s: (s[0][0] != s[0][1], s[0][1] < 0, abs(sum(s[0])), s[1]))
+    return solutions[:_MOST]

@@ -1,4 +1,4 @@
-"""Three ways to edit a sweep, kept in step: a preset, a form for its axes, and its text."""
+"""Draws three ways to edit a sweep, kept in step: a preset, a form for its axes, and its text."""
 
 from contextlib import suppress
 from functools import partial
@@ -14,23 +14,23 @@ from convlab.sweeps.sources import from_bytes, from_text
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
 from convlab.text.values import spelled
-from convlab.ui.case_form import setting_options
+from convlab.ui.case_form import REQUIRED_VALUES, setting_options
 from convlab.ui.state import State, deferring_errors
 from convlab.ui.text import literal
 
-_OWN = "(your own)"
-_NEEDED = {"size": "(16, 16)", "kernel": "3", "out_size": "[1, 2]"}
+_CUSTOM = "(your own)"
+_REQUIRED = REQUIRED_VALUES | {"size": "(16, 16)", "out_size": "[1, 2]"}
 
 
-def set_sweep_text(state: State, text: str) -> None:
-    """Takes up typed text, a pasted link or a log. If it cannot be read, it stays for editing."""
+def _set_text(state: State, text: str) -> None:
+    """Stores typed text, a pasted link or a log. If it cannot be read, it stays for editing."""
     state.set(x=None, y=None, sweep=text or " ")
     with suppress(ConvlabError):
-        _take(state, from_text(text))
+        _store(state, from_text(text))
 
 
-def _take(state: State, sweep: Sweep) -> None:
-    """Of an import, the page keeps the cases, not the file."""
+def _store(state: State, sweep: Sweep) -> None:
+    """Puts a sweep in the page's state. Of an import, it stores the cases, not the file."""
     source = sweep.source if sweep.given is None else sweep.text
     same = [name for name, preset in presets().items() if preset.strip() == source.strip()]
     state.set(x=None, y=None, sweep=same[0] if same else source or " ", **sweep.flags())
@@ -41,7 +41,7 @@ def import_notes(state: State) -> None:
     source, notes = st.session_state.get("sweep.notes", ("", ()))
     if source != state["sweep"]:
         notes = ()
-        # A link may hold a log's own text, which was never typed or uploaded here.
+        # A link may contain the text of a log, which was never typed or uploaded here.
         with suppress(ConvlabError):
             notes = from_text(state["sweep"]).notes
     if notes:
@@ -50,20 +50,14 @@ def import_notes(state: State) -> None:
 
 def sweep_form(state: State, source: str) -> None:
     text = Sweep(source).text
-    chosen = source if source in presets() else _OWN
-    options = [*presets(), *([_OWN] if chosen == _OWN else [])]
-    state.widget(st.selectbox, "preset", chosen, partial(set_sweep_text, state), "Preset", options)
+    chosen = source if source in presets() else _CUSTOM
+    options = [*presets(), *([_CUSTOM] if chosen == _CUSTOM else [])]
+    changed = partial(_set_text, state)
+    state.widget(st.selectbox, "preset", chosen, changed, "Preset", options)
     editor = state.tabs("edit", {"text": "Text", "form": "Form", "file": "File"})
     if editor == "text":
-        state.widget(
-            st.text_area,
-            "sweep",
-            text,
-            partial(set_sweep_text, state),
-            "Sweep text",
-            height=250,
-            label_visibility="collapsed",
-        )
+        style = {"height": 250, "label_visibility": "collapsed"}
+        state.widget(st.text_area, "sweep", text, changed, "Sweep text", **style)
         st.caption(
             "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. "
             "Links, rows and logs work too."
@@ -81,26 +75,20 @@ def sweep_form(state: State, source: str) -> None:
 def _upload(state: State) -> None:
     def uploaded() -> None:
         if file := st.session_state["sweep.upload"]:
+            sizes = st.session_state.get("sweep.sizes")
             with deferring_errors():
-                _take(
-                    state,
-                    from_bytes(file.getvalue(), file.name, st.session_state.get("sweep.sizes")),
-                )
+                _store(state, from_bytes(file.getvalue(), file.name, sizes))
 
     kinds = "Sweep text, CSV, JSON Lines, an ONNX model, or a MIOpen, oneDNN or benchdnn file"
     st.file_uploader(kinds, key="sweep.upload", on_change=uploaded)
-    st.text_input(
-        "A model's symbolic sizes",
-        key="sweep.sizes",
-        placeholder="height=224, width=224",
-        on_change=uploaded,
-    )
+    label, example = "A model's symbolic sizes", "height=224, width=224"
+    st.text_input(label, key="sweep.sizes", placeholder=example, on_change=uploaded)
 
 
 def _names(block: list[statements.Statement]) -> tuple[dict[str, str], set[str]]:
-    """Those that are set by themselves, each with its source, and those that a table sets."""
-    held = {s.names[0]: s.source for s in block if len(s.names) == 1}
-    return held, {name for s in block if len(s.names) > 1 for name in s.names}
+    """Returns the source of each name that is set alone, and the names that a table sets."""
+    sources = {s.names[0]: s.source for s in block if len(s.names) == 1}
+    return sources, {name for s in block if len(s.names) > 1 for name in s.names}
 
 
 def _form(state: State, text: str) -> None:
@@ -111,54 +99,38 @@ def _form(state: State, text: str) -> None:
     if not blocks:
         st.caption("The form edits sweep text. Mend the text, or start from an operator.")
         for op in ("conv", "max_pool"):
-            st.button(
-                f"Start a {op} sweep",
-                on_click=set_sweep_text,
-                args=(state, f"op = {op}\nsize = (16, 16)\nkernel = [2, 3]"),
-            )
+            example = f"op = {op}\nsize = (16, 16)\nkernel = [2, 3]"
+            st.button(f"Start a {op} sweep", on_click=_set_text, args=(state, example))
         return
     place = state.number("Block", "block", 1, 1, len(blocks)) - 1 if len(blocks) > 1 else 0
-    held, tabled = _names(blocks[place])
+    sources, in_table = _names(blocks[place])
 
     def edit(name: str, source: str) -> None:
         # Another change may have come in since the form was drawn.
         latest = Sweep(state.get("sweep", text))
         if latest.is_rows or place >= len(now := statements.split(latest.text)):
             return
-        held, tabled = _names(now[place])
+        sources, in_table = _names(now[place])
         edited = statements.assign(latest.text, place, name, source)
         if name == "op" and source in OPERATORS:
-            for other in held.keys() & set(FIELDS) - set(OPERATORS[source].fields):
+            for other in sources.keys() & set(FIELDS) - set(OPERATORS[source].fields):
                 edited = statements.make_helper(edited, place, other)
-            for other in set(_NEEDED) & set(OPERATORS[source].fields) - held.keys() - tabled:
-                edited = statements.assign(edited, place, other, _NEEDED[other])
+            for other in set(_REQUIRED) & set(OPERATORS[source].fields) - sources.keys() - in_table:
+                edited = statements.assign(edited, place, other, str(_REQUIRED[other]))
         try:
             edited = statements.drop_unused_helpers(edited, place)
         finally:
-            set_sweep_text(state, edited)
+            _set_text(state, edited)
 
-    op = held.get("op", "in the table")
-    options = list(dict.fromkeys([*OPERATORS, op]))
-    state.widget(
-        st.selectbox, "form.op", op, partial(edit, "op"), "op", options, disabled="op" in tabled
-    )
-    names = dict.fromkeys([*held, *(OPERATORS[op].fields if op in OPERATORS else FIELDS)])
+    op = sources.get("op", "in the table")
+    options, changed = list(dict.fromkeys([*OPERATORS, op])), partial(edit, "op")
+    state.widget(st.selectbox, "form.op", op, changed, "op", options, disabled="op" in in_table)
+    names = dict.fromkeys([*sources, *(OPERATORS[op].fields if op in OPERATORS else FIELDS)])
     del names["op"]
     columns = st.columns(2, gap="xsmall", wrap=False)
     for count, name in enumerate(names):
-        default = (
-            "in the table"
-            if name in tabled
-            else ""
-            if DEFAULTS.get(name) is None
-            else spelled(DEFAULTS[name]).strip('"')
-        )
-        state.widget(
-            columns[count % 2].text_input,
-            f"form.{name}",
-            held.get(name, ""),
-            partial(edit, name),
-            name,
-            placeholder=default,
-            disabled=name in tabled,
-        )
+        default = "" if DEFAULTS.get(name) is None else spelled(DEFAULTS[name]).strip('"')
+        disabled = name in in_table
+        style = {"placeholder": "in the table" if disabled else default, "disabled": disabled}
+        widget, source = columns[count % 2].text_input, sources.get(name, "")
+        state.widget(widget, f"form.{name}", source, partial(edit, name), name, **style)

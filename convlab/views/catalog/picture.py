@@ -1,4 +1,4 @@
-"""A picture through a well-known filter, with the case's own stride, dilation and padding."""
+"""Draws a picture through a well-known filter, with the case's stride, dilation and padding."""
 
 import io
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from convlab import reference
 from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
 from convlab.text.units import shape_text
+from convlab.views.catalog.tiles import canvas_panel
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, packed, page, tag
 from convlab.views.registry import view
@@ -35,8 +36,8 @@ class PictureParams(CaseParams):
     ] = "sobel-x"
 
 
-def generated(side: int) -> np.ndarray:
-    """A ramp with a disc, a square, a ring and stripes: edges at every angle."""
+def _test_picture(side: int) -> np.ndarray:
+    """Returns a ramp with a disc, a square, a ring and stripes, for edges at every angle."""
     y, x = np.mgrid[:side, :side] / side
     image = 0.25 + 0.3 * x
     image[np.hypot(x - 0.3, y - 0.3) < 0.2] = 0.95
@@ -53,9 +54,8 @@ def read_picture(data: bytes) -> np.ndarray:
         with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "WEBP", "BMP", "GIF")) as image:
             if image.width * image.height > _MOST_PIXELS:
                 raise Image.DecompressionBombError
-            return np.asarray(
-                ImageOps.contain(ImageOps.exif_transpose(image).convert("F"), (_SIDE, _SIDE)), float
-            )
+            grey = ImageOps.exif_transpose(image).convert("F")
+            return np.asarray(ImageOps.contain(grey, (_SIDE, _SIDE)), float)
     except Image.DecompressionBombError:
         raise ConvlabError(f"a picture is limited to {_MOST_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError):
@@ -71,39 +71,29 @@ def draw_picture(case: Case, params: PictureParams, image: np.ndarray | None) ->
     if case.rank != 2 or case.operator.windows == "tiled":
         raise ConvlabError("a picture goes through a 2-D convolution or pooling")
     if image is None:
-        image = generated(_SIDE // 4 if case.operator.windows == "transposed" else _SIDE * 3 // 5)
+        image = _test_picture(
+            _SIDE // 4 if case.operator.windows == "transposed" else _SIDE * 3 // 5
+        )
     weight = FILTERS[params.filter]
     kernel = {"kernel": weight.shape} if case.operator.has_weight else {}
     case = case.one_plane(slice(None), size=image.shape, bias=False, **kernel)
-    if (
-        max(*case.output_size, *(a.span + abs(a.before) + abs(a.after) for a in case.axes))
-        > 4 * _SIDE
-    ):
+    reach = max(a.span + abs(a.before) + abs(a.after) for a in case.axes)
+    if max(*case.output_size, reach) > 4 * _SIDE:
         raise ConvlabError("this case makes the picture too large to draw")
-    output = reference.assembled(
-        case, "forward", {"x": image[None, None], "weight": weight[None, None]}
-    )[0, 0]
+    tensors = {"x": image[None, None], "weight": weight[None, None]}
+    output = reference.assembled(case, "forward", tensors)[0, 0]
     output[~np.isfinite(output)] = image.min()
     planes = [
         {"values": packed(p), "shape": p.shape, "low": float(p.min()), "high": float(p.max())}
         for p in (image, output)
     ]
-    numbers = tag(
-        "table.matrix", [tag("tr", [tag("td.weight", f"{w:.2g}") for w in row]) for row in weight]
-    )
     panels = [
-        tag("div", tag("div.caption", name, tag("small", shape_text(p.shape))), tag("canvas"))
+        canvas_panel(name, tag("small", shape_text(p.shape)))
         for name, p in (("input", image), ("output", output))
     ]
-    middle = (
-        tag("div", tag("div.caption", params.filter), tag("div.scroll", numbers))
-        if case.operator.has_weight
-        else None
-    )
-    note = "Each picture is scaled from its own darkest to its own brightest value."
-    return page(
-        tag("div.grid", panels[0], middle, panels[1]),
-        tag("p.note", note),
-        script="picture",
-        data={"planes": planes},
-    )
+    if case.operator.has_weight:
+        rows = [tag("tr", [tag("td.weight", f"{w:.2g}") for w in row]) for row in weight]
+        matrix = tag("div.scroll", tag("table.matrix", rows))
+        panels.insert(1, tag("div", tag("div.caption", params.filter), matrix))
+    note = tag("p.note", "Each picture is scaled from its own darkest to its own brightest value.")
+    return page(tag("div.grid", panels), note, script="picture", data={"planes": planes})

@@ -1,4 +1,4 @@
-"""Where the obvious translation of a layer goes wrong, drawn along one axis."""
+"""Draws, along one axis, where the obvious translation of a layer goes wrong."""
 
 import numpy as np
 
@@ -22,8 +22,8 @@ _MOST_CELLS = 12
 _DRAWN = ("conv", "conv_transpose", "max_pool", "avg_pool")
 
 
-def naive(case: Case, target: str) -> tuple[Case, str]:
-    """What one gets by copying the arguments that look alike, and what those are."""
+def _obvious_translation(case: Case, target: str) -> tuple[Case, str]:
+    """Returns the case that copying look-alike arguments gives, and those arguments in words."""
     padded, transposed = any(map(any, case.padding)), case.operator.windows == "transposed"
     changes: dict[str, object] = {}
     words = []
@@ -37,153 +37,95 @@ def naive(case: Case, target: str) -> tuple[Case, str]:
             )
             words.append(f"output_padding={spelled(extra)}")
     if target == "keras":
-        changes |= {
-            "padding": "same" if padded else "valid",
-            "output_padding": 0,
-            "ceil": False,
-            "pad_mode": "zeros",
-        }
-        words.append(f'padding="{changes["padding"]}"' + ", which has no ceil_mode" * case.ceil)
+        padding = "same" if padded else "valid"
+        changes |= {"padding": padding, "output_padding": 0, "ceil": False, "pad_mode": "zeros"}
+        words.append(f'padding="{padding}"' + (", which has no ceil_mode" if case.ceil else ""))
     if "count_pad" in case.operator.fields and case.count_pad != (target == "pytorch"):
-        changes["count_pad"] = target == "pytorch"
-        words.append(
-            f"a default divisor that {'counts' if target == 'pytorch' else 'leaves out'} padding"
-        )
+        changes["count_pad"] = not case.count_pad
+        verb = "leaves out" if case.count_pad else "counts"
+        words.append(f"a default divisor that {verb} padding")
     return case.replace(**changes), " and ".join(words)
 
 
-def _line(case: Case, dim: int, size: int) -> tuple[Case, np.ndarray]:
-    """One axis by itself, and its outputs on the input 1, 2, 3, … with weights of 1."""
+def _run_one_axis(case: Case, dim: int, size: int) -> tuple[Case, np.ndarray]:
+    """Returns one axis as a case, and its outputs on the input 1, 2, 3, … with weights of 1."""
     line = case.one_plane(slice(dim, dim + 1), size=size, bias=False, activation="none")
     if max(line.output_size[0], line.axes[0].span, *map(abs, line.padding[0])) > 5 * _MOST_CELLS:
         raise ImpossibleError("too long to draw")
-    tensors = {
-        "x": np.arange(1.0, size + 1).reshape(1, 1, -1),
-        "weight": np.ones(line.weight_shape or 1),
-    }
+    x = np.arange(1.0, size + 1).reshape(1, 1, -1)
+    tensors = {"x": x, "weight": np.ones(line.weight_shape or 1)}
     return line, reference.assembled(line, "forward", tensors).ravel()
 
 
 def _drawing(title: str, line: Case, values: np.ndarray, other: np.ndarray, margin: int) -> Markup:
-    """The padded axis, each window as a bar under it, and the outputs."""
+    """Draws the padded axis, a bar for each window, and outputs, marked where `other` differs."""
     (axis,), transposed = line.axes, line.operator.windows == "transposed"
     shapes = []
 
     def cell(kind: str, column: float, y: float, text: object, **more: object) -> None:
-        shapes.append(
-            tag(f"rect.{kind}", x=1 + column * _CELL, y=y, width=_CELL, height=20, **more)
-        )
-        shapes.append(
-            tag(
-                "text",
-                text,
-                x=1 + (column + 0.5) * _CELL,
-                y=y + 14,
-                text_anchor="middle",
-                style="font-size:10px",
-            )
-        )
+        left, middle = 1 + column * _CELL, 1 + (column + 0.5) * _CELL
+        box = tag(f"rect.{kind}", x=left, y=y, width=_CELL, height=20, **more)
+        label = tag("text", text, x=middle, y=y + 14, text_anchor="middle", style="font-size:10px")
+        shapes.extend([box, label])
 
     def output(column: float, y: float, place: int) -> None:
         differs = place >= len(other) or not np.isclose(values[place], other[place])
-        cell(
-            "output",
-            column,
-            y,
-            f"{values[place]:.3g}",
-            style="fill:var(--lit);fill-opacity:.75" if differs else None,
-        )
+        style = "fill:var(--lit);fill-opacity:.75" if differs else None
+        cell("output", column, y, f"{values[place]:.3g}", style=style)
 
-    ends = range(min(-axis.before, 0), axis.size + max(axis.after, 0))
-    for position in ends:
+    positions = range(min(-axis.before, 0), axis.size + max(axis.after, 0))
+    for position in positions:
+        column = margin + position
         if not 0 <= position < axis.size:
-            cell(
-                "input",
-                margin + position,
-                1,
-                "",
-                style="fill:none;stroke:var(--line)",
-                stroke_dasharray="3 2",
-            )
+            style = "fill:none;stroke:var(--line)"
+            cell("input", column, 1, "", style=style, stroke_dasharray="3 2")
         elif transposed:
-            output(margin + position, 1, position)
+            output(column, 1, position)
         else:
-            cell("input", margin + position, 1, position + 1)
+            cell("input", column, 1, position + 1)
+    rows = -(-(axis.span + 1) // axis.stride)
     for out in range(axis.out):
-        taps, y = axis.window(out), 26 + 22 * (out % -(-(axis.span + 1) // axis.stride))
-        shapes.append(
-            tag(
-                "rect.weight",
-                x=1.0 + (margin + taps[0]) * _CELL,
-                y=y + 7,
-                width=(taps[-1] + 1 - taps[0]) * _CELL,
-                height=6,
-                rx=3,
-            )
-        )
+        taps, y = axis.window(out), 26 + 22 * (out % rows)
+        x = 1.0 + (margin + taps[0]) * _CELL
+        shapes.append(tag("rect.weight", x=x, y=y + 7, width=axis.span * _CELL, height=6, rx=3))
         middle = margin + (taps[0] + taps[-1]) / 2
         cell("input", middle, y, out + 1) if transposed else output(middle, y, out)
-    width = (margin + max(ends.stop, axis.window(axis.out - 1).stop)) * _CELL + 2
-    height = 28 + 22 * min(axis.out, -(-(axis.span + 1) // axis.stride))
-    return tag(
-        "div",
-        tag("small", title),
-        tag(
-            "div.scroll",
-            tag(
-                "svg",
-                shapes,
-                viewBox=f"0 0 {width} {height}",
-                width=1.45 * width,
-                style=f"min-width:{width}px",
-            ),
-        ),
-    )
+    width = (margin + max(positions.stop, axis.window(axis.out - 1).stop)) * _CELL + 2
+    box = f"0 0 {width} {28 + 22 * min(axis.out, rows)}"
+    svg = tag("svg", shapes, viewBox=box, width=1.45 * width, style=f"min-width:{width}px")
+    return tag("div", tag("small", title), tag("div.scroll", svg))
 
 
 def _pitfall(case: Case, target: str) -> list[Markup]:
-    heading = tag("h4", f"In {EXPORTS[target][0]}")
     try:
-        other, words = naive(case, target)
+        other, words = _obvious_translation(case, target)
     except ImpossibleError as error:
-        return [heading, tag("p", f"The obvious arguments give no layer at all: {error}.")]
+        return [tag("p", f"The obvious arguments give no layer at all: {error}.")]
+    transposed = case.operator.windows == "transposed"
     for dim in reversed(range(case.rank)) if other != case else ():
         axis = case.axes[dim]
         # A shorter axis with the same remainder has the same padding.
-        most = (
-            4
-            if case.operator.windows == "transposed"
-            else max(_MOST_CELLS, axis.span + axis.stride)
-        )
+        least, most = (2, 4) if transposed else (0, max(_MOST_CELLS, axis.span + axis.stride))
         size = case.size[dim] - max(-(-(case.size[dim] - most) // axis.stride), 0) * axis.stride
         try:
-            (ours, right), (theirs, wrong) = (
-                _line(one, dim, max(size, 2 * (case.operator.windows == "transposed")))
-                for one in (case, other)
-            )
+            ours, right = _run_one_axis(case, dim, max(size, least))
+            theirs, wrong = _run_one_axis(other, dim, max(size, least))
         except ImpossibleError:
-            return [heading, tag("p", f"With {words}, it is another layer, too long to draw.")]
+            return [tag("p", f"With {words}, it is another layer, too long to draw.")]
         if right.shape != wrong.shape or not np.allclose(right, wrong):
-            sizes = (
-                f"an output of {shape_text(other.output_size)}, not {shape_text(case.output_size)}"
-            )
-            result = (
-                "the same shape, but other values"
-                if other.output_size == case.output_size
-                else sizes
-            )
+            got, wanted = shape_text(other.output_size), shape_text(case.output_size)
+            result = f"an output of {got}, not {wanted}"
+            if got == wanted:
+                result = "the same shape, but other values"
             margin = max(ours.padding[0][0], theirs.padding[0][0], 0)
             along = axis_names(case.rank)[dim]
             drawings = [
                 _drawing(f"this layer, along the {along}", ours, right, wrong, margin),
                 _drawing("the obvious translation", theirs, wrong, right, margin),
             ]
-            return [
-                heading,
-                tag("p", f"With {words}, you get ", tag("b", result), "."),
-                tag("div.row", drawings),
-            ]
-    return [heading, tag("p.note", "The obvious translation is right.")]
+            sentence = tag("p", f"With {words}, you get ", tag("b", result), ".")
+            return [sentence, tag("div.row", drawings)]
+    return [tag("p.note", "The obvious translation is right.")]
 
 
 @view("pitfalls", "Pitfalls", "port")
@@ -198,18 +140,14 @@ def pitfalls(params: PortParams, lab: Lab) -> Html:
     if case.weight_shape:
         order, shape = weight_order(case), case.weight_shape
         keras = shape_text([shape[dim] for dim in order])
-        layout = [
-            tag("h4", "Weight layout"),
-            tag(
-                "p",
-                f"PyTorch and ONNX hold {shape_text(shape)}, and Keras {keras}. Use ",
-                tag("code", f"transpose{order}"),
-                " on the way to Keras: a reshape fits too, and scrambles the taps.",
-            ),
-        ]
+        shapes = f"PyTorch and ONNX hold {shape_text(shape)}, and Keras {keras}. Use "
+        warning = " on the way to Keras: a reshape fits too, and scrambles the taps."
+        advice = tag("p", shapes, tag("code", f"transpose{order}"), warning)
+        layout = [tag("h4", "Weight layout"), advice]
+    targets = [target for target in EXAMPLES if target != params.framework]
     return page(
         tag("p", tag("code", row.text), f" gives {shape_text(case.output_shape)}."),
-        [_pitfall(case, target) for target in EXAMPLES if target != params.framework],
+        [[tag("h4", f"In {EXPORTS[target][0]}"), _pitfall(case, target)] for target in targets],
         key(
             ("input", "input 1, 2, 3, …"),
             ("weight", "a window, with weights of 1"),

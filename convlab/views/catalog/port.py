@@ -1,4 +1,4 @@
-"""A layer in other frameworks' terms, and the paddings that give it a wanted size."""
+"""Shows a layer in other frameworks' terms, and the paddings that give it a wanted size."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -60,31 +60,19 @@ def equivalents(params: PortParams, lab: Lab) -> Html:
 @view("solve", "Solve for a size", "port")
 def solve(params: SolveParams, lab: Lab) -> Html:
     case = params.row(lab).case
-    wanted = (
-        [
-            whole("the output size", n)
-            for n in per_axis("the output size", typed(params.output), case.rank)
-        ]
-        if params.output
-        else case.output_size
-    )
-    transposed = case.operator.windows == "transposed"
-    rows = [
-        [
-            f"{name} {case.size[dim]} → {out}" * (not place),
-            tag("b", spelled(pair)),
-            *[extra] * transposed,
-            "any framework"
-            if pair[0] == pair[1]
-            else "needs a crop"
-            if pair[1] < 0 or transposed
-            else "needs uneven padding",
-        ]
-        for dim, (name, out) in enumerate(zip(axis_names(case.rank), wanted, strict=True))
-        for place, (pair, extra) in enumerate(paddings_for(case, dim, out))
-    ]
+    wanted, transposed = case.output_size, case.operator.windows == "transposed"
+    if params.output:
+        sizes = per_axis("the output size", typed(params.output), case.rank)
+        wanted = tuple(whole("the output size", n) for n in sizes)
+    rows = []
+    for dim, (name, out) in enumerate(zip(axis_names(case.rank), wanted, strict=True)):
+        for place, (pair, extra) in enumerate(paddings_for(case, dim, out)):
+            axis = "" if place else f"{name} {case.size[dim]} → {out}"
+            needs = "needs a crop" if pair[1] < 0 or transposed else "needs uneven padding"
+            support = "any framework" if pair[0] == pair[1] else needs
+            rows.append([axis, tag("b", spelled(pair)), *([extra] if transposed else []), support])
+    headings = ["axis", "padding (before, after)", *(["output_padding"] if transposed else []), ""]
     note = "Every split of the same total gives the same size; it moves the windows."
     return page(
-        table(["axis", "padding (before, after)", *["output_padding"] * transposed, ""], rows),
-        tag("p.note", note if rows else "No padding gives that size."),
+        table(headings, rows), tag("p.note", note if rows else "No padding gives that size.")
     )

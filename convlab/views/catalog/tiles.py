@@ -1,4 +1,4 @@
-"""The result cut into tiles. Hovering lights what an element and its tile read."""
+"""Draws the result cut into tiles. Hovering highlights what an element and its tile read."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,27 @@ from convlab.text.errors import ConvlabError, plural
 from convlab.text.units import shape_text
 from convlab.tiles.coverage import count_tiles, described, drawable, tile_of
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, key, page, tag
+from convlab.views.markup import Html, Markup, key, page, tag
 from convlab.views.registry import bounded, view
+
+_LEGEND = {
+    "lit": "taps",
+    "halo": "halo",
+    "padding": "padding",
+    "unread": "never read",
+    "partial": "partial tile",
+}
 
 
 @dataclass(frozen=True)
 class TileParams(CaseParams):
     tile: str = ""
     depth: int = bounded(0, 0, 2**40)
+
+
+def canvas_panel(*caption: object) -> Markup:
+    """Returns a captioned canvas for a view's script to draw on."""
+    return tag("div", tag("div.caption", caption), tag("canvas"))
 
 
 @view("tiles", "Tiles", "explore")
@@ -41,42 +54,20 @@ def tiles(params: TileParams, lab: Lab) -> Html:
     summary = f"{plural(count, 'tile')} of {shape_text(tile)}, {partial:,} partial: {used:.0%} of their cells are used."
     if case.operator.windows == "tiled":
         summary += f" Each comes from {shape_text(case.alphas)} transformed values, which stand for the window shown."
-    shading = (
-        "Darker, or a higher number, means more terms."
-        if scatter
-        else "Darker input is read by more windows."
-    )
-    slice_note = f"slice {depth} of {result_size[0]}" if case.rank == 3 else None
+    shading = "Darker input is read by more windows."
+    if scatter:
+        shading = "Darker, or a higher number, means more terms."
+    slice_note = tag("small", f"slice {depth} of {result_size[0]}" if case.rank == 3 else None)
+    panels = [
+        canvas_panel(source, tag("small", shape_text(source_size))),
+        canvas_panel(result, tag("small", shape_text(result_size)), slice_note),
+    ]
+    is_wide = case.rank == 1 or result_size[-1] > 4 * result_size[-2]
     return page(
         tag("p", summary, " ", tag("span.note", f"Hover either side. {shading}")),
-        tag(
-            "div.grid.wide"
-            if case.rank == 1 or result_size[-1] > 4 * result_size[-2]
-            else "div.grid",
-            tag(
-                "div",
-                tag("div.caption", source, tag("small", shape_text(source_size))),
-                tag("canvas"),
-            ),
-            tag(
-                "div",
-                tag(
-                    "div.caption",
-                    result,
-                    tag("small", shape_text(result_size)),
-                    tag("small", slice_note),
-                ),
-                tag("canvas"),
-            ),
-        ),
+        tag("div.grid.wide" if is_wide else "div.grid", panels),
         tag("div.readout"),
-        key(
-            ("lit", "taps"),
-            ("halo", "halo"),
-            ("padding", "padding"),
-            ("unread", "never read"),
-            ("partial", "partial tile"),
-        ),
+        key(*_LEGEND.items()),
         script="tiles",
         data=data,
     )
