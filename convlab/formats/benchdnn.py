@@ -26,7 +26,7 @@ POOLINGS: dict[str, dict[str, Any]] = {
     "pooling_avg_exclude_padding": {"op": "avg_pool", "count_pad": False},
     "pooling_avg_include_padding": {"op": "avg_pool"},
 }
-LAST_TAGS = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
+CHANNELS_LAST = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
 
 _PAIR = r"(mb|g|[io]c|[iokspd][dhw])(-?[0-9]{1,12})_?"
 _DIRECTIONS = {
@@ -60,7 +60,7 @@ def read_descriptor(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
     used = "".join(axis for axis in "dhw" if any(key + axis in keys for key in "ioksp"))
     if used not in ("w", "h", "d", "hw", "dhw"):
         raise ConvlabError(f"{shown(descriptor)} must give the axes w, h, d, h and w, or all three")
-    # A dilation alone does not bring an axis in, as long as it only repeats the copied one.
+    # An axis that is not given may have a dilation only if it repeats the first given axis's.
     for axis in set("dhw") - set(used):
         if keys.get(f"d{axis}") not in (None, keys.get(f"d{used[0]}", 0)):
             raise ConvlabError(f"{shown(descriptor)} gives d{axis}, but no i{axis}")
@@ -124,6 +124,8 @@ def _matches(pattern: str, descriptor: str) -> bool:
 
 @dataclass
 class _Reader:
+    """The state of reading a batch file: options apply to the descriptors after them."""
+
     result: Import
     driver: str | None
     load: Callable[[Path], str] | None
@@ -176,7 +178,7 @@ class _Reader:
         )
         return "conv"
 
-    def _option_values(self, default: str, *names: str) -> list[str]:
+    def _option(self, default: str, *names: str) -> list[str]:
         given = next((self.options[name] for name in names if self.options.get(name)), default)
         return list(dict.fromkeys(given.lower().split(",")))
 
@@ -189,12 +191,12 @@ class _Reader:
         repeats = (re.search(r"\*([1-9]\d{0,5})$", part) for part in name.split("&"))
         count = sum(int(repeat[1]) if repeat else 1 for repeat in repeats)
         lists = [
-            self._option_values("0", "mb"),
-            self._option_values("max", "alg") if pooling else [""],
-            self._option_values("fwd_d" if pooling else "fwd_b", "dir"),
-            self._option_values("f32", "dt", "cfg"),
-            self._option_values("abx", "tag", "stag"),
-            self._option_values("", "attr-post-ops"),
+            self._option("0", "mb"),
+            self._option("max", "alg") if pooling else [""],
+            self._option("fwd_d" if pooling else "fwd_b", "dir"),
+            self._option("f32", "dt", "cfg"),
+            self._option("abx", "tag", "stag"),
+            self._option("", "attr-post-ops"),
         ]
         if prod(map(len, lists)) > _MOST_VARIANTS:
             raise ConvlabError(f"its options give more than {_MOST_VARIANTS:,} combinations")
@@ -204,7 +206,7 @@ class _Reader:
                 "batch": typed(batch) or values["batch"],
                 "direction": _DIRECTIONS[direction],
                 "dtype": result.dtype(*(_TYPE.findall(types) or [types])),
-                "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
+                "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
             }
             if pooling:
                 row |= POOLINGS[choice("--alg", algorithm, POOLINGS)]
@@ -226,12 +228,7 @@ def read(
     _Reader(result, driver, load).batch(text, folder)
 
 
-_KINDS = {
-    "conv": "conv",
-    "conv_transpose": "deconv",
-    **dict.fromkeys(("max_pool", "adaptive_max_pool"), "max"),
-    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), "avg"),
-}
+_KINDS = {"conv": "conv", "conv_transpose": "deconv", "max_pool": "max", "avg_pool": "avg"}
 
 
 def write(row: Row) -> str:

@@ -14,10 +14,11 @@ class ExportError(ConvlabError):
 
 
 def writer_for(table: Mapping[str, T], case: Case, target: str) -> T:
-    """Returns the table's entry for the case's operator, or raises `ExportError`."""
-    if case.op not in table:
+    """Returns the entry for the case's operator. Adaptive pooling falls back on plain pooling."""
+    op = case.op if case.op in table else case.op.removeprefix("adaptive_")
+    if op not in table:
         raise ExportError(f"{target} has no {case.operator.title}")
-    return table[case.op]
+    return table[op]
 
 
 def short(value: Any) -> Any:

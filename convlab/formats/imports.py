@@ -1,7 +1,7 @@
 """Collects the distinct rows of another tool's format, and reports what was not read."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -82,7 +82,7 @@ class Import:
     def add(
         self, values: Mapping[str, Any], count: int = 1, label: str = "", comment: str = ""
     ) -> None:
-        """Adds a row, or raises its count and keeps its first label. `comment` is an export's."""
+        """Adds a row, with its export's `comment`. A repeated row keeps its first label."""
         row = explicit.apply_comment(Row.of(values), comment)
         seen = self._seen.setdefault(row, _Seen())
         seen.count, seen.label = seen.count + count, seen.label or label or None
@@ -93,8 +93,7 @@ class Import:
     def dtype(self, *names: str) -> str:
         """Returns the first of a row's tensor types that convlab lacks, or else the first."""
         dtypes = [_dtype(name) for name in names]
-        lacking = next(filter(is_lacking_dtype, dtypes), None)
-        if lacking:
+        if lacking := next(filter(is_lacking_dtype, dtypes), None):
             self.remark(
                 f"convlab has no {shown(lacking)}: those rows are unsupported, "
                 "unless --dtype gives them another type."
@@ -131,16 +130,16 @@ class Import:
 
 
 def distinct_lines(
-    text: str, extract: Callable[[str], str | None], result: Import
+    text: str, pattern: re.Pattern[str], result: Import
 ) -> dict[tuple[str, str], list[int]]:
-    """Groups line numbers by what `extract` returns and the comment above, since logs repeat."""
+    """Groups line numbers by the pattern's first group and the comment above, since logs repeat."""
     places: dict[tuple[str, str], list[int]] = {}
     comment = ""
     for number, line in enumerate(_COLOUR_CODE.sub("", text).split("\n"), 1):
         if line.lstrip().startswith("#"):
             comment = line
-        elif (key := extract(line)) is not None:
-            places.setdefault((key, comment), []).append(number)
+        elif match := pattern.search(line):
+            places.setdefault((match[1], comment), []).append(number)
             comment = ""
         elif line.strip():
             result.passed_over += 1

@@ -97,6 +97,8 @@ def _adaptive_pooling(kind: str, reduce: str, case: Case) -> list[str]:
 
 
 def _pooling(kind: str, reduce: str, case: Case) -> list[str]:
+    if case.out_size:
+        return _adaptive_pooling(kind, reduce, case)
     is_max = reduce == "max"
     window = f"{short(case.kernel)}, strides={short(case.stride)}"
     if is_max and _is_same_padding(case):
@@ -125,8 +127,6 @@ _LAYERS: dict[str, Callable[[Case], list[str]]] = {
     "conv_transpose": _transposed,
     "max_pool": partial(_pooling, "Max", "max"),
     "avg_pool": partial(_pooling, "Average", "mean"),
-    "adaptive_max_pool": partial(_adaptive_pooling, "Max", "max"),
-    "adaptive_avg_pool": partial(_adaptive_pooling, "Average", "mean"),
 }
 
 

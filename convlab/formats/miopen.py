@@ -43,8 +43,8 @@ _POOL = _flag_names(
     u pool_stride_w  o pad_d  M index_position  I index_type  j in_data  k out_data  l dump_root"""
 ) | {f"--{name}": name for name in ("in_w", "dinput", "output", "doutput")}
 _ANY_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[:\"]?[^\S\n]+")
-_COMMAND = re.compile(rf"{_ANY_COMMAND.pattern}((?:conv|pool).*)")
-# Where the command ends in a script.
+_COMMAND = re.compile(rf"{_ANY_COMMAND.pattern}((?:conv|pool)(?:.*\S)?)")
+# A command in a script ends at one of these.
 _SHELL = re.compile(r"[|;&]|\s\d?>|\s#")
 _SUFFIXES = {
     **{"float32": "", "tf32": "", "float16": "fp16", "bfloat16": "bfp16"},
@@ -59,11 +59,7 @@ def holds(text: str) -> bool:
 
 
 def read(text: str, result: Import) -> None:
-    def command(line: str) -> str | None:
-        match = _COMMAND.search(line)
-        return match[1].strip() if match else None
-
-    for (line, comment), places in distinct_lines(text, command, result).items():
+    for (line, comment), places in distinct_lines(text, _COMMAND, result).items():
         with result.at(places):
             for values in _line_rows(line, result):
                 result.add(values, len(places), comment=comment)
@@ -198,12 +194,7 @@ def _pooling(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[str]]:
     return values, passes[flags.word("forw", *passes)]
 
 
-_MODES = {
-    "conv": "conv",
-    "conv_transpose": "trans",
-    **dict.fromkeys(("max_pool", "adaptive_max_pool"), "max"),
-    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), "avg"),
-}
+_MODES = {"conv": "conv", "conv_transpose": "trans", "max_pool": "max", "avg_pool": "avg"}
 
 
 def write(row: Row) -> str:

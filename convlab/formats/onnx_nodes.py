@@ -1,9 +1,8 @@
 """Describes a case as a chain of ONNX nodes. Only `model` imports onnx."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from convlab.formats.code import ExportError, writer_for
 from convlab.problem.case import Case
@@ -15,12 +14,11 @@ PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "ci
 """The names that ONNX and NumPy give the padding modes."""
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """A node whose inputs are the previous node's output, then `tensors`, then `constants`."""
 
     op: str
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any]
     tensors: tuple[str, ...] = ()
     constants: tuple[Any, ...] = ()
 
@@ -73,28 +71,26 @@ def _crop(case: Case) -> list[Node]:
     return _pad(_sides(case, min))
 
 
-def _weights(case: Case) -> tuple[str, ...]:
-    return ("weight", "bias") if case.bias else ("weight",)
-
-
 def _conv(case: Case, auto: str | None) -> list[Node]:
     padding = [] if case.pad_mode == "zeros" else _pad(_sides(case, max), case.pad_mode)
-    conv = Node("Conv", _window(case, auto) | {"group": case.groups}, _weights(case))
+    weights = ("weight", "bias") if case.bias else ("weight",)
+    conv = Node("Conv", _window(case, auto) | {"group": case.groups}, weights)
     return [*_crop(case), *padding, conv]
 
 
 def _conv_transpose(case: Case, auto: str | None) -> list[Node]:
     window = _window(case, auto)
     extended = [] if auto else _pad([(-before, -after) for before, after in _sides(case, min)])
-    if not (extended and case.bias):
-        return [Node("ConvTranspose", window, _weights(case)), *extended]
+    if case.bias and not extended:
+        return [Node("ConvTranspose", window, ("weight", "bias"))]
     # The bias reaches the added border too, so it is added last.
-    return [Node("ConvTranspose", window, ("weight",)), *extended, Node("Add", {}, ("offset",))]
+    bias = [Node("Add", {}, ("offset",))] if case.bias else []
+    return [Node("ConvTranspose", window, ("weight",)), *extended, *bias]
 
 
 def _pool(name: str, case: Case, auto: str | None, **attributes: int) -> list[Node]:
     if case.out_size and max(case.out_size) == 1:
-        return [Node(f"Global{name}")]
+        return [Node(f"Global{name}", {})]
     if any(axis.adaptive for axis in case.axes):
         raise ExportError("ONNX has no adaptive pooling with uneven windows")
     if (crop := _crop(case)) and case.indices:
@@ -109,11 +105,11 @@ def _average(case: Case, auto: str | None) -> list[Node]:
 _NODES: dict[str, Callable[[Case, str | None], list[Node]]] = {
     "conv": _conv,
     "conv_transpose": _conv_transpose,
-    **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pool, "MaxPool")),
-    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), _average),
+    "max_pool": partial(_pool, "MaxPool"),
+    "avg_pool": _average,
     "lp_pool": lambda case, auto: _pool("LpPool", case, auto, p=case.fields()["lp_order"]),
 }
-_ACTIVATIONS = {"none": [], "relu": [Node("Relu")], "relu6": [Node("Clip", constants=(0.0, 6.0))]}
+_ACTIVATIONS = {"none": [], "relu": [Node("Relu", {})], "relu6": [Node("Clip", {}, (), (0.0, 6.0))]}
 
 
 def nodes(case: Case, auto: str | None = None) -> list[Node]:

@@ -79,7 +79,7 @@ def _pool_arguments(case: Case, is_padded: bool) -> str:
     return f"{short(case.kernel)}{options}"
 
 
-def _unfolded(name: str, case: Case) -> tuple[str, tuple[int, ...]]:
+def _unfold(name: str, case: Case) -> tuple[str, tuple[int, ...]]:
     """Writes a view of a padded tensor's windows, and returns the axes of their taps too."""
     for dim, axis in enumerate(case.axes, 2):
         name += f".unfold({dim}, {axis.span}, {axis.stride})[..., ::{axis.dilation}]"
@@ -93,7 +93,8 @@ def _max_pool(case: Case) -> Lowering:
     pool = f"{results} = F.{name}(x, {_pool_arguments(case, is_padded)}{options})"
     if not is_padded:
         return Lowering([pool], [name])
-    lines = [*_pad_to_windows("x", case, ", value=-torch.inf", ", value=-torch.inf"), pool]
+    fill = ", value=-torch.inf"
+    lines = [*_pad_to_windows("x", case, fill, fill), pool]
     if case.indices:
         lines.append("places, indices = torch.unravel_index(indices, x.shape[2:]), 0")
         lines.append("# Where -inf ties with the padding before it, the first real tap is meant.")
@@ -112,7 +113,7 @@ def _avg_pool(case: Case) -> Lowering:
         return Lowering([f"y = F.{name}(x, {_pool_arguments(case, False)}{options})"], [name])
     mean = f"F.{name}(t, {_pool_arguments(case, True)})"
     if is_dilated:
-        name, mean = "mean of unfolded windows", "{}.mean({})".format(*_unfolded("t", case))
+        name, mean = "mean of unfolded windows", "{}.mean({})".format(*_unfold("t", case))
     lines = [
         f"counted = x.new_ones{(1, 1, *case.size)}",
         *_pad_to_windows("counted", case, ", value=1" if case.count_pad else ""),
@@ -129,7 +130,7 @@ def _lp_pool(case: Case) -> Lowering:
     # that `ceil` has cut short.
     pool = f"F.{name}(x.abs(), {order}, {_pool_arguments(case, True)})"
     if max(case.dilation) > 1:
-        view, taps = _unfolded("x", case)
+        view, taps = _unfold("x", case)
         name = "norm of unfolded windows"
         pool = f"torch.linalg.vector_norm({view}, {order}, {taps})"
     padding = _pad_to_windows("x", case)

@@ -48,7 +48,7 @@ def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Returns the flat names and values of a row. Only a result may have unknown columns."""
+    """Returns a row's values by convlab's names. Only a result may have unknown columns."""
     cells = list(cells)
     if {"row", "verdict"} <= {column_name(heading) for heading, _ in cells}:
         cells = [(heading, cell) for heading, cell in cells if is_understood(heading)]
@@ -127,7 +127,7 @@ class OpenQuoteError(ConvlabError):
 
 
 class CsvTable:
-    """The parts of a CSV file. Iterating gives each row's last line, and its cells as written."""
+    """A CSV file. Iterating over it yields each row's last line number, and its raw cells."""
 
     def __init__(self, text: str) -> None:
         self._skipped, self.separator = _heading(text) or (0, ",")

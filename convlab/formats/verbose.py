@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from convlab.formats.benchdnn import LAST_TAGS, POOLINGS, read_descriptor
+from convlab.formats.benchdnn import CHANNELS_LAST, POOLINGS, read_descriptor
 from convlab.formats.imports import Import, distinct_lines
 from convlab.text.errors import ConvlabError
 from convlab.text.values import choice
@@ -21,10 +21,9 @@ _DIRECTIONS = {
     "backward_data": "backward_data",
     "backward_weights": "backward_weight",
 }
-_MARKER = r"(?:onednn|dnnl|mkldnn)_verbose,"
-_CALL = re.compile(
-    rf"{_MARKER}(?:[\w.]+,){{0,3}}exec,(?:[\w:]+,)?((?:{'|'.join(_DRIVERS)})(?:,.*|$))"
-)
+_PREFIX = r"(?:onednn|dnnl|mkldnn)_verbose,(?:[\w.]+,){0,3}exec,(?:[\w:]+,)?"
+# The group leaves out the last field, the time, which differs from call to call.
+_CALL = re.compile(rf"{_PREFIX}(?=(?:{'|'.join(_DRIVERS)})(?:,|$))(.*(?=,)|)")
 # A tensor's name, its type and its layout, as in src_f32::blocked:abcd:f0 and src:f32:a:blocked:abcd::f0.
 _TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
 
@@ -34,12 +33,7 @@ def holds(text: str) -> bool:
 
 
 def read(text: str, result: Import) -> None:
-    def call(line: str) -> str | None:
-        """Returns a line's call without its time, which differs from call to call."""
-        match = _CALL.search(line)
-        return match[1].rpartition(",")[0] if match else None
-
-    for (line, _), places in distinct_lines(text, call, result).items():
+    for (line, _), places in distinct_lines(text, _CALL, result).items():
         with result.at(places):
             result.add(_row_values(line.split(","), result), len(places))
 
@@ -63,6 +57,6 @@ def _row_values(fields: list[str], result: Import) -> dict[str, Any]:
     types = [tensors[name][0] for name in ("src", "wei", "dst") if name in tensors]
     return values | {
         "dtype": result.dtype(*([name for name in types if name != "undef"] or types)),
-        "layout": "channels_last" if tag in LAST_TAGS else "channels_first",
+        "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
         "direction": _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)],
     }

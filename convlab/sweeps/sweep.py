@@ -1,4 +1,4 @@
-"""`Sweep`: whatever a user gave as a SWEEP, read into rows."""
+"""Reads whatever a user gave as a SWEEP into rows."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,8 +21,6 @@ from convlab.sweeps.links import Link
 from convlab.sweeps.presets import presets
 from convlab.text.errors import ConvlabError, ImpossibleError, hint, plural, shown
 from convlab.text.values import plain
-
-Overrides = Mapping[str, tuple[Any, ...]]
 
 
 @dataclass
@@ -50,8 +48,8 @@ class LeftOut:
 class Sweep:
     source: str = ""
     """A preset's name, sweep text, or the text of a file of rows. Never a path or a link."""
-    overrides: Overrides = field(default_factory=dict)
-    """Settings that replace the sweep's own, each an axis."""
+    overrides: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """Settings that replace those of the source, each with the values to try."""
     paths: tuple[Path, ...] = ()
     """The files that it was read from."""
     given: tuple[Row, ...] | None = None
@@ -140,7 +138,17 @@ class Sweep:
 
     def _combinations(self, left_out: LeftOut, copies: int) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yields each combination's prefix for error messages, and its values."""
-        keep = _NameFilter().strip_and_keep
+        first_removed: dict[str, str] = {}
+
+        def keep(values: dict[str, Any], unused: dict[str, tuple[str, ...]]) -> bool:
+            """Removes a row's unused names, and rejects it if they alone made it a new row."""
+            names = unused.get(str(values.get("op")).lower(), ())
+            removed = [(name, values.pop(name)) for name in names if name in values]
+            if not removed:
+                return True
+            kept = repr([(name, values[name]) for name in NAMES if name in values])
+            return first_removed.setdefault(kept, repr(removed)) == repr(removed)
+
         if self.given is not None:
             unused = dict.fromkeys(OPERATORS, tuple(self.overrides))
             every = (row.values() for row in self.given)
@@ -170,20 +178,6 @@ class Sweep:
             op: (*(n for n in fields if n not in OPERATORS[op].fields), *self.overrides)
             for op in operators
         }
-
-
-class _NameFilter:
-    def __init__(self) -> None:
-        self.first: dict[str, str] = {}
-
-    def strip_and_keep(self, values: dict[str, Any], unused: dict[str, tuple[str, ...]]) -> bool:
-        """Removes unused names from a row. Returns False if only they tell it from an earlier row."""
-        names = unused.get(str(values.get("op")).lower(), ())
-        removed = [(name, values.pop(name)) for name in names if name in values]
-        if not removed:
-            return True
-        kept = repr([(name, values[name]) for name in NAMES if name in values])
-        return self.first.setdefault(kept, repr(removed)) == repr(removed)
 
 
 def _json_text(rows: Iterable[Row]) -> str:

@@ -86,15 +86,8 @@ def case_form(state: State, text: str) -> None:
 
     left, right = st.columns([5, 3], gap="xsmall", wrap=False)
     select(left, "op", list(OPERATORS), "conv")
-    state.widget(
-        right.selectbox,
-        "case.rank",
-        rank,
-        change_rank,
-        "axes",
-        [1, 2, 3],
-        format_func="{}-D".format,
-    )
+    style = {"format_func": "{}-D".format}
+    state.widget(right.selectbox, "case.rank", rank, change_rank, "axes", [1, 2, 3], **style)
     fields = OPERATORS[op].fields
     for name in of_kind("per_axis", fields):
         each = _axis_numbers(values.get(name, DEFAULTS.get(name)), rank)
@@ -134,6 +127,7 @@ def case_form(state: State, text: str) -> None:
 
 
 def _cells() -> Any:
+    """Yields the cells of a two-column grid without end."""
     while True:
         yield from st.columns(2, gap="xsmall", wrap=False)
 
