@@ -18,6 +18,7 @@ from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
 from convlab.formats.layers import read_layer
+from convlab.formats.onnx_model import node_fields
 from convlab.problem.row import Row
 from convlab.sweeps.sources import from_text, resolve
 from convlab.tiles.solve import paddings_for
@@ -334,3 +335,8 @@ def test_any_log_gives_rows_or_one_message(words, start):
         assert convlab.cases(start + " ".join(words))
     except ConvlabError as error:
         assert str(error)
+
+
+def test_an_onnx_weight_with_too_few_axes_is_refused():
+    with pytest.raises(ConvlabError, match=r"its weight has shape \(3,\), and needs 4 axes"):
+        node_fields("ConvTranspose", {"kernel_shape": [2, 2]}, (1, 3, 4, 4), (3,))

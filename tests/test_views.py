@@ -25,7 +25,7 @@ from convlab.notebook.prose import prose
 from convlab.problem.row import Row
 from convlab.tiles.coverage import kinds, tile_costs
 from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
-from convlab.tiles.receptive import stacked
+from convlab.tiles.receptive import stack_layers
 from convlab.views.catalog.errors import ErrorParams
 from convlab.views.heatmap_data import MOST_CELLS, ReducedPlane
 from convlab.views.lab import Lab, Memo, SweepParams, python_lab
@@ -244,7 +244,7 @@ def test_the_receptive_field_is_what_a_gradient_reaches():
         {"op": "avg_pool", "kernel": 2, "stride": 2},
         {"op": "conv", "kernel": 3, "dilation": 3},
     ]
-    *_, last = stacked(Case(op="conv", size=60, kernel=5, stride=2), rest)
+    *_, last = stack_layers(Case(op="conv", size=60, kernel=5, stride=2), rest)
     x = torch.ones(1, 1, 60, requires_grad=True)
     y = F.conv1d(
         F.avg_pool1d(F.conv1d(x, torch.ones(1, 1, 5), stride=2), 2), torch.ones(1, 1, 3), dilation=3

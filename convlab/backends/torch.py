@@ -64,7 +64,7 @@ def _lowered(case: Case) -> tuple[Lowering, Callable[..., KernelOutput]]:
 def _run(call: Call, widen: bool = False) -> KernelOutput:
     """Runs a case's lowering, in float32 if half precision would lose bits or does not exist."""
     (lowering, kernel), x = _lowered(call.case), call.x
-    if x.element_size() > 2 or not (widen or lowering.rounds_often):
+    if x.element_size() > 2 or not (widen or lowering.rounds_repeatedly):
         call.notes.extend(lowering.notes)
         return kernel(_Functional(call), **call.tensors)
     call.notes.extend([lowering.notes[0], "widened to float32", *lowering.notes[1:]])

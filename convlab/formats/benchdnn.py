@@ -47,7 +47,7 @@ _MOST_INCLUDES = 200
 _MOST_VARIANTS = 10_000
 
 
-def holds(text: str) -> bool:
+def is_format(text: str) -> bool:
     return re.search(rf"(?m)(?:^|[ \t])(?:--batch=|(?:{_PAIR}){{3}})", text) is not None
 
 
@@ -229,6 +229,7 @@ def read(
 
 
 _KINDS = {"conv": "conv", "conv_transpose": "deconv", "max_pool": "max", "avg_pool": "avg"}
+_KINDS |= {"adaptive_max_pool": "max", "adaptive_avg_pool": "avg"}
 
 
 def write(row: Row) -> str:

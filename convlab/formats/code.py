@@ -14,11 +14,10 @@ class ExportError(ConvlabError):
 
 
 def writer_for(table: Mapping[str, T], case: Case, target: str) -> T:
-    """Returns the entry for the case's operator. Adaptive pooling falls back on plain pooling."""
-    op = case.op if case.op in table else case.op.removeprefix("adaptive_")
-    if op not in table:
+    """Returns a format's entry for the case's operator, and refuses an operator that has none."""
+    if case.op not in table:
         raise ExportError(f"{target} has no {case.operator.title}")
-    return table[op]
+    return table[case.op]
 
 
 def short(value: Any) -> Any:

@@ -125,8 +125,8 @@ def _pooling(kind: str, reduce: str, case: Case) -> list[str]:
 _LAYERS: dict[str, Callable[[Case], list[str]]] = {
     "conv": _convolution,
     "conv_transpose": _transposed,
-    "max_pool": partial(_pooling, "Max", "max"),
-    "avg_pool": partial(_pooling, "Average", "mean"),
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pooling, "Max", "max")),
+    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), partial(_pooling, "Average", "mean")),
 }
 
 

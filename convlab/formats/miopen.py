@@ -54,7 +54,7 @@ _CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
 _PASSES = {1: "forward", 2: "backward_data", 4: "backward_weight"}
 
 
-def holds(text: str) -> bool:
+def is_format(text: str) -> bool:
     return _ANY_COMMAND.search(text) is not None
 
 
@@ -195,6 +195,7 @@ def _pooling(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[str]]:
 
 
 _MODES = {"conv": "conv", "conv_transpose": "trans", "max_pool": "max", "avg_pool": "avg"}
+_MODES |= {"adaptive_max_pool": "max", "adaptive_avg_pool": "avg"}
 
 
 def write(row: Row) -> str:

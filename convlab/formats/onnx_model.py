@@ -51,7 +51,7 @@ _FIELDS = {
 _PADDINGS = {"notset": None, "valid": "valid", "same_upper": "same", "same_lower": "same_lower"}
 
 
-def holds(data: bytes) -> bool:
+def is_format(data: bytes) -> bool:
     """Returns whether data starts with a model's IR version field, which no text does."""
     return data[:1] == b"\x08"
 
@@ -63,6 +63,8 @@ def node_fields(
     op, attributes, rank = NODE_TYPES[name].op, NODE_TYPES[name].attributes.split(), len(shape) - 2
     if rank < 1:
         raise ConvlabError(f"its input has shape {shape}, with no spatial axis")
+    if weight is not None and len(weight) != len(shape):
+        raise ConvlabError(f"its weight has shape {weight}, and needs {len(shape)} axes")
     fields: dict[str, Any] = {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
     for attribute, (field, default) in _FIELDS.items():
         if attribute in attributes:

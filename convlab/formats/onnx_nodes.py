@@ -105,8 +105,8 @@ def _average(case: Case, auto: str | None) -> list[Node]:
 _NODES: dict[str, Callable[[Case, str | None], list[Node]]] = {
     "conv": _conv,
     "conv_transpose": _conv_transpose,
-    "max_pool": partial(_pool, "MaxPool"),
-    "avg_pool": _average,
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pool, "MaxPool")),
+    **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), _average),
     "lp_pool": lambda case, auto: _pool("LpPool", case, auto, p=case.fields()["lp_order"]),
 }
 _ACTIVATIONS = {"none": [], "relu": [Node("Relu", {})], "relu6": [Node("Clip", {}, (), (0.0, 6.0))]}

@@ -19,7 +19,7 @@ class Lowering(NamedTuple):
     """Statements that compute `y`, and `indices` if the case has them."""
     notes: list[str]
     """Descriptions of what the statements run, for the row's `algorithm`."""
-    rounds_often: bool = False
+    rounds_repeatedly: bool = False
     """Whether the statements round several times in half precision, unlike a single operator."""
 
 

@@ -31,7 +31,7 @@ def column_name(heading: str) -> str:
     return _ALIASES.get(name, name)
 
 
-def is_understood(heading: str) -> bool:
+def is_known_column(heading: str) -> bool:
     """Returns whether convlab reads this column of a result file. A user added any other."""
     name = column_name(heading)
     return name.partition(".")[0] == "vars" or name in NAMES or name in RESULT_COLUMNS
@@ -51,7 +51,7 @@ def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Returns a row's values by convlab's names. Only a result may have unknown columns."""
     cells = list(cells)
     if {"row", "verdict"} <= {column_name(heading) for heading, _ in cells}:
-        cells = [(heading, cell) for heading, cell in cells if is_understood(heading)]
+        cells = [(heading, cell) for heading, cell in cells if is_known_column(heading)]
     values: dict[str, Any] = {}
     for heading, cell in cells:
         name = column_name(heading)

@@ -28,7 +28,7 @@ _CALL = re.compile(rf"{_PREFIX}(?=(?:{'|'.join(_DRIVERS)})(?:,|$))(.*(?=,)|)")
 _TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
 
 
-def holds(text: str) -> bool:
+def is_format(text: str) -> bool:
     return "dnn_verbose," in text or "dnnl_verbose," in text
 
 

@@ -50,11 +50,11 @@ def _from_source(text: str, path: Path | None = None) -> Sweep:
     if sweep.is_rows or _is_sweep_text(text):
         return sweep
     for module in (miopen, verbose):
-        if module.holds(text):
+        if module.is_format(text):
             with _collector_paused():
                 module.read(text, found := Import(module.NAME))
                 return _imported(found)
-    if benchdnn.holds(text):
+    if benchdnn.is_format(text):
         return _from_benchdnn(text, path)
     return sweep
 
@@ -91,7 +91,7 @@ def from_params(params: Mapping[str, str]) -> Sweep:
 def from_bytes(
     data: bytes, name: str, sizes: SymbolicSizes = None, path: Path | None = None
 ) -> Sweep:
-    if onnx_model.holds(data):
+    if onnx_model.is_format(data):
         onnx_model.read(data, found := Import(onnx_model.NAME, "node"), _sizes(sizes))
         return _imported(found)
     return from_text(decoded(data, name), path)

@@ -11,7 +11,7 @@ from convlab.text.values import per_axis, typed, whole
 _MOST_TAPS = 2_000_000
 
 
-def drawable(axis: Axis) -> bool:
+def is_drawable(axis: Axis) -> bool:
     """Returns whether the axis has few enough taps and elements to list them all."""
     padded = axis.size + abs(axis.before) + abs(axis.after)
     return max(axis.out * axis.kernel, padded) <= _MOST_TAPS
@@ -25,7 +25,7 @@ def _copies(axis: Axis, pad_mode: str) -> dict[int, int]:
     return {position: axis.source(position, pad_mode) for position in outside}
 
 
-def described(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
+def axes_for_script(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
     """Returns the axes as data for the views' scripts."""
     return [
         dict(a._asdict(), first=a.kept.start, last=a.kept.stop - 1, copies=_copies(a, pad_mode))
@@ -33,7 +33,7 @@ def described(axes: Iterable[Axis], pad_mode: str) -> list[dict[str, Any]]:
     ]
 
 
-def kinds(axis: Axis, pad_mode: str = "zeros") -> list[str]:
+def position_kinds(axis: Axis, pad_mode: str = "zeros") -> list[str]:
     """Labels each position of a padded axis as `padding`, `input`, or `unread` by any window."""
     copied = _copies(axis, pad_mode)
     read = {copied.get(p, p) for out in range(axis.out) for p in axis.window(out)}

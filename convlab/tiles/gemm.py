@@ -71,7 +71,7 @@ def tile_in_name(algorithm: str) -> Shape | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def typed_tile(text: str) -> Shape:
+def parse_gemm_tile(text: str) -> Shape:
     value = typed(text)
     if isinstance(value, tuple) and len(value) != 2:
         raise ConvlabError(f"a GEMM tile has two sides, as in 256x128, not {len(value)}")

@@ -19,7 +19,7 @@ class Layer:
     """The distance between neighbouring outputs, measured in the first input."""
 
 
-def stacked(first: Case, rest: Iterable[Mapping[str, Any]]) -> Iterator[Layer]:
+def stack_layers(first: Case, rest: Iterable[Mapping[str, Any]]) -> Iterator[Layer]:
     """Yields the layers of a stack. The output shape of each is the input shape of the next."""
     fields, jumps = [Fraction(1)] * first.rank, [Fraction(1)] * first.rank
     case = first

@@ -113,9 +113,10 @@ def _form(state: State, text: str) -> None:
         sources, in_table = _names(now[place])
         edited = statements.assign(latest.text, place, name, source)
         if name == "op" and source in OPERATORS:
-            for other in sources.keys() & set(FIELDS) - set(OPERATORS[source].fields):
+            fields = set(OPERATORS[source].fields)
+            for other in sorted(sources.keys() & FIELDS.keys() - fields):
                 edited = statements.make_helper(edited, place, other)
-            for other in set(_REQUIRED) & set(OPERATORS[source].fields) - sources.keys() - in_table:
+            for other in sorted(_REQUIRED.keys() & fields - sources.keys() - in_table):
                 edited = statements.assign(edited, place, other, str(_REQUIRED[other]))
         try:
             edited = statements.drop_unused_helpers(edited, place)

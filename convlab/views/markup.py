@@ -73,6 +73,11 @@ def snippet(title: str, text: str) -> Markup:
     return tag("div.snippet", tag("div.bar", tag("div.caption", title), tag("button", "Copy")), box)
 
 
+def canvas_panel(*caption: object) -> Markup:
+    """Returns a captioned canvas for a view's script to draw on."""
+    return tag("div", tag("div.caption", caption), tag("canvas"))
+
+
 def badge(verdict: str, count: int | None = None) -> Markup:
     text = f"{VERDICT_MARKS[verdict]} {'' if count is None else f'{count:,} '}{verdict}"
     return tag("span.badge", text, style=f"--colour:{VERDICT_COLOURS[verdict]}")

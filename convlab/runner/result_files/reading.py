@@ -35,7 +35,7 @@ def parsed_record(
     Columns that the user added are left out.
     """
     pairs = cells.items() if isinstance(cells, dict) else cells
-    known = [(heading, cell) for heading, cell in pairs if files.is_understood(heading)]
+    known = [(heading, cell) for heading, cell in pairs if files.is_known_column(heading)]
     try:
         record = dict(known) if isinstance(cells, dict) else _from_csv(known)
         if record["verdict"] not in VERDICTS or type(record["row"]) is not int:

@@ -6,8 +6,8 @@ from typing import Literal
 
 from convlab.text.errors import ConvlabError, plural
 from convlab.text.units import size_text
-from convlab.tiles.coverage import described
-from convlab.tiles.gemm import gemm_of, schedule, typed_tile
+from convlab.tiles.coverage import axes_for_script
+from convlab.tiles.gemm import gemm_of, parse_gemm_tile, schedule
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, page, tag
 from convlab.views.registry import view
@@ -30,7 +30,7 @@ class GemmParams:
 @view("gemm", "GEMM", "tiles")
 def gemm(params: GemmParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
-    case, direction, tile = row.case, row.settings.direction, typed_tile(params.tile)
+    case, direction, tile = row.case, row.settings.direction, parse_gemm_tile(params.tile)
     sizes = gemm_of(case, direction)
     pixels = case.batch * max(prod(case.size), prod(case.output_size))
     if max(pixels, sizes.m, sizes.n, sizes.k) > _MOST_CELLS:
@@ -53,7 +53,7 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
         return tag("div", caption, tag("canvas"), below)
 
     data = {
-        "axes": described(case.axes, case.pad_mode),
+        "axes": axes_for_script(case.axes, case.pad_mode),
         **asdict(sizes),
         "batch": case.batch,
         "tile": tile,

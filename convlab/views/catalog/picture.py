@@ -10,9 +10,8 @@ from convlab import reference
 from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
 from convlab.text.units import shape_text
-from convlab.views.catalog.tiles import canvas_panel
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, packed, page, tag
+from convlab.views.markup import Html, canvas_panel, packed, page, tag
 from convlab.views.registry import view
 
 FILTERS = {

@@ -7,7 +7,7 @@ from math import prod
 from convlab.problem.case import Case
 from convlab.problem.geometry import Axis, Shape, axis_names
 from convlab.text.units import count_text, shape_text, size_text
-from convlab.tiles.coverage import drawable, kinds
+from convlab.tiles.coverage import is_drawable, position_kinds
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, Markup, figures, key, page, tag
 from convlab.views.registry import view
@@ -32,7 +32,7 @@ def shapes(params: CaseParams, lab: Lab) -> Html:
     sizes = [tag("h4", "Output size"), tag("p.note", _formula(case))]
     for dim, name in enumerate(axis_names(case.rank)):
         sizes.append(tag("div", _worked_formula(case, dim, name)))
-        if drawable(case.axes[dim]):
+        if is_drawable(case.axes[dim]):
             sizes.append(_strip(case, case.axes[dim]))
     channels = tag("div", tag("h4", "Channels"), _channel_map(case))
     details = tag("div.row", tag("div.grow", sizes, key(*legend)), channels)
@@ -112,7 +112,7 @@ def _worked_formula(case: Case, dim: int, name: str) -> Markup:
 
 def _strip(case: Case, axis: Axis) -> Markup:
     """Draws a padded axis as a strip, coloured by the kind of each position."""
-    cells = kinds(axis, case.pad_mode)
+    cells = position_kinds(axis, case.pad_mode)
     if case.operator.windows == "transposed":
         cells = ["output" if kind == "input" else kind for kind in cells]
     if len(cells) <= _MOST_CELLS:

@@ -7,7 +7,7 @@ from convlab.problem.row import statements
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
 from convlab.text.units import count_text, shape_text
-from convlab.tiles.receptive import stacked
+from convlab.tiles.receptive import stack_layers
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, page, table, tag
 from convlab.views.registry import view
@@ -42,7 +42,9 @@ def stack(params: StackParams, lab: Lab) -> Html:
     if len(lines) > _MOST_LAYERS:
         raise ConvlabError(f"a stack is limited to {_MOST_LAYERS} layers")
     first = lab.row(params.sweep).case
-    layers = list(stacked(first, (_fields(number, line) for number, line in enumerate(lines, 2))))
+    layers = list(
+        stack_layers(first, (_fields(number, line) for number, line in enumerate(lines, 2)))
+    )
     widest = max(first.size[-1], layers[-1].field[-1])
 
     def bar(kind: str, margin: str, width: int, style: str = "") -> object:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from convlab.problem.tensors import RESULT_NAMES
 from convlab.text.errors import ConvlabError, plural
 from convlab.text.units import shape_text
-from convlab.tiles.coverage import count_tiles, described, drawable, tile_of
+from convlab.tiles.coverage import axes_for_script, count_tiles, is_drawable, tile_of
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, Markup, key, page, tag
+from convlab.views.markup import Html, canvas_panel, key, page, tag
 from convlab.views.registry import bounded, view
 
 _LEGEND = {
@@ -25,16 +25,11 @@ class TileParams(CaseParams):
     depth: int = bounded(0, 0, 2**40)
 
 
-def canvas_panel(*caption: object) -> Markup:
-    """Returns a captioned canvas for a view's script to draw on."""
-    return tag("div", tag("div.caption", caption), tag("canvas"))
-
-
 @view("tiles", "Tiles", "explore")
 def tiles(params: TileParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     case, direction = row.case, row.settings.direction
-    if not all(map(drawable, case.axes)):
+    if not all(map(is_drawable, case.axes)):
         raise ConvlabError("this case has too many taps along an axis to draw them")
     axes, source, scatter = case.operator.dependence(case, direction)
     sizes = [tuple(axis.size for axis in axes), tuple(axis.out for axis in axes)]
@@ -43,7 +38,7 @@ def tiles(params: TileParams, lab: Lab) -> Html:
     count, partial, used = count_tiles(result_size, tile)
     depth = min(params.depth, result_size[0] - 1) if case.rank == 3 else 0
     data = {
-        "axes": described(axes, case.pad_mode),
+        "axes": axes_for_script(axes, case.pad_mode),
         "scatter": scatter,
         "tile": tile,
         "depth": depth,

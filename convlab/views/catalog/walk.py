@@ -7,10 +7,9 @@ import numpy as np
 from convlab import reference
 from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
-from convlab.tiles.coverage import described
-from convlab.views.catalog.tiles import canvas_panel
+from convlab.tiles.coverage import axes_for_script
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, page, tag
+from convlab.views.markup import Html, canvas_panel, page, tag
 from convlab.views.registry import view
 
 _SIDES = (7, 9)
@@ -48,7 +47,7 @@ def walk(params: CaseParams, lab: Lab) -> Html:
     output = reference.assembled(case, "forward", tensors)
     values = {n: t.reshape(1 if n == "bias" else case.channels, -1) for n, t in tensors.items()}
     data = {
-        "axes": described(case.axes, case.pad_mode),
+        "axes": axes_for_script(case.axes, case.pad_mode),
         **{name: value.tolist() for name, value in values.items()},
         "output": [value if np.isfinite(value) else None for value in output.ravel().tolist()],
         "kind": "max" if case.operator.selects else "mean" if case.operator.averages else case.op,

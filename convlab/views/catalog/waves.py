@@ -12,7 +12,7 @@ from convlab.text.errors import ConvlabError, plural
 from convlab.text.units import shape_text
 from convlab.text.values import typed, whole
 from convlab.tiles.coverage import tile_costs
-from convlab.tiles.gemm import GPUS, gemm_of, schedule, tile_in_name, typed_tile
+from convlab.tiles.gemm import GPUS, gemm_of, parse_gemm_tile, schedule, tile_in_name
 from convlab.views import plots
 from convlab.views.lab import Lab
 from convlab.views.registry import view
@@ -54,7 +54,7 @@ def _timing(row: Row, lab: Lab) -> Timing:
 
 @view("waves", "Waves", "tiles")
 def waves(params: WaveParams, lab: Lab) -> Figure:
-    row, tile = lab.row(params.sweep), typed_tile(params.tile)
+    row, tile = lab.row(params.sweep), parse_gemm_tile(params.tile)
     current, on_device = getattr(row.case, params.vary), params.gpu == DEVICE
     rows = _varied(row, params.vary, 32 if on_device else 128)
     if on_device:
