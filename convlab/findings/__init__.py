@@ -1,1 +1,1 @@
-"""What the judge and the diagnosis find, as data, and the sentences that are made from it last."""
+"""Holds what the judge and the diagnosis find as data, and turns it into sentences."""

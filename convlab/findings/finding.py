@@ -16,7 +16,7 @@ class Element(NamedTuple):
 
 
 class Fill(NamedTuple):
-    """How one input was filled: the name of the pattern, and the factor applied to it."""
+    """The fill of one input: the name of its pattern, and the factor applied to it."""
 
     pattern: str
     scale: float = 1.0
@@ -34,7 +34,7 @@ class Proof(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """Code decides by `kind`. The kind's value is the template of its sentence, over `numbers`."""
+    """A fact of some `kind`. The kind's value is the template of its sentence, over `numbers`."""
 
     kind: Enum
     numbers: Mapping[str, Any] = field(default_factory=dict, hash=False)

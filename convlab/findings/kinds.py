@@ -2,6 +2,10 @@
 
 from enum import Enum
 
+_FEWER_BITS = "It keeps fewer bits than {dtype} promises: "
+_AS_LARGE_AS = _FEWER_BITS + "its errors are as large as those of a kernel "
+_BY_SIZE = "The error depends on the size of the values"
+
 
 class BrokenRule(Enum):
     """A kernel broke a rule of the interface. The finding names the cause, and the row is `wrong`."""
@@ -47,13 +51,9 @@ class Fault(Enum):
     WRONG_TERM_OR_BIAS = "A single {term} plus a bias comes out wrong."
     DEPENDS_ON_SIGN = "A single {term} is right or wrong depending on its sign."
     WRONG_ON_INTEGERS = "The result is wrong on small integers, which leave no room for rounding."
-    WRONG_ON_LARGE_VALUES = (
-        "The error depends on the size of the values, and is worst on large ones."
-    )
-    WRONG_ON_SMALL_VALUES = (
-        "The error depends on the size of the values, and is worst on small ones."
-    )
-    WRONG_ON_OTHER_SIZES = "The error depends on the size of the values."
+    WRONG_ON_LARGE_VALUES = _BY_SIZE + ", and is worst on large ones."
+    WRONG_ON_SMALL_VALUES = _BY_SIZE + ", and is worst on small ones."
+    WRONG_ON_OTHER_SIZES = _BY_SIZE + "."
     WRONG_ON_SOME_VALUES = (
         "The error depends on the values, and is far larger on some inputs than on others."
     )
@@ -87,30 +87,22 @@ class Imprecision(Enum):
     """Coarser arithmetic explains the errors, so the row is `imprecise`."""
 
     NARROW_INPUTS = (
-        "It keeps fewer bits than {dtype} promises: "
-        "it behaves like {format}, with {tensors:names} {rounding} to {bits} bits."
+        _FEWER_BITS + "it behaves like {format}, with {tensors:names} {rounding} to {bits} bits."
     )
-    NARROW_RESULT = "It keeps fewer bits than {dtype} promises: its result is {rounding} to {format} on the way."
+    NARROW_RESULT = _FEWER_BITS + "its result is {rounding} to {format} on the way."
     NARROW_INPUTS_AND_RESULT = (
-        "It keeps fewer bits than {dtype} promises: "
-        "it computes in {format}, with {tensors:names} {rounding} to it, and the result too."
+        _FEWER_BITS
+        + "it computes in {format}, with {tensors:names} {rounding} to it, and the result too."
     )
     TRUNCATED_RESULT = "It truncates its result to {dtype}, where it should round."
     NARROW_DIVISOR = "It multiplies by 1/{divisor} {rounding} to {format}, where it should divide."
-    NARROW_SUM = (
-        "It keeps fewer bits than {dtype} promises: "
-        "its errors are as large as those of a kernel that sums in {format}."
-    )
-    NARROW_STEPS = (
-        "It keeps fewer bits than {dtype} promises: "
-        "its errors are as large as those of a kernel that rounds intermediate values to {format}."
-    )
+    NARROW_SUM = _AS_LARGE_AS + "that sums in {format}."
+    NARROW_STEPS = _AS_LARGE_AS + "that rounds intermediate values to {format}."
     NARROW_SUM_OR_STEPS = (
-        "It keeps fewer bits than {dtype} promises: its errors are as large as those of a kernel "
-        "that sums in {format}, or that rounds intermediate values to {dtype}."
+        _AS_LARGE_AS + "that sums in {format}, or that rounds intermediate values to {dtype}."
     )
     AMPLIFIED_ROUNDING = (
-        "It keeps fewer bits than {dtype} promises: its errors are like rounding in {format} "
+        _FEWER_BITS + "its errors are like rounding in {format} "
         "that a transform, split factors or a long running sum has amplified."
     )
     NARROW_RANGE = "An intermediate value overflows float16, although the result would fit."

@@ -4,6 +4,9 @@ from enum import Enum
 
 _OFF = "{off:,} of {total:element} {off:are} outside the budget"
 _ROWS = "that is true of the sweep's rows ({failing:,} failing, {passing:,} passing)"
+_ON_ZEROS = "with x all zero, {element:comparison}"
+_TAKES_IN = "in the example, {result} takes in {source}"
+_PICKED = "in the example, output{at:index} is x{source:index}"
 
 
 class Where(Enum):
@@ -54,15 +57,12 @@ class Cause(Enum):
         "It indexes the bias wrongly",
         "in the example, output{at:index} gets bias[{used}], not bias[{at[1]}]",
     )
-    BIAS_TIMES = ("It adds the bias {times:.3g} times", "with x all zero, {element:comparison}")
+    BIAS_TIMES = ("It adds the bias {times:.3g} times", _ON_ZEROS)
     BIAS_REPEATED = (
         "It adds the bias several times, more often to some outputs than to others",
-        "with x all zero, {element:comparison}",
+        _ON_ZEROS,
     )
-    PADDING_VALUE = (
-        "It pads with {value:.3g}, not with 0",
-        "with x all zero, {element:comparison}",
-    )
+    PADDING_VALUE = ("It pads with {value:.3g}, not with 0", _ON_ZEROS)
     ADDS_SOMETHING = (
         "It adds something that does not come from {role}",
         "with {role} all zero, {element:comparison}",
@@ -75,17 +75,14 @@ class Cause(Enum):
         "In the example, it never reads {places} of {role}",
         "all its other terms are right",
     )
-    READS_ELSEWHERE = (
-        "It reads {place}",
-        "in the example, {result} takes in {source}, which is none of its terms",
-    )
+    READS_ELSEWHERE = ("It reads {place}", _TAKES_IN + ", which is none of its terms")
     GRADIENT_NOT_STOPPED = (
         "It lets the gradient pass where the activation should stop it",
-        "in the example, {result} takes in {source}",
+        _TAKES_IN,
     )
     GRADIENT_MISROUTED = (
         "It sends the gradient to an element that is not the maximum of its window",
-        "in the example, {result} takes in {source}",
+        _TAKES_IN,
     )
     LEAVES_OUT = ("It leaves out terms", "in the example, {result} lacks {sources:terms}")
     WRONG_DIVISOR = (
@@ -104,18 +101,12 @@ class Cause(Enum):
         "It counts some terms more than once",
         "in the example, {result} has the term of {source} {times} times",
     )
-    MAXIMUM_ELSEWHERE = (
-        "It gives elements from {place}",
-        "in the example, output{at:index} is x{source:index}, and its window is {window}",
-    )
+    MAXIMUM_ELSEWHERE = ("It gives elements from {place}", _PICKED + ", and its window is {window}")
     MAXIMUM_SKIPS = (
         "Where it fails, it passes over {taps}",
-        "in the example, output{at:index} is x{source:index}, and a larger one lies in its window",
+        _PICKED + ", and a larger one lies in its window",
     )
-    MAXIMUM_NOT_LARGEST = (
-        "It picks an element of the window that is not the largest",
-        "in the example, output{at:index} is x{source:index}",
-    )
+    MAXIMUM_NOT_LARGEST = ("It picks an element of the window that is not the largest", _PICKED)
     INDICES_COUNTED = (
         "Its values are right, but its indices {way}",
         "that gives {matching:,} of its {total:,} indices",

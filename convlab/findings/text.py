@@ -1,6 +1,6 @@
 """Turns a finding into text: what is wrong first, then the evidence, one fact to a line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from string import Formatter
 from typing import Any
 
@@ -62,44 +62,39 @@ def budget_text(used: float | None, passed: bool) -> str | None:
     return f"the worst error is {number_text(used, 3)} times its budget"
 
 
-class _Sentences(Formatter):
-    """Adds the formats that the templates of findings use to Python's own."""
+def element_text(element: Element) -> str:
+    got, want = distinct_numbers(element.got, element.want)
+    return f"{element.tensor}{list(element.at)} = {got}, expected {want}"
 
+
+def _terms_text(names: Sequence[str], is_complete: bool) -> str:
+    rest = "" if is_complete else ", among others"
+    return f"the term{'s' if names[1:] else ''} of {names_text(names)}{rest}"
+
+
+_GAP = "; the limit on {} lies between {} and {}"
+_FORMAT_SPECS: dict[str, Callable[[Any], str]] = {
+    "element": lambda count: plural(count, "element"),
+    "row": lambda count: plural(count, "row"),
+    "are": lambda count: "is" if count == 1 else "are",
+    "index": lambda at: str([int(place) for place in at]),
+    "names": names_text,
+    "factor": lambda factor: distinct_numbers(factor, 1)[0],
+    "added": lambda value: f"{'minus' if value < 0 else 'plus'} {number_text(abs(value), 3)}",
+    "channel": lambda channel: "" if channel is None else f" in channel {channel}",
+    "lower": lambda text: text[0].lower() + text[1:],
+    "regions": ", and only ".join,
+    "further": lambda n: f", and of {plural(n, 'further shape')} near them" if n else "",
+    "gaps": lambda gaps: "".join(_GAP.format(*gap) for gap in gaps),
+    "terms": lambda terms: _terms_text(*terms),
+    "comparison": element_text,
+}
+
+
+class _Sentences(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
-        match format_spec:
-            case "element" | "row":
-                return plural(value, format_spec)
-            case "are":
-                return "is" if value == 1 else "are"
-            case "index":
-                return str([int(place) for place in value])
-            case "names":
-                return names_text(value)
-            case "factor":
-                return distinct_numbers(value, 1)[0]
-            case "added":
-                return f"{'minus' if value < 0 else 'plus'} {number_text(abs(value), 3)}"
-            case "channel":
-                return "" if value is None else f" in channel {value}"
-            case "lower":
-                return value[0].lower() + value[1:]
-            case "regions":
-                return ", and only ".join(value)
-            case "further":
-                return f", and of {plural(value, 'further shape')} near them" if value else ""
-            case "gaps":
-                gaps = (
-                    f"the limit on {name} lies between {low} and {high}"
-                    for name, low, high in value
-                )
-                return "".join(f"; {gap}" for gap in gaps)
-            case "terms":
-                names, is_complete = value
-                rest = "" if is_complete else ", among others"
-                return f"the term{'s' if names[1:] else ''} of {names_text(names)}{rest}"
-            case "comparison":
-                return element_text(value)
-        return str(super().format_field(value, format_spec))
+        write = _FORMAT_SPECS.get(format_spec)
+        return write(value) if write else format(value, format_spec)
 
 
 def sentence(template: str, numbers: Mapping[str, Any]) -> str:
@@ -111,17 +106,11 @@ def claim(finding: Finding) -> str:
     return sentence(finding.kind.value, finding.numbers)
 
 
-def element_text(element: Element) -> str:
-    got, want = distinct_numbers(element.got, element.want)
-    return f"{element.tensor}{list(element.at)} = {got}, expected {want}"
-
-
 def inputs_text(inputs: Mapping[str, Fill]) -> str:
     tensors: dict[str, list[str]] = {}
     for name, fill in inputs.items():
-        words = _FILLS[fill.pattern].format(
-            scale=number_text(fill.scale, 3), half=number_text(fill.scale / 2, 3)
-        )
+        scale, half = number_text(fill.scale, 3), number_text(fill.scale / 2, 3)
+        words = _FILLS[fill.pattern].format(scale=scale, half=half)
         tensors.setdefault(words, []).append(name)
     return "; ".join(f"{names_text(names)} {words}" for words, names in tensors.items())
 
@@ -129,15 +118,13 @@ def inputs_text(inputs: Mapping[str, Fill]) -> str:
 def _proof_text(proof: Proof) -> str:
     values = [f"{name}{list(at)} = {value:g}" for name, at, value in proof.values]
     given = ", ".join(values[:-1]) + " and " + values[-1] if values[1:] else "".join(values)
-    rest = (
-        f"all else zero but {names_text(proof.unchanged)}" if proof.unchanged else "all else zero"
-    )
+    rest = f" but {names_text(proof.unchanged)}" if proof.unchanged else ""
     verb = "give" if values[1:] else "gives"
-    return f"{given or 'no term'}, {rest}, {verb} {element_text(proof.element)}"
+    return f"{given or 'no term'}, all else zero{rest}, {verb} {element_text(proof.element)}"
 
 
 def evidence(finding: Finding) -> Iterator[tuple[str, str]]:
-    """Yields each fact that bears a finding out, with its label."""
+    """Yields each fact that supports a finding, with its label."""
     if finding.inputs:
         yield "Inputs", inputs_text(finding.inputs)
     if finding.element:
@@ -153,7 +140,7 @@ def headline(finding: Finding) -> str:
     count, total = finding.extent
     noun = "output" if finding.element and finding.element.tensor == "output" else "element"
     state = "outside the budget" if isinstance(finding.kind, Imprecision) else "wrong"
-    verb = sentence("{count:are}", {"count": count})
+    verb = "is" if count == 1 else "are"
     return f"{claim(finding)} {count:,} of {plural(total, noun)} {verb} {state}."
 
 

@@ -1,1 +1,1 @@
-"""From a kernel's output to a verdict: inputs, budget, probes."""
+"""Judges the output of a kernel: chooses inputs, sets error budgets and gives a verdict."""

@@ -1,14 +1,17 @@
-"""How much error honest arithmetic can explain, element by element."""
+"""Computes how much error honest arithmetic can explain, element by element."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import sqrt
 
-from convlab.judge.recipes import WHOLE_FILLS, InputSet
+from convlab import reference
+from convlab.epilogues.activations import ACTIVATION_RANGES
+from convlab.judge.recipes import INTEGER_FILLS, InputSet
 from convlab.problem.case import Case
 from convlab.problem.settings import DTYPES, Format, Settings
-from convlab.reference.block import Block
-from convlab.reference.workspace import Array, Workspace
+from convlab.reference.block import Block, Tensors
+from convlab.reference.workspace import Array, Index, Workspace
 
 _EXPONENT_BITS = 0x7FF << 52
 # The largest value of the fill `outliers`, over its root mean square.
@@ -17,7 +20,7 @@ _OUTLIER_OVER_TYPICAL = 6.4
 
 @dataclass(frozen=True)
 class Budget:
-    """per_norm · the terms' norm + per_value · |value| + floor."""
+    """An element's allowed error: per_norm · the norm of its terms + per_value · |value| + floor."""
 
     per_norm: float
     per_value: float
@@ -25,9 +28,7 @@ class Budget:
     exact_up_to: float = 0.0
     """Values up to this size need no rounding, and get nothing by `per_value`."""
     slack: Array = None
-    """More for each element of the result."""
-    result_roundoff: float = 0.0
-    """The part of `per_value` that is for rounding the result to its dtype."""
+    """An extra allowance for each element of the result."""
 
     def of(self, block: Block, value: Array) -> Array:
         size = block.magnitude(value)
@@ -40,24 +41,24 @@ class Budget:
         return size
 
     def left_after_activation(self, block: Block, value: Array) -> Array:
-        """Returns how far a result may be off. A sum that is clearly clamped leaves no room."""
+        """Returns how far a result may be off. Where the sum is clearly clamped, that is 0."""
         size = self.of(block, value)
         return size if block.overshoot is None else (size - block.overshoot()).clip(min=0)
 
     def times(self, factor: float) -> "Budget":
         return replace(self, per_norm=self.per_norm * factor, per_value=self.per_value * factor)
 
-    def before_rounding(self) -> "Budget":
-        """Returns the budget of the sum itself, before it is rounded to the dtype."""
-        return replace(self, per_value=self.per_value - self.result_roundoff, floor=0.0)
+    def before_rounding(self, kind: Format) -> "Budget":
+        """Returns the budget of the sum itself, before it is rounded to its format."""
+        return replace(self, per_value=self.per_value - kind.roundoff, floor=0.0)
 
 
 def budget_for(case: Case, settings: Settings, inputs: InputSet | None = None) -> Budget:
     """Returns the budget for some inputs, or else for those that the settings name."""
     terms = case.terms_per_element(settings.direction)
     if inputs is None:
-        return _budget(terms, settings.dtype, settings.fill in WHOLE_FILLS)
-    budget = _budget(terms, settings.dtype, inputs.is_whole)
+        return _budget(terms, settings.dtype, settings.fill in INTEGER_FILLS)
+    budget = _budget(terms, settings.dtype, inputs.is_integer)
     if any(recipe.fill == "outliers" for recipe in inputs.recipes.values()):
         # A transform spreads the rounding of an outlier over its tile, past the windows that hold it.
         budget = replace(budget, per_norm=budget.per_norm * _OUTLIER_OVER_TYPICAL)
@@ -68,39 +69,33 @@ def budget_for(case: Case, settings: Settings, inputs: InputSet | None = None) -
 
 
 @lru_cache(maxsize=256)
-def _budget(terms: int, dtype: str, whole_inputs: bool) -> Budget:
+def _budget(terms: int, dtype: str, integer_inputs: bool) -> Budget:
     kind = DTYPES[dtype]
     per_norm, per_value = 6.0, 3 * sqrt(terms)
     if kind.is_half or dtype == "tf32":
         # Tensor cores truncate, so their errors all lean one way and add up.
         per_norm, per_value = per_norm + sqrt(terms) / 4, per_value + terms / 4
-    if whole_inputs:
+    if integer_inputs:
         # So do the errors of adding the same fraction over and over.
         per_value += terms / 2
     # Under float64 the reference's own sum is no better than the kernel's.
     accumulator = 2 * kind.roundoff if dtype == "float64" else DTYPES["float32"].roundoff
     per_value = accumulator * per_value + kind.roundoff
-    budget = Budget(accumulator * per_norm, per_value, kind.tiniest, result_roundoff=kind.roundoff)
-    return _with_operands_in(budget, 11, terms) if dtype == "tf32" else budget
-
-
-def _with_operands_in(budget: Budget, bits: int, terms: int) -> Budget:
-    """With room for factors that were rounded to fewer bits before they were multiplied."""
-    return replace(
-        budget,
-        per_norm=budget.per_norm + 2.0**-bits * 6 / sqrt(terms),
-        per_value=budget.per_value + 2.0**-bits * 2,
-    )
+    per_norm *= accumulator
+    if dtype == "tf32":
+        # Its factors are rounded to 11 bits before they are multiplied.
+        per_norm, per_value = per_norm + 2.0**-11 * 6 / sqrt(terms), per_value + 2.0**-11 * 2
+    return Budget(per_norm, per_value, kind.tiniest)
 
 
 def ulp(ws: Workspace, values: Array, kind: Format) -> Array:
-    """The step between neighbouring numbers of a format, at each value."""
+    """Returns the step between neighbouring numbers of a format, at each value."""
     powers = (ws.widened(values).view(ws.xp.int64) & _EXPONENT_BITS).view(ws.xp.float64)
     return (powers * (2 * kind.roundoff)).clip(min=kind.tiniest)
 
 
 def rounded(ws: Workspace, values: Array, kind: Format) -> Array:
-    """Finite values as a format holds them."""
+    """Rounds finite values to a format. It is faster than `narrowed`."""
     if kind.storage == "float64":
         return values
     step = ulp(ws, values, kind)
@@ -108,7 +103,20 @@ def rounded(ws: Workspace, values: Array, kind: Format) -> Array:
 
 
 def narrowed(ws: Workspace, values: Array, kind: Format, truncated: bool = False) -> Array:
-    """Returns values as a format holds them, with NaN and infinity as they are."""
+    """Rounds or truncates values to a format, and keeps NaN and infinity."""
     step = ulp(ws, values, kind)
     steps = ws.xp.trunc(values / step) if truncated else ws.xp.round(values / step)
     return ws.xp.where(ws.xp.isfinite(values), steps * step, values)
+
+
+def near_thresholds(
+    case: Case, tensors: Tensors, ws: Workspace, margin: Budget
+) -> Iterator[tuple[Index, Array]]:
+    """Yields, by block, a mask of the sums that lie within `margin` of an activation's threshold."""
+    low, high = ACTIVATION_RANGES[case.activation]
+    with reference.quiet():
+        for block in reference.forward(case, tensors, ws, before="activation"):
+            distance = margin.of(block, block.value)
+            near = (abs(block.value - low) <= distance) | (abs(block.value - high) <= distance)
+            # Libraries do not agree on whether a gradient passes at NaN.
+            yield block.index, near | ~ws.xp.isfinite(block.value)

@@ -9,14 +9,9 @@ import numpy as np
 import psutil
 
 from convlab import reference
-from convlab.findings.finding import Finding
-from convlab.findings.kinds import Remark
-from convlab.judge.budget import budget_for, narrowed
+from convlab.judge.budget import budget_for, narrowed, near_thresholds
 from convlab.judge.conclusion import judge
-from convlab.judge.evidence import Run, wrong_form
-from convlab.judge.grading import Grader
-from convlab.judge.recipes import InputSet
-from convlab.judge.thresholds import near_thresholds
+from convlab.judge.evidence import Evidence, Run, wrong_form
 from convlab.judge.verdict import Judgement
 from convlab.kernels.dense import unreadable_form
 from convlab.problem.case import Case
@@ -28,7 +23,7 @@ from convlab.text.units import size_text
 
 
 def _array(name: str, value: Any) -> Array:
-    """A torch tensor stays one; it is read a block at a time."""
+    """Returns an argument as a real array. A torch tensor stays one, to be read block by block."""
     if hasattr(value, "detach") and (form := unreadable_form(value)):
         raise ConvlabError(f"{name} is a {form} tensor: give a dense one that holds its values")
     if hasattr(value, "detach") and not value.is_complex():
@@ -49,14 +44,6 @@ def _floats(name: str, value: Any) -> Array:
     return array if "float" in str(array.dtype) else HOST.read(array)
 
 
-def needed(case: Case, direction: str) -> list[str]:
-    """The tensors that the result depends on."""
-    names = list(case.tensor_shapes(direction))
-    if direction == "forward" or case.is_gated(direction):
-        return names
-    return [name for name in names if name in case.operator.factors(direction)]
-
-
 def checked_tensors(case: Case, direction: str, given: dict[str, Any]) -> Tensors:
     if not isinstance(case, Case):
         raise ConvlabError(f"the first argument must be a convlab.Case, not {type(case).__name__}")
@@ -67,12 +54,11 @@ def checked_tensors(case: Case, direction: str, given: dict[str, Any]) -> Tensor
         if name not in shapes:
             advice = {"bias": ": set bias=True in it", "dy": ": give a direction"}.get(name, "")
             raise ConvlabError(f"{name} was given, but this case takes none{advice}")
-        if tuple(tensor.shape) != shapes[name]:
-            raise ConvlabError(
-                f"{name} has shape {tuple(tensor.shape)}; the case needs {shapes[name]}"
-            )
-    for name in needed(case, direction):
-        if name not in tensors:
+        if (shape := tuple(tensor.shape)) != shapes[name]:
+            raise ConvlabError(f"{name} has shape {shape}; the case needs {shapes[name]}")
+    needs_all = direction == "forward" or case.is_gated(direction)
+    for name in shapes:
+        if name not in tensors and (needs_all or name in case.operator.factors(direction)):
             raise ConvlabError(f"{direction} of this case needs {name}, of shape {shapes[name]}")
     return tensors
 
@@ -86,7 +72,7 @@ def expected(
     dy: Any = None,
     direction: str = "forward",
 ) -> Array:
-    """The true result, as a float64 NumPy array. A tie's gradient goes to the first maximum."""
+    """Returns the true result as a float64 NumPy array. A tie's gradient goes to the first maximum."""
     direction = checked_setting("direction", direction)
     tensors = checked_tensors(case, direction, {"x": x, "weight": weight, "bias": bias, "dy": dy})
     need, free = 8 * prod(case.result_shape(direction)), psutil.virtual_memory().available
@@ -95,36 +81,23 @@ def expected(
     return reference.assembled(case, direction, tensors)
 
 
-def run_on_user_tensors(
+def _user_run(
     case: Case, settings: Settings, tensors: Tensors, values: Array, indices: Array
 ) -> Run:
     budget = budget_for(case, settings)
     if settings.direction != "forward" and case.activation != "none":
         budget = replace(budget, slack=_threshold_slack(case, settings, tensors))
     blocks = partial(reference.blocks, case, settings.direction, tensors)
-    return Run(Grader(case, settings, HOST, budget), tensors, values, indices, blocks)
+    return Run(case, settings, HOST, budget, tensors, values, indices, blocks)
 
 
-@dataclass(frozen=True)
-class SingleResult:
-    """The evidence of a result that a user computed. There can be no further runs."""
-
+@dataclass
+class SingleResult(Evidence):
     main_run: Run
-    under_development = False
-    runs_any_inputs = False
-
-    def run(self, inputs: InputSet, keep: bool = False) -> None:
-        return None
-
-    def shrinker(self, failed_probe: InputSet) -> None:
-        return None
-
-    def remarks(self) -> list[Finding]:
-        return [Finding(Remark.SINGLE_RESULT)]
 
 
 def _threshold_slack(case: Case, settings: Settings, tensors: Tensors) -> Array:
-    """What the gradients that may or may not have passed the activation could add up to."""
+    """Returns, for each element, the sum of the gradients that rounding may let pass or stop."""
     sizes = {name: abs(HOST.read(tensor)) for name, tensor in tensors.items()}
     margin = budget_for(case, replace(settings, direction="forward"))
     for where, near in near_thresholds(case, tensors, HOST, margin):
@@ -169,11 +142,11 @@ def judge_user_tensors(
     values, indices = _floats("got", got), None if indices is None else _array("indices", indices)
     if finding := wrong_form(case, direction, values, indices):
         return Judgement("wrong", findings=(finding,)), None
-    run = run_on_user_tensors(case, settings, tensors, values, indices)
+    run = _user_run(case, settings, tensors, values, indices)
     if not run.stats.passes and any(t.itemsize > settings.format.bytes for t in tensors.values()):
         # The inputs were given wider than the result, so the kernel may have had them rounded.
         with reference.quiet():
             tensors = {n: narrowed(HOST, HOST.read(t), settings.format) for n, t in tensors.items()}
-        other = run_on_user_tensors(case, settings, tensors, values, indices)
+        other = _user_run(case, settings, tensors, values, indices)
         run = min(other, run, key=lambda one: (not one.stats.passes, one.stats.over))
     return judge(SingleResult(run))[0], run

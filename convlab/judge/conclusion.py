@@ -9,10 +9,10 @@ from math import isfinite
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
 from convlab.findings.violation import ViolationError
-from convlab.judge.arithmetic import drift_of_long_sum, name_by_size
+from convlab.judge.arithmetic import name_by_size
+from convlab.judge.check_state import CheckState, FaultFoundError, RunSummary
 from convlab.judge.checks import CHECKS
 from convlab.judge.evidence import Evidence
-from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
 from convlab.judge.recipes import InputSet
 from convlab.judge.verdict import Judgement
 
@@ -26,69 +26,64 @@ _PROVABLE = (
 
 def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
     """Returns the verdict, and the inputs that show it best."""
-    inquiry = Inquiry(evidence)
-    main_run = inquiry.seen(inquiry.main_run)
+    state = CheckState(evidence)
+    main_run = state.summary(state.main_run)
     try:
         for check in CHECKS:
-            check(inquiry)
+            check(state)
     except FaultFoundError as error:
-        return _judgement(inquiry, "wrong", *_with_best_evidence(inquiry, error))
+        return _judgement(state, "wrong", *_with_best_evidence(state, error))
     except ViolationError as error:
-        return _judgement(inquiry, "wrong", error.finding, replace(main_run, inputs=error.inputs))
-    if inquiry.imprecision:
-        return _judgement(inquiry, "imprecise", *inquiry.imprecision)
-    if inquiry.over_budget:
-        return _judgement(inquiry, "imprecise", *_coarser_arithmetic(inquiry))
-    return _judgement(inquiry, "exact" if main_run.stats.exact else "rounding", None, main_run)
+        return _judgement(state, "wrong", error.finding, replace(main_run, inputs=error.inputs))
+    if state.imprecision:
+        return _judgement(state, "imprecise", *state.imprecision)
+    if state.over_budget:
+        return _judgement(state, "imprecise", *_name_imprecision(state))
+    return _judgement(state, "exact" if main_run.stats.exact else "rounding", None, main_run)
 
 
-def _coarser_arithmetic(inquiry: Inquiry) -> tuple[Finding, Observation]:
-    first = inquiry.over_budget[0]
-    errors = inquiry.seen(inquiry.base).errors or first.errors or inquiry.base_errors
-    dtype = inquiry.settings.format.storage
-    if inquiry.further.has_sums and (finding := drift_of_long_sum(errors, dtype)):
-        return finding, first
-    if inquiry.emulation:
-        return inquiry.emulation.finding(dtype), first
-    # With no probe, the plainest account is a direct sum.
-    direct = inquiry.direct or inquiry.exact_on_probes is None
-    return name_by_size(inquiry.base, errors, direct), first
+def _name_imprecision(state: CheckState) -> tuple[Finding, RunSummary]:
+    first = state.over_budget[0]
+    errors = state.summary(state.base).errors or first.errors or state.base_errors
+    dtype = state.format.storage
+    # If the drift of a float32 running sum covers every error, no narrower format is needed.
+    drift = errors.float32_drift * abs(errors.want)
+    if state.has_sums and dtype == "float32" and (abs(errors.error) <= drift).all():
+        return Finding(Imprecision.AMPLIFIED_ROUNDING, {"dtype": dtype, "format": dtype}), first
+    if state.emulation:
+        return state.emulation.finding(dtype), first
+    # With no probe, the simplest explanation is a direct sum.
+    direct = state.direct or state.exact_on_probes is None
+    return name_by_size(errors, state.format, direct), first
 
 
-def _with_best_evidence(inquiry: Inquiry, error: FaultFoundError) -> tuple[Finding, Observation]:
+def _with_best_evidence(state: CheckState, error: FaultFoundError) -> tuple[Finding, RunSummary]:
     """Adds a proof from a failed probe, and prefers the row's own run if it shows the fault."""
-    finding, seen, main_run = error.finding, error.seen, inquiry.seen(inquiry.main_run)
+    finding, summary, main_run = error.finding, error.summary, state.summary(state.main_run)
     if finding.proof and main_run.errors:
         return finding, main_run
-    if finding.kind in _PROVABLE and inquiry.failed_probes and inquiry.case.terms <= COSTLY_TERMS:
-        shrinker = inquiry.shrinker(inquiry.failed_probes[0])
+    if finding.kind in _PROVABLE and state.failed_probes and not state.is_costly:
+        shrinker = state.shrinker(state.failed_probes[0])
         finding = replace(finding, proof=shrinker.proof() if shrinker else None)
-    return finding, seen
+    return finding, summary
 
 
 def _judgement(
-    inquiry: Inquiry, verdict: str, finding: Finding | None, seen: Observation
+    state: CheckState, verdict: str, finding: Finding | None, summary: RunSummary
 ) -> tuple[Judgement, InputSet | None]:
-    stats, main_run, findings = seen.stats, inquiry.main_run, []
-    if finding and not isinstance(finding.kind, BrokenRule) and not finding.element:
-        element = stats.worst if isinstance(finding.kind, Imprecision) else stats.largest
-        if stats.over:
-            finding = replace(finding, element=element, extent=(stats.over, seen.size))
+    stats, main_run, findings = summary.stats, state.main_run, []
     if finding:
-        other = seen.inputs and seen.inputs != main_run.inputs
-        findings.append(
-            replace(finding, inputs=seen.inputs.fills) if other and seen.inputs else finding
-        )
+        if stats.over and not finding.element and not isinstance(finding.kind, BrokenRule):
+            element = stats.worst if isinstance(finding.kind, Imprecision) else stats.largest
+            finding = replace(finding, element=element, extent=(stats.over, main_run.size))
+        if summary.inputs and summary.inputs != main_run.inputs:
+            finding = replace(finding, inputs=summary.inputs.fills)
+        findings.append(finding)
     if main_run.stats.overflows:
-        numbers = {"count": main_run.stats.overflows, "dtype": inquiry.settings.format.storage}
+        numbers = {"count": main_run.stats.overflows, "dtype": state.format.storage}
         findings.append(Finding(Remark.OVERFLOW, numbers))
-    has_numbers = verdict != "wrong" or not (stats.stray or stats.dropped)
-    judgement = Judgement(
-        verdict,
-        budget_used=seen.budget_used if has_numbers else None,
-        max_abs_error=stats.max_abs_error
-        if has_numbers and isfinite(stats.max_abs_error)
-        else None,
-        findings=(*findings, *inquiry.evidence.remarks()),
-    )
-    return judgement, seen.inputs
+    findings += state.evidence.remarks()
+    has_numbers = verdict != "wrong" or not (stats.unexpected_nan or stats.missing_nan)
+    most = max(stats.used, stats.tie_gradient_error if stats.tie_gradient_error > 1 else 0)
+    used, error = (n if has_numbers and isfinite(n) else None for n in (most, stats.max_abs_error))
+    return Judgement(verdict, "", used, error, findings=tuple(findings)), summary.inputs

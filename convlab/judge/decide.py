@@ -8,9 +8,8 @@ from convlab.findings.kinds import Fault, Remark
 from convlab.findings.text import inputs_text
 from convlab.findings.violation import ViolationError
 from convlab.judge.conclusion import judge
-from convlab.judge.earlier_call import kept_inputs, later_inputs
-from convlab.judge.evidence import ProbeShrinker, Run
-from convlab.judge.guards import check_repeats
+from convlab.judge.evidence import Evidence, Run
+from convlab.judge.guards import check_repeats, later_inputs, reused_inputs
 from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.shrink_probe import Shrinker
@@ -19,7 +18,7 @@ from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import DeclinedError, KernelResult
 
 
-class CallableKernel:
+class CallableKernel(Evidence):
     """The evidence of a kernel that runs on whatever inputs the checks ask for."""
 
     runs_any_inputs = True
@@ -27,9 +26,9 @@ class CallableKernel:
     def __init__(self, trial: Trial, inputs: Inputs, outcome: KernelResult) -> None:
         self._trial, self.under_development = trial, trial.kernel.guarded
         self._declined: list[Finding] = []
-        self.main_run = self._kept(inputs, outcome)
+        self.main_run = self._copied_run(inputs, outcome)
 
-    def _kept(self, inputs: Inputs, outcome: KernelResult) -> Run:
+    def _copied_run(self, inputs: Inputs, outcome: KernelResult) -> Run:
         """Copies the result of a user's kernel, which may write the next one into the same buffer."""
         if self.under_development:
             indices = None if outcome.indices is None else outcome.indices.clone()
@@ -51,9 +50,10 @@ class CallableKernel:
         except Exception as error:
             error.add_note(f"Inputs: {inputs_text(inputs.fills)}")
             raise
-        return self._kept(drawn, outcome) if keep else self._trial.references.as_run(drawn, outcome)
+        as_run = self._copied_run if keep else self._trial.references.as_run
+        return as_run(drawn, outcome)
 
-    def shrinker(self, failed_probe: InputSet) -> ProbeShrinker:
+    def shrinker(self, failed_probe: InputSet) -> Shrinker:
         return Shrinker(self._trial, self._trial.inputs.draw(failed_probe))
 
     def remarks(self) -> Iterable[Finding]:
@@ -61,7 +61,8 @@ class CallableKernel:
 
 
 def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judgement:
-    return _judged(trial, trial.inputs.draw(), warm, name_kernels)[0]
+    """Returns the verdict on a row. `warm` and `name_kernels` are as for `execute`."""
+    return _judge_on(trial, trial.inputs.draw(), warm, name_kernels)[0]
 
 
 def examine(
@@ -69,11 +70,11 @@ def examine(
 ) -> tuple[Judgement, Inputs]:
     """Returns the verdict, and the inputs on which the kernel fails, if it does."""
     main = trial.inputs.draw()
-    judgement, shown = _judged(trial, main, warm, name_kernels)
-    return judgement, main if shown in (None, main.drawn_from) else trial.inputs.draw(shown)
+    judgement, failing = _judge_on(trial, main, warm, name_kernels)
+    return judgement, main if failing in (None, main.drawn_from) else trial.inputs.draw(failing)
 
 
-def _judged(
+def _judge_on(
     trial: Trial, inputs: Inputs, warm: bool, name_kernels: bool
 ) -> tuple[Judgement, InputSet | None]:
     try:
@@ -83,10 +84,10 @@ def _judged(
             check_repeats(evidence.main_run, lambda: trial.run(inputs, poisoned=False).values)
     except ViolationError as error:
         return Judgement("wrong", findings=(error.finding,)), None
-    judgement, shown = judge(evidence)
+    judgement, failing = judge(evidence)
     is_fault = judgement.verdict == "wrong" and isinstance(judgement.findings[0].kind, Fault)
     is_wrong_later = is_fault and trial.kernel.guarded and evidence.main_run.stats.passes
-    if is_wrong_later and (kept := kept_inputs(trial, inputs)):
-        judgement = Judgement("wrong", findings=(kept, *judgement.findings[1:]))
-        shown = later_inputs(trial)
-    return replace(judgement, algorithm=outcome.algorithm, time_ms=outcome.time_ms), shown
+    if is_wrong_later and (reused := reused_inputs(trial, inputs)):
+        judgement = Judgement("wrong", findings=(reused, *judgement.findings[1:]))
+        failing = later_inputs(trial)
+    return replace(judgement, algorithm=outcome.algorithm, time_ms=outcome.time_ms), failing

@@ -1,4 +1,4 @@
-"""The errors of one run as flat arrays, for statistics. A large result is sampled."""
+"""Holds the errors of one run as flat arrays, for statistics. A large result is sampled."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ def rms(values: np.ndarray) -> float:
 
 
 class Level(NamedTuple):
-    """How large errors are, as a share of their elements' typical size."""
+    """The size of some errors, relative to their elements' typical size."""
 
     rms: float
     worst: float
@@ -44,9 +44,9 @@ class ErrorSample:
 
     @classmethod
     def of(cls, run: Run, places: np.ndarray | None = None) -> "ErrorSample":
-        """Takes the given places, or else all, or a random choice together with the worst."""
+        """Samples a run at `places`. By default it takes all, or a random choice and the worst."""
         places = _chosen_places(run) if places is None else places
-        columns, ws = np.zeros((4, places.shape[1])), run.grader.ws
+        columns, ws = np.zeros((4, places.shape[1])), run.ws
 
         def collect(graded: Graded) -> None:
             block = graded.block
@@ -55,17 +55,14 @@ class ErrorSample:
             local = tuple(map(ws.constant, places[:, inside] - bounds[:, :1]))
             arrays = [graded.got, graded.want]
             if block.norm is not None:
-                arrays += [
-                    run.grader.budget.left_after_activation(block, graded.want),
-                    block.norm(),
-                ]
+                arrays += [run.budget.left_after_activation(block, graded.want), block.norm()]
             for column, array in zip(columns, arrays, strict=False):
                 column[inside] = ws.to_host(array[local])
 
         run.grade(watch=collect)
         # NaN and infinity have checks of their own.
         columns[:, ~np.isfinite(columns).all(0)] = 0
-        terms = run.grader.case.terms_per_element(run.grader.settings.direction)
+        terms = run.case.terms_per_element(run.direction)
         return cls(places, *columns, terms)  # type: ignore[arg-type, call-arg]
 
     @cached_property
@@ -85,20 +82,20 @@ class ErrorSample:
 
     @cached_property
     def relative(self) -> np.ndarray:
-        return self._share(self.error)
+        return self._over_scale(self.error)
 
-    def excess(self, budgets: float = 1, spare: float = 0) -> np.ndarray:
-        """Returns the relative error that is left beyond some budgets and an absolute `spare`."""
-        return self._share((abs(self.error) - budgets * self.budget - spare).clip(min=0))
+    def excess(self, budgets: float = 1, allowance: float = 0) -> np.ndarray:
+        """Returns the relative error that is left beyond some budgets and an absolute allowance."""
+        return self._over_scale((abs(self.error) - budgets * self.budget - allowance).clip(min=0))
 
-    def _share(self, errors: np.ndarray) -> np.ndarray:
-        """Divides by the scale. The limit keeps the squares of garbage finite."""
+    def _over_scale(self, errors: np.ndarray) -> np.ndarray:
+        """Divides errors by the scale, and clips them so that their squares stay finite."""
         with np.errstate(over="ignore"):
             return np.asarray((errors / self.scale).clip(-1e100, 1e100))
 
     @cached_property
     def distinct(self) -> np.ndarray:
-        """Marks one of each set of equal elements, which tell no more than one of them does."""
+        """A mask of one element from each set of equal ones, since repeats add no information."""
         marks = np.zeros(len(self.want), bool)
         marks[np.unique(self.want + 1j * self.got, return_index=True)[1]] = True
         return marks
@@ -127,7 +124,7 @@ def _chosen_places(run: Run) -> np.ndarray:
     def add_worst(graded: Graded) -> None:
         for scores in (graded.error, graded.used):
             corner = [part.start for part in graded.block.index]
-            at = np.add(run.grader.ws.highest(scores), corner)
+            at = np.add(run.ws.highest(scores), corner)
             chosen.append(np.ravel_multi_index(tuple(at[:, None]), shape))
 
     run.grade(watch=add_worst)

@@ -1,48 +1,59 @@
-"""What the checks work on: runs of a kernel, whether it is called here or ran somewhere else."""
+"""Runs of a kernel, which the checks work on, and the interface of their sources."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from convlab.findings.finding import Finding, Proof
-from convlab.findings.kinds import BrokenRule
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import BrokenRule, Remark
 from convlab.judge.budget import Budget
-from convlab.judge.grading import ErrorStats, Graded, Grader
+from convlab.judge.grading import ErrorStats, Grader, Watch
 from convlab.judge.recipes import InputSet
 from convlab.problem.case import Case
+from convlab.problem.settings import Settings
 from convlab.problem.tensors import RESULT_NAMES
 from convlab.reference.block import Block, Tensors
-from convlab.reference.workspace import Array
+from convlab.reference.workspace import Array, Workspace
+
+if TYPE_CHECKING:
+    from convlab.judge.shrink_probe import Shrinker
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A kernel's result on one set of inputs, with the means to hold it against the reference."""
+    """A kernel's result on one set of inputs, with the reference and the budget for them."""
 
-    grader: Grader
-    """Holds the ordinary budget for these inputs."""
+    case: Case
+    settings: Settings
+    ws: Workspace
+    budget: Budget
     tensors: Tensors
     values: Array
     indices: Array
     reference: Callable[[], Iterable[Block]]
     inputs: InputSet | None = None
-    """What the tensors were drawn from. A user's own tensors have no recipe."""
+    """The recipes of the tensors. A user's own tensors have none."""
+
+    @property
+    def direction(self) -> str:
+        return self.settings.direction
+
+    @property
+    def grader(self) -> Grader:
+        return Grader(self.case, self.settings, self.ws, self.budget)
 
     @cached_property
     def stats(self) -> ErrorStats:
         return self.grade()
 
     def grade(
-        self,
-        budget: Budget | None = None,
-        watch: Callable[[Graded], None] | None = None,
-        blocks: Iterable[Block] | None = None,
+        self, budget: Budget | None = None, watch: Watch = None, blocks: Iterable[Block] = ()
     ) -> ErrorStats:
         """Grades the result again, by another budget or against other blocks."""
-        grader = self.grader if budget is None else replace(self.grader, budget=budget)
-        blocks = self.reference() if blocks is None else blocks
+        grader = Grader(self.case, self.settings, self.ws, budget or self.budget)
+        blocks = blocks or self.reference()
         return grader.grade(blocks, self.values, self.indices, self.tensors.get("x"), watch)
 
     @property
@@ -50,45 +61,26 @@ class Run:
         return prod(self.values.shape)
 
 
-class ProbeShrinker(Protocol):
-    """Takes values out of a failed probe for as long as it still fails."""
+class Evidence:
+    """A source of runs. By default it has only the main run, and checks that need more are skipped."""
 
-    def single_term_fault(self) -> Finding | None:
-        """Returns what is wrong with one term by itself, if the failure shrinks that far."""
-
-    def few_terms_fault(self) -> Finding | None:
-        """Returns a wrong whole number from a few values, if the failure shrinks that far."""
-
-    def proof(self) -> Proof | None:
-        """Returns the fewest values that were found to fail, if they are few enough to read."""
-
-
-class Evidence(Protocol):
-    """A source of runs. Each check uses the runs that it can get, and is skipped without them."""
-
-    @property
-    def under_development(self) -> bool:
-        """Whether every check is made even if the first run is within its budget."""
-
-    @property
-    def runs_any_inputs(self) -> bool:
-        """Whether the kernel can be run on inputs that were not planned in advance."""
-
-    @property
-    def main_run(self) -> Run:
-        """The run on the row's own inputs."""
+    main_run: Run
+    """The run on the row's own inputs."""
+    under_development = False
+    """Whether every check is made even if the main run is within its budget."""
+    runs_any_inputs = False
+    """Whether the kernel can be run on inputs that were not planned in advance."""
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
-        """Returns the run on further inputs, or None if there cannot be one.
+        """Returns the run on other inputs, if any. Without `keep`, the next may overwrite its result."""
+        return None
 
-        Without `keep`, the next run may overwrite its result.
-        """
-
-    def shrinker(self, failed_probe: InputSet) -> ProbeShrinker | None:
-        """Returns None without `runs_any_inputs`."""
+    def shrinker(self, failed_probe: InputSet) -> "Shrinker | None":
+        return None
 
     def remarks(self) -> Iterable[Finding]:
         """Says which checks could not be made."""
+        return [Finding(Remark.SINGLE_RESULT)]
 
 
 def wrong_form(case: Case, direction: str, values: Any, indices: Any) -> Finding | None:

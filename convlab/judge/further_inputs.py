@@ -1,17 +1,14 @@
-"""The inputs that a kernel gets beside a row's own: other signs, patterns and magnitudes."""
+"""Plans the inputs that a kernel gets beside a row's own: other signs, patterns and magnitudes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import floor, log2, sqrt
 from typing import NamedTuple
 
-from convlab.epilogues.activations import ceiling
+from convlab.judge.computation import Computation
 from convlab.judge.probe import Probe
 from convlab.judge.recipes import NARROW_THRESHOLD_MARGIN, InputSet
-from convlab.problem.case import Case
-from convlab.problem.operator import Operator
-from convlab.problem.settings import Settings
 
 PROBE_DRAWS = 4
 LEAST_STALLING_TERMS = 256
@@ -35,65 +32,33 @@ class Range(NamedTuple):
 
 
 WIDE = Range("", -40, 40, 80)
-"""No honest algorithm comes near the ends of float32 or bfloat16 from here."""
+"""The range within which no honest algorithm nears the limits of float32 or bfloat16."""
 FLOAT16 = Range("-float16", -14, 15, 15)
-"""For that dtype, and for a kernel of any dtype that may hold its values in float16."""
+"""The range for a kernel, of any dtype, that may hold its values in float16."""
 FLOAT16_TRANSFORM = Range("-transform", 0, 6, 11)
-"""A transform in float16 makes values both larger and smaller, by factors that are not known."""
+"""The range for a transform in float16, which scales values up and down by unknown factors."""
 
 
-class Scaled(NamedTuple):
+class Scaling(NamedTuple):
     """The base inputs, with each factor of a term multiplied by a power of two."""
 
     name: str
     is_large: bool
     powers: tuple[int, ...]
     fill: str = "uniform"
-    more_for_x: int = 0
-    """How much further a maximum's input is scaled than its gradient, which is summed."""
+    extra_x_power: int = 0
+    """The power by which a maximum's input exceeds its gradient, which is summed."""
 
-    def milder(self) -> Iterator["Scaled"]:
+    def milder(self) -> Iterator["Scaling"]:
         """Yields scalings in the same direction that stay nearer to 1, the nearest first."""
         shares = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
-        # A factor that was made small to leave room for a large one can then stay as it is.
+        # A factor that was made small to allow for a large one can then stay as it is.
         powers = [max(power, 0) for power in self.powers] if self.is_large else self.powers
         choices = (tuple(round(power * share) for power in powers) for share in shares)
         yield from (self._replace(powers=less) for less in dict.fromkeys(choices) if any(less))
 
 
-@dataclass(frozen=True)
-class FurtherInputs:
-    case: Case
-    settings: Settings
-
-    @property
-    def direction(self) -> str:
-        return self.settings.direction
-
-    @cached_property
-    def factors(self) -> tuple[str, ...]:
-        return self.case.operator.factors(self.direction)
-
-    @cached_property
-    def terms(self) -> int:
-        return self.case.terms_per_element(self.direction)
-
-    @property
-    def operator(self) -> Operator:
-        return self.case.operator
-
-    @cached_property
-    def has_sums(self) -> bool:
-        return self.operator.has_sums(self.direction)
-
-    @cached_property
-    def degree(self) -> int:
-        return self.operator.degree(self.case)
-
-    @cached_property
-    def ceiling(self) -> float | None:
-        return ceiling(self.case)
-
+class FurtherInputs(Computation):
     def filled(self, fill: str) -> InputSet:
         return InputSet.filled(self.case, self.direction, fill)
 
@@ -105,18 +70,18 @@ class FurtherInputs:
             return uniform
         # A larger bias would push whole channels out of the range between the thresholds.
         power = self._branch_power
-        factors = {self._scaled_role: 2.0**power, "bias": 2.0 ** min(power, 1)}
+        factors = {self.scaled_operand: 2.0**power, "bias": 2.0 ** min(power, 1)}
         return uniform.scaled("branches", factors)
 
     def rescaled(self) -> Iterator[InputSet]:
         """Yields the base inputs times factors near 1. A fault's error stays, and rounding's does not."""
         for number, pair in enumerate(_RESCALINGS, 1):
             factors = dict(zip(self.factors, pair, strict=False))
-            if self.direction == "forward":
+            if self.is_forward:
                 factors["bias"] = pair[0] * (pair[1] if self.operator.has_weight else 1)
             elif self.operator.has_weight:
                 # The sums before the activation stay, and with them where the gradient passes.
-                factors[self._unused_role] = 1 / pair[1]
+                factors[self._gating_operand] = 1 / pair[1]
             yield self.base.scaled(f"rescaled-{number}", factors)
 
     @property
@@ -125,98 +90,99 @@ class FurtherInputs:
 
     @property
     def positive(self) -> InputSet:
-        return self._kept_below_ceiling(self.filled("positive"))
+        return self._under_ceiling(self.filled("positive"))
 
     @property
     def negative(self) -> InputSet:
-        """For a convolution, the products are those of `positive`."""
-        negative = self._kept_below_ceiling(self.filled("negative"))
+        """Negative factors and a positive bias. A convolution gets the products of `positive`."""
+        negative = self._under_ceiling(self.filled("negative"))
         return negative.with_fills("negative", bias="positive")
 
     @property
     def ones(self) -> InputSet:
-        return self._kept_below_ceiling(self.filled("ones").with_fills("ones", bias="zeros"))
+        return self._under_ceiling(self.filled("ones").with_fills("ones", bias="zeros"))
 
     def near_thresholds(self) -> Iterator[InputSet]:
         """Yields the base inputs with a gradient nearer to the ceiling, for a precise kernel."""
-        if self.ceiling and self.direction != "forward":
+        if self.ceiling and not self.is_forward:
             yield replace(self.base, name="near-kinks", threshold_margin=NARROW_THRESHOLD_MARGIN)
 
     def patterns(self) -> Iterator[InputSet]:
         """Yields inputs with exact zeros, equal values and outliers, and then the operator's own."""
-        yield self._kept_below_ceiling(self.filled("sparse"))
+        yield self._under_ceiling(self.filled("sparse"))
         outliers = self.filled("integers").with_fills("outliers", **{self.factors[0]: "outliers"})
-        yield self._kept_below_ceiling(outliers)
+        yield self._under_ceiling(outliers)
         if "x" not in self.factors and not self.case.is_gated(self.direction):
             # This gradient must not depend on x, and zeros in dy could hide that it does.
             yield self.base.with_fills("sparse-x", x="sparse")
         for name, fills in () if self.ceiling else self.operator.patterns(self.direction).items():
             yield self.base.with_fills(name, **fills)
-        if self.case.adds_bias(self.direction) and self.settings.dtype == "bfloat16":
+        if self.case.adds_bias(self.direction) and self.dtype == "bfloat16":
             # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
             yield self.base.with_fills("no-bias", bias="zeros")
 
     @property
     def ties(self) -> InputSet:
+        """Inputs on which all the elements of a window are tied maxima."""
         return self.filled("positive").with_fills("ones-positive", x="ones")
 
     @property
     def ranges(self) -> tuple[Range, ...]:
         """The ranges that a kernel of this dtype may be tried in, the widest first."""
         transform = (FLOAT16_TRANSFORM,) if self.operator.multiplies else ()
-        return (*(() if self.settings.dtype == "float16" else (WIDE,)), FLOAT16, *transform)
+        return (*(() if self.dtype == "float16" else (WIDE,)), FLOAT16, *transform)
 
-    def below_ceiling(self) -> Iterator[Scaled]:
+    def below_ceiling(self) -> Iterator[Scaling]:
         """Yields a scaling under which no sum reaches the activation's ceiling, if it has one."""
         if self.ceiling:
-            yield Scaled("below-6", False, (0, self._branch_power - 3)[-len(self.factors) :])
+            yield Scaling("below-6", False, (0, self._branch_power - 3)[-len(self.factors) :])
 
-    def scalings(self, span: Range) -> Iterator[Scaled]:
+    def scalings(self, span: Range) -> Iterator[Scaling]:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
         # A power of an input leaves the range sooner, and a gradient also divides by such a power.
-        narrower = self.degree if self.direction == "forward" else self.degree**2
+        narrower = self.degree if self.is_forward else self.degree**2
         top, least = top // narrower, -(-span.least // narrower)
         if span is WIDE:
-            yield Scaled(small, False, (2 * least // count,) * count)
-        for role in self.factors if span is FLOAT16 else ():
-            powers = tuple(least if one == role else 0 for one in self.factors)
-            yield Scaled(f"{small}-{role}", False, powers)
+            yield Scaling(small, False, (2 * least // count,) * count)
+        for name in self.factors if span is FLOAT16 else ():
+            powers = tuple(least if one == name else 0 for one in self.factors)
+            yield Scaling(f"{small}-{name}", False, powers)
         if span is FLOAT16 and self.operator.averages and self.terms > 16:
             # The mean of many signed values that small would underflow.
             power = min(span.least + self.terms.bit_length() - 3, -6)
-            yield Scaled(f"{small}-positive", False, (power,), "positive")
+            yield Scaling(f"{small}-positive", False, (power,), "positive")
         if self.operator.selects:
             # A finite number that stands in for -inf wins only over a whole window below it.
             more = span.most_for_result - top
-            yield Scaled(f"{large}-negative", True, (top,), "far_negative", more)
+            yield Scaling(f"{large}-negative", True, (top,), "far_negative", more)
         if count == 1:
-            yield Scaled(large, True, (top,))
+            yield Scaling(large, True, (top,))
         elif span is not FLOAT16 and top > span.most:
-            yield Scaled(large, True, (top - top // 2, top // 2))
+            yield Scaling(large, True, (top - top // 2, top // 2))
         else:
             rest = max(top - span.most, span.least)
-            yield Scaled(f"{large}-{self.factors[0]}", True, (top - rest, rest))
-            yield Scaled(f"{large}-{self.factors[1]}", True, (rest, top - rest))
+            yield Scaling(f"{large}-{self.factors[0]}", True, (top - rest, rest))
+            yield Scaling(f"{large}-{self.factors[1]}", True, (rest, top - rest))
 
-    def scaled(self, scaling: Scaled) -> InputSet:
+    def scaled(self, scaling: Scaling) -> InputSet:
         powers = dict(zip(self.factors, scaling.powers, strict=True))
-        if self.direction == "forward":
+        if self.is_forward:
             powers["bias"] = sum(scaling.powers)
         elif self.case.activation != "none":
             # The sums before the activation follow the last factor, within the range of float16:
             # a kernel may keep them in that format for its gradient.
             last, most = scaling.powers[-1], self._result_power(FLOAT16_TRANSFORM, "forward")
             powers["bias"] = max(min(last, most), FLOAT16.least)
-            powers[self._unused_role] = powers["bias"] - (last if self.operator.has_weight else 0)
+            from_last = last if self.operator.has_weight else 0
+            powers[self._gating_operand] = powers["bias"] - from_last
         elif not self.operator.has_weight:
-            powers["x"] = powers["dy"] + scaling.more_for_x
-        return self.filled(scaling.fill).scaled(
-            scaling.name, {role: 2.0**power for role, power in powers.items()}
-        )
+            powers["x"] = powers["dy"] + scaling.extra_x_power
+        factors = {name: 2.0**power for name, power in powers.items()}
+        return self.filled(scaling.fill).scaled(scaling.name, factors)
 
-    def every_set(self) -> Iterator[InputSet]:
+    def all_sets(self) -> Iterator[InputSet]:
         """Yields the sets that a dump holds: all that the checks plan in advance."""
         yield from (self.base, self.zeros, self.positive, self.negative, *self.patterns())
         yield from (*self.near_thresholds(), *map(self.scaled, self.below_ceiling()))
@@ -245,20 +211,16 @@ class FurtherInputs:
         """The power of two at which the sums of uniform inputs spread as far as the ceiling."""
         return round(log2((self.ceiling or 1) / self.operator.deviation(self.case)))
 
-    def _kept_below_ceiling(self, inputs: InputSet) -> InputSet:
+    def _under_ceiling(self, inputs: InputSet) -> InputSet:
         """Scales inputs so that the activation's ceiling does not hide a sum of same-sign terms."""
         if not self.ceiling:
             return inputs
         terms = self.case.terms_per_element("forward")
-        room = 2 * self.ceiling / 3 / (terms if inputs.is_same_sign else sqrt(terms))
-        factor = 2.0 ** max(min(floor(log2(room)), 0), -14)
-        return inputs.scaled(inputs.name, {self._scaled_role: factor, "bias": factor})
+        limit = 2 * self.ceiling / 3 / (terms if inputs.is_same_sign else sqrt(terms))
+        factor = 2.0 ** max(min(floor(log2(limit)), 0), -14)
+        return inputs.scaled(inputs.name, {self.scaled_operand: factor, "bias": factor})
 
     @property
-    def _scaled_role(self) -> str:
-        return self.operator.factors("forward")[-1]
-
-    @property
-    def _unused_role(self) -> str:
+    def _gating_operand(self) -> str:
         """The input that a gradient depends on only through the activation."""
         return "weight" if self.direction == "backward_weight" else "x"

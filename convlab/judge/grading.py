@@ -1,4 +1,4 @@
-"""Holds a kernel's result against the reference, block by block."""
+"""Compares a kernel's result with the reference, block by block."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from convlab.reference.workspace import Array, Workspace
 
 @dataclass(frozen=True)
 class Graded:
-    """One block, element by element. `used` is infinite where no budget could cover the error."""
+    """A block's errors. `used` is the error in budgets, and infinite where no budget applies."""
 
     block: Block
     got: Array
@@ -26,6 +26,9 @@ class Graded:
     error: Array
     used: Array
     bad_indices: Array = None
+
+
+Watch = Callable[[Graded], None] | None
 
 
 @dataclass
@@ -38,23 +41,23 @@ class ErrorStats:
     """The element with the largest error among those past their budget."""
     exact: bool = True
     over: int = 0
-    """Elements past their budget."""
-    stray: Element | None = None
+    """The number of elements past their budget."""
+    unexpected_nan: Element | None = None
     """The first NaN or infinity that does not belong, or is of the wrong kind."""
-    strays: int = 0
-    dropped: Element | None = None
+    unexpected_nans: int = 0
+    missing_nan: Element | None = None
     """The first finite value where NaN or infinity belongs."""
     overflows: int = 0
-    """Elements that are rightly infinite, since their true value is beyond the dtype's range."""
+    """The number of elements that are rightly infinite, being beyond the dtype's range."""
     bad_index: Element | None = None
-    planes: set[tuple[int, int]] = field(default_factory=set)
-    """Where along the result's first two axes the strays are."""
+    nan_planes: set[tuple[int, int]] = field(default_factory=set)
+    """The places of the unexpected NaNs along the first two axes."""
     tie_gradient_error: float = 0.0
-    """The largest error of a plane's sum over its budget. Tied maxima must share a gradient, not each take it."""
+    """The largest error of a plane's sum, in budgets. Tied maxima must share a gradient."""
 
     @property
     def passes(self) -> bool:
-        special = self.stray or self.dropped or self.bad_index
+        special = self.unexpected_nan or self.missing_nan or self.bad_index
         return max(self.used, self.tie_gradient_error) <= 1 and not special
 
 
@@ -66,30 +69,25 @@ class Grader:
     budget: Budget
 
     def grade(
-        self,
-        blocks: Iterable[Block],
-        values: Array,
-        indices: Array = None,
-        x: Array = None,
-        watch: Callable[[Graded], None] | None = None,
+        self, blocks: Iterable[Block], values: Array, indices: Array, x: Array, watch: Watch
     ) -> ErrorStats:
-        """`x` is needed with `indices`. `watch` sees every block."""
+        """Returns the statistics of a result's errors. `indices` need `x`. `watch` gets each block."""
         stats = ErrorStats()
-        shares = self.case.operator.selects and self.settings.direction != "forward"
-        sums = np.zeros((2, *values.shape[:2])) if shares else None
+        has_ties = self.case.operator.selects and self.settings.direction != "forward"
+        sums = np.zeros((2, *values.shape[:2])) if has_ties else None
         with reference.quiet():
             for block in blocks:
                 got = self.ws.read(values, block.index, like=block.value)
                 want = block.value if block.nearest is None else block.nearest(got)
                 error, used = self._grade_block(stats, block, got, want)
                 if sums is not None and block.nearest is not None:
-                    self._add_planes(sums, block, got, want)
+                    self._add_plane_sums(sums, block, got, want)
                 bad = None
                 if indices is not None:
                     bad = self.case.operator.wrong_indices(self.ws, self.case, x, block, indices)
                     if not stats.bad_index and bad.any():
                         found = self.ws.peek(indices, block.index)
-                        stats.bad_index = self._element(block, bad, found, want)
+                        stats.bad_index = self._top_element(block, bad, found, want)
                 if watch:
                     watch(Graded(block, got, want, error, used, bad))
             if sums is not None and sums.any():
@@ -103,9 +101,9 @@ class Grader:
         error = got - want
         xp.abs(error, out=error)
         largest = self.ws.largest(error)
-        unfit = None
+        mismatch = None
         if not isfinite(largest):
-            error, unfit = self._sort_specials(stats, block, got, want, error)
+            error, mismatch = self._grade_specials(stats, block, got, want, error)
             largest = self.ws.largest(error)
         used = error
         if largest:
@@ -114,26 +112,24 @@ class Grader:
                 used = xp.where(error > 0, inf, error)
             else:
                 # A result that is off where the sum is clamped stands for a sum that is further off.
-                in_sum = (
-                    error if block.overshoot is None else error + block.overshoot() * (error > 0)
-                )
+                overshoot = block.overshoot
+                in_sum = error if overshoot is None else error + overshoot() * (error > 0)
                 used = in_sum / self.budget.of(block, want)
-                if unfit is not None:
+                if mismatch is not None:
                     used = xp.where(error > 0, used, 0.0)
             most = self.ws.largest(used)
             if most > 1:
                 stats.over += int(xp.count_nonzero(used > 1))
-                found = self._element(block, xp.where(used > 1, error, 0.0), got, want)
-                stats.largest = max(
-                    found, stats.largest or found, key=lambda e: abs(e.got - e.want)
-                )
+                found = self._top_element(block, xp.where(used > 1, error, 0.0), got, want)
+                candidates = (found, stats.largest or found)
+                stats.largest = max(candidates, key=lambda one: abs(one.got - one.want))
             if most > stats.used:
                 stats.used = most
-                stats.worst = self._element(block, error if most == inf else used, got, want)
+                stats.worst = self._top_element(block, error if most == inf else used, got, want)
             if stats.exact:
                 stats.exact = most <= 1 and self._is_rounded(stats.worst, got, want, error)
-        if unfit is not None:
-            error, used = xp.where(unfit, inf, error), xp.where(unfit, inf, used)
+        if mismatch is not None:
+            error, used = xp.where(mismatch, inf, error), xp.where(mismatch, inf, used)
         return error, used
 
     def _is_rounded(self, worst: Element | None, got: Array, want: Array, error: Array) -> bool:
@@ -142,10 +138,10 @@ class Grader:
             return False
         return bool(((got == rounded(self.ws, want, kind)) | (error == 0)).all())
 
-    def _sort_specials(
+    def _grade_specials(
         self, stats: ErrorStats, block: Block, got: Array, want: Array, error: Array
     ) -> tuple[Array, Array]:
-        """The error of the finite pairs, and which of the others do not agree."""
+        """Records NaN and infinity. Returns the finite errors, and a mask of the other mismatches."""
         xp = self.ws.xp
         agree = (got == want) | (xp.isnan(got) & xp.isnan(want))
         if block.norm is not None:
@@ -155,29 +151,27 @@ class Grader:
             stats.overflows += int(xp.count_nonzero(overflows))
             agree |= overflows
         special = ~(xp.isfinite(got) & xp.isfinite(want))
-        unfit = special & ~agree
-        if unfit.any():
+        mismatch = special & ~agree
+        if mismatch.any():
             stats.exact = False
-            stray, dropped = unfit & ~xp.isfinite(got), unfit & xp.isfinite(got)
-            if dropped.any():
-                stats.dropped = stats.dropped or self._element(block, dropped, got, want)
-            if count := int(xp.count_nonzero(stray)):
-                stats.strays += count
-                stats.stray = stats.stray or self._element(block, stray, got, want)
-                planes = self.ws.to_host(stray.reshape(*stray.shape[:2], -1).any(2))
+            extra, missing = mismatch & ~xp.isfinite(got), mismatch & xp.isfinite(got)
+            if missing.any() and not stats.missing_nan:
+                stats.missing_nan = self._top_element(block, missing, got, want)
+            if count := int(xp.count_nonzero(extra)):
+                stats.unexpected_nans += count
+                if not stats.unexpected_nan:
+                    stats.unexpected_nan = self._top_element(block, extra, got, want)
+                planes = self.ws.to_host(extra.reshape(*extra.shape[:2], -1).any(2))
                 corner = [part.start for part in block.index[:2]]
-                stats.planes.update(map(tuple, (np.argwhere(planes) + corner).tolist()))
-        return xp.where(special, 0.0, error), unfit
+                stats.nan_planes.update(map(tuple, (np.argwhere(planes) + corner).tolist()))
+        return xp.where(special, 0.0, error), mismatch
 
-    def _add_planes(self, sums: Array, block: Block, got: Array, want: Array) -> None:
+    def _add_plane_sums(self, sums: Array, block: Block, got: Array, want: Array) -> None:
         for total, part in zip(sums, (got - block.value, self.budget.of(block, want)), strict=True):
             total[block.index[:2]] += self.ws.to_host(part.sum(tuple(range(2, part.ndim))))
 
-    def _element(self, block: Block, scores: Array, got: Array, want: Array) -> Element:
-        """The one with the highest score."""
+    def _top_element(self, block: Block, scores: Array, got: Array, want: Array) -> Element:
         place = self.ws.highest(scores)
-        at = tuple(
-            int(offset) + part.start for offset, part in zip(place, block.index, strict=True)
-        )
+        at = tuple(int(i) + part.start for i, part in zip(place, block.index, strict=True))
         name = RESULT_NAMES[self.settings.direction]
         return Element(name, at, float(got[place]), float(want[place]))

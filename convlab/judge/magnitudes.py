@@ -5,69 +5,67 @@ from math import prod, sqrt
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Imprecision
+from convlab.judge.check_state import CheckState, FaultFoundError, RunSummary
 from convlab.judge.error_sample import ErrorSample, Level
 from convlab.judge.evidence import Run
-from convlab.judge.further_inputs import FLOAT16, FLOAT16_TRANSFORM, Scaled
-from convlab.judge.inquiry import COSTLY_TERMS, FaultFoundError, Inquiry, Observation
+from convlab.judge.further_inputs import FLOAT16, FLOAT16_TRANSFORM, Scaling
 from convlab.judge.recipes import WIDE_THRESHOLD_MARGIN, InputSet
-from convlab.judge.rounding import chance_margin, rounding_spare
+from convlab.judge.rounding import chance_margin, noise_floor
 from convlab.problem.settings import DTYPES
 
 # How many times the base run's error another run may have. Scaling by a power of two leaves an
 # honest error as it is, to the bit. Other data rounds in other ways.
 _SCALED_RATIO = 3
-OTHER_DATA_RATIO = 16
+_OTHER_DATA_RATIO = 16
 # No arithmetic in float16 gives errors below this share of a typical result.
 _FINER_THAN_FLOAT16 = 2.0**-14
 _GROSS_ERROR = 1 / 8
 
 
-def is_multiple(run: Run, other: Run, factor: float) -> bool:
-    """Says whether one result is another times a factor, to the bit. That spares a reference."""
-    ws = run.grader.ws
-    return bool((ws.peek(other.values) * factor == ws.peek(run.values)).all())
+def _is_multiple(run: Run, other: Run, factor: float) -> bool:
+    """Says whether one result is another times a factor, to the bit. It then needs no reference."""
+    return bool((run.ws.peek(other.values) * factor == run.ws.peek(run.values)).all())
 
 
-def within_range(
-    inquiry: Inquiry, inputs: InputSet, may_overflow: bool, keep: bool = False
+def _run_in_range(
+    state: CheckState, inputs: InputSet, may_overflow: bool, keep: bool = False
 ) -> Run | None:
     """Runs a kernel, and again on smaller inputs while an honest float16 intermediate overflows."""
-    run = inquiry.evidence.run(inputs, keep)
+    run = state.evidence.run(inputs, keep)
     for _ in range(4):
-        if not (run and may_overflow and run.stats.stray):
+        if not (run and may_overflow and run.stats.unexpected_nan):
             break
-        if not inquiry.over_budget and not inquiry.imprecision:
-            finding = Finding(Imprecision.NARROW_RANGE, element=run.stats.stray)
-            inquiry.imprecision = finding, inquiry.seen(run)
-        recipes = inputs.recipes
-        largest = max(inquiry.further.factors, key=lambda role: recipes[role].scale)
-        roles = (largest, "bias") if inquiry.settings.direction == "forward" else (largest,)
-        inputs = inputs.scaled(f"{inputs.name}-lower", dict.fromkeys(roles, 1 / 8))
-        run = inquiry.evidence.run(inputs, keep)
+        if not state.over_budget and not state.imprecision:
+            finding = Finding(Imprecision.NARROW_RANGE, element=run.stats.unexpected_nan)
+            state.imprecision = finding, state.summary(run)
+        largest = max(state.factors, key=lambda name: inputs.recipes[name].scale)
+        names = (largest, "bias") if state.is_forward else (largest,)
+        inputs = inputs.scaled(f"{inputs.name}-lower", dict.fromkeys(names, 1 / 8))
+        run = state.evidence.run(inputs, keep)
     return run
 
 
-def _level(inquiry: Inquiry, errors: ErrorSample, in_float16: bool) -> Level:
+def _excess_level(state: CheckState, errors: ErrorSample, in_float16: bool) -> Level:
     """Returns the error that is well beyond the budget, and beyond any underflow in float16."""
     underflow = DTYPES["float16"].tiniest * 8 * sqrt(errors.terms) if in_float16 else 0
-    return Level.of(errors.excess(4, underflow ** (1 / inquiry.further.degree)))
+    return Level.of(errors.excess(4, underflow ** (1 / state.degree)))
 
 
-def exceeds_base(inquiry: Inquiry, seen: Observation, ratio: float, in_float16: bool) -> bool:
+def _exceeds_base(state: CheckState, summary: RunSummary, ratio: float, in_float16: bool) -> bool:
     """Says whether a run's errors are larger than the base run's arithmetic explains."""
-    if seen.errors is None:
+    if summary.errors is None:
         return False
-    level, spare = _level(inquiry, seen.errors, in_float16), rounding_spare(inquiry.settings.format)
-    if seen.inputs and seen.inputs.is_same_sign:
+    level, allowance = _excess_level(state, summary.errors, in_float16), noise_floor(state.format)
+    if summary.inputs and summary.inputs.is_same_sign:
         # Errors of one sign add up: over a window, or over a plane in a running sum.
-        growth = sqrt(max(seen.errors.terms, prod(inquiry.case.size)))
-        ratio, spare = ratio * growth, spare + 16 * growth * DTYPES["float32"].roundoff
+        growth = sqrt(max(summary.errors.terms, prod(state.case.size)))
+        ratio, allowance = ratio * growth, allowance + 16 * growth * DTYPES["float32"].roundoff
 
     def exceeds(base: Level, margin: float = 1) -> bool:
         pairs = zip(level, base, strict=True)
-        return any(one > spare + ratio * margin * other for one, other in pairs)
+        return any(one > allowance + ratio * margin * other for one, other in pairs)
 
-    errors = inquiry.base_errors
+    errors = state.base_errors
     base, values = Level.of(errors.excess()), errors.count
     if not exceeds(base):
         return False
@@ -75,99 +73,124 @@ def exceeds_base(inquiry: Inquiry, seen: Observation, ratio: float, in_float16: 
         # An activation has hidden every sum of the base run, so only a gross error proves anything.
         return level.worst > _GROSS_ERROR
     # A few elements can have small errors by chance, so they are rounded again.
-    for other in inquiry.rescaled_errors() if values < 256 else ():
+    for other in state.rescaled_errors() if values < 256 else ():
         base, values = Level(*map(max, base, Level.of(other.excess()))), values + other.count
     if values < 64:
-        unseen = Level(*(max(one, inquiry.settings.format.roundoff / 4) for one in base))
-        return exceeds(unseen, float(chance_margin(values, 4)))
+        at_least = Level(*(max(one, state.format.roundoff / 4) for one in base))
+        return exceeds(at_least, float(chance_margin(values, 4)))
     return exceeds(base)
 
 
-def check_magnitudes(inquiry: Inquiry) -> None:
-    """Scaling the inputs by a power of two scales an honest result by it, short of overflow."""
-    if not inquiry.thorough:
+def check_magnitudes(state: CheckState) -> None:
+    """Checks that inputs scaled by powers of two keep the base run's relative error."""
+    if not state.thorough:
         return
-    for scaling in inquiry.further.below_ceiling():
-        _check_scaling(inquiry, scaling, inquiry.may_hold_float16())
-    in_float16 = inquiry.may_hold_float16()
-    span = inquiry.further.ranges[0]
+    for scaling in state.plan.below_ceiling():
+        _check_scaling(state, scaling, state.may_hold_float16())
+    in_float16 = state.may_hold_float16()
+    span = state.plan.ranges[0]
     if in_float16:
-        span = FLOAT16 if inquiry.direct else FLOAT16_TRANSFORM
-    for scaling in inquiry.further.scalings(span):
-        milder = list(scaling.milder()) if inquiry.evidence.runs_any_inputs else []
+        span = FLOAT16 if state.direct else FLOAT16_TRANSFORM
+    for scaling in state.plan.scalings(span):
+        milder = list(scaling.milder()) if state.evidence.runs_any_inputs else []
         try:
             # A kernel that declines one size is tried on the next.
-            any(_check_scaling(inquiry, one, in_float16) for one in (scaling, *reversed(milder)))
+            any(_check_scaling(state, one, in_float16) for one in (scaling, *reversed(milder)))
         except FaultFoundError as error:
             is_small = error.finding.kind is Fault.WRONG_ON_SMALL_VALUES
-            if (
-                is_small
-                and inquiry.settings.dtype == "float16"
-                and error.seen.stats.over < error.seen.size / 10
-            ):
+            are_few = error.summary.stats.over < state.main_run.size / 10
+            if is_small and are_few and state.dtype == "float16":
                 # So few errors may come from values that have underflowed to zero, and not from size.
-                raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), error.seen) from None
-            # The mildest scaling that fails gives the most telling message.
-            if inquiry.case.terms <= COSTLY_TERMS and error.seen.inputs != inquiry.base.inputs:
+                raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), error.summary) from None
+            # The mildest scaling that fails gives the clearest message.
+            if not state.is_costly and error.summary.inputs != state.base.inputs:
                 for one in milder:
-                    _check_scaling(inquiry, one, in_float16)
+                    _check_scaling(state, one, in_float16)
             raise
 
 
-def _check_scaling(inquiry: Inquiry, scaling: Scaled, in_float16: bool) -> bool:
-    """Holds one scaled run against the base run. Returns False if there can be no such run."""
-    case, settings, base, further = inquiry.case, inquiry.settings, inquiry.base, inquiry.further
-    is_large, factor = scaling.is_large, 2.0 ** sum(scaling.powers)
+def _check_scaling(state: CheckState, scaling: Scaling, in_float16: bool) -> bool:
+    """Compares one scaled run with the base run. Returns False if there can be no such run."""
+    base, is_large, factor = state.base, scaling.is_large, 2.0 ** sum(scaling.powers)
     may_overflow = in_float16
-    if settings.dtype == "float16":
+    if state.dtype == "float16":
         # An average may sum before it divides. Few elements may hide a float16 sum by chance.
-        sum_overflows = case.operator.averages and further.terms * factor > settings.format.largest
+        sum_overflows = state.operator.averages and state.terms * factor > state.format.largest
         may_overflow |= sum_overflows or base.size < 16
-    inputs = further.scaled(scaling)
-    if in_float16 and not inquiry.direct:
+    inputs = state.plan.scaled(scaling)
+    if in_float16 and not state.direct:
         inputs = replace(inputs, threshold_margin=WIDE_THRESHOLD_MARGIN)
-    if not (run := within_range(inquiry, inputs, is_large and may_overflow and further.has_sums)):
+    if not (run := _run_in_range(state, inputs, is_large and may_overflow and state.has_sums)):
         return False
-    homogeneous = not further.ceiling and base.inputs == further.base
-    comparable = homogeneous and settings.dtype != "float16" and not case.operator.selects
-    if comparable and is_multiple(run, base, factor):
+    homogeneous = not state.ceiling and base.inputs == state.plan.base
+    comparable = homogeneous and state.dtype != "float16" and not state.operator.selects
+    if comparable and _is_multiple(run, base, factor):
         return True
-    seen = inquiry.observe(run)
+    state.record(run)
     kinds = (Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_LARGE_VALUES)
     if len({recipe.scale > 1 for recipe in inputs.recipes.values() if recipe.scale != 1}) > 1:
         kinds = (Fault.WRONG_ON_OTHER_SIZES, Fault.WRONG_ON_OTHER_SIZES)
     if scaling.fill != "uniform":
         kinds = (Fault.WRONG_ON_SOME_VALUES, Fault.WRONG_ON_SOME_VALUES)
-    ratio = _SCALED_RATIO if homogeneous and scaling.fill == "uniform" else OTHER_DATA_RATIO
-    if not further.has_sums:
-        if seen.errors and not (inquiry.emulation and inquiry.emulation.explains(run)):
-            raise FaultFoundError(Finding(kinds[is_large]), seen)
-    elif exceeds_base(inquiry, seen, ratio, in_float16):
-        raise FaultFoundError(Finding(kinds[is_large]), seen)
-    elif _is_far_better_than_base(inquiry, run, scaling, in_float16):
-        raise FaultFoundError(Finding(kinds[not is_large]), inquiry.seen(base))
+    ratio = _SCALED_RATIO if homogeneous and scaling.fill == "uniform" else _OTHER_DATA_RATIO
+    if not state.has_sums:
+        if state.has_unexplained_errors(run):
+            state.fail_on(Finding(kinds[is_large]), run)
+    elif _exceeds_base(state, state.summary(run), ratio, in_float16):
+        state.fail_on(Finding(kinds[is_large]), run)
+    elif _error_vanishes(state, run, scaling, in_float16):
+        state.fail_on(Finding(kinds[not is_large]), base)
     return True
 
 
-def _is_far_better_than_base(inquiry: Inquiry, run: Run, scaling: Scaled, in_float16: bool) -> bool:
+def _error_vanishes(state: CheckState, run: Run, scaling: Scaling, in_float16: bool) -> bool:
     """Says whether the base run's error all but vanishes at another magnitude."""
-    case, base = inquiry.case, inquiry.base
     # A few errors can vanish by chance, and another check looks at those.
-    if (
-        case.operator.selects
-        or base.stats.over <= max(base.size / 100, 3)
-        or base.inputs != inquiry.further.base
-    ):
+    are_few = state.base.stats.over <= max(state.base.size / 100, 3)
+    if state.operator.selects or are_few or state.base.inputs != state.plan.base:
         return False
     # Under a ceiling, large sums are nearly all clamped, and so show no error.
-    if scaling.fill != "uniform" or (scaling.is_large and inquiry.further.ceiling):
+    if scaling.fill != "uniform" or (scaling.is_large and state.ceiling):
         return False
-    errors = inquiry.seen(run).errors or ErrorSample.of(run)
+    errors = state.summary(run).errors or ErrorSample.of(run)
     # Among the subnormal numbers of float16, the budget would hide honest errors too.
-    is_subnormal = inquiry.settings.dtype == "float16" and sum(scaling.powers) < -8
+    is_subnormal = state.dtype == "float16" and sum(scaling.powers) < -8
     level = Level.of(errors.relative if is_subnormal else errors.excess()).worst
     # A transform in float16 may underflow less on larger values, but it stays in float16.
-    if errors.count < 16 or (not inquiry.direct and level > _FINER_THAN_FLOAT16):
+    if errors.count < 16 or (not state.direct and level > _FINER_THAN_FLOAT16):
         return False
-    worst = _level(inquiry, inquiry.base_errors, in_float16).worst
-    return worst > rounding_spare(inquiry.settings.format) + OTHER_DATA_RATIO * level
+    worst = _excess_level(state, state.base_errors, in_float16).worst
+    return worst > noise_floor(state.format) + _OTHER_DATA_RATIO * level
+
+
+def run_patterns(state: CheckState) -> None:
+    """Runs the kernel on inputs of one sign, with exact zeros, equal values and outliers."""
+    if not state.thorough:
+        return
+    may_overflow = (not state.direct or state.degree > 1) and state.may_hold_float16()
+    positive = _run_in_range(state, state.plan.positive, may_overflow, keep=True)
+    if positive and positive.inputs != state.main_run.inputs:
+        state.record(positive)
+    state.check_maximum(positive)
+    for inputs in (state.plan.negative, *state.plan.patterns()):
+        if not (run := _run_in_range(state, inputs, may_overflow)):
+            continue
+        # If the negative run only mirrors the positive one, it needs no reference.
+        factor = state.operator.negation_factor if inputs == state.plan.negative else None
+        if not (factor and positive and _is_multiple(run, positive, factor)):
+            state.record(run)
+            state.check_maximum(run)
+    for inputs in () if state.over_budget else state.plan.near_thresholds():
+        state.run_and_record(inputs)
+
+
+def check_other_runs(state: CheckState) -> None:
+    """Checks that no run has far larger errors than the base run."""
+    is_gated = state.case.activation != "none" and not state.is_forward
+    for summary in list(state.over_budget) if state.has_sums else ():
+        if summary.stats is state.main_run.stats and state.has_specials and is_gated:
+            # A transform spreads a NaN over its tile of sums, and so changes where gradients pass.
+            continue
+        is_base, in_float16 = summary.stats is state.base.stats, state.may_hold_float16()
+        if not is_base and _exceeds_base(state, summary, _OTHER_DATA_RATIO, in_float16):
+            raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), summary)

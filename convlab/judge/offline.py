@@ -1,4 +1,4 @@
-"""Judging a kernel that runs elsewhere: inputs go out as `.npy` files, and its results come back."""
+"""Judges a kernel that runs elsewhere: inputs go out as `.npy` files, and its results come back."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,18 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
 from convlab.judge.compare import checked_tensors
 from convlab.judge.conclusion import judge
-from convlab.judge.evidence import Run
+from convlab.judge.evidence import Evidence, Run
 from convlab.judge.further_inputs import FurtherInputs
-from convlab.judge.guards import check_form
 from convlab.judge.inputs import InputMaker, Inputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.references import References
+from convlab.judge.trial import check_form
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import KernelResult
 from convlab.problem.case import Case
@@ -27,11 +28,10 @@ from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
 
 
-class Recorded:
+class Recorded(Evidence):
     """The evidence of a kernel whose inputs and results are files, in a folder for each set."""
 
     under_development = True
-    runs_any_inputs = False
 
     def __init__(self, case: Case, settings: Settings, folder: Path) -> None:
         self.case, self.settings, self.folder = case, settings, folder
@@ -39,80 +39,73 @@ class Recorded:
         self._maker = InputMaker(case, settings, torch.device("cpu"), HOST)
         self._main_inputs, result = self._maker.main, case.result(settings)
         self._specs = self._maker.specs | {"out": result, "indices": result}
-        self._unanswered: dict[str, None] = {}
+        self._missing: dict[str, None] = {}
 
-    def _place(self, inputs: InputSet) -> Path:
+    def _folder_of(self, inputs: InputSet) -> Path:
         return self.folder / ("main" if inputs == self._main_inputs else inputs.name)
 
-    def _moved(self, name: str, ndim: int) -> bool:
+    def _channels_last(self, name: str, tensor: Tensor) -> bool:
         """Says whether a file has the channels as its last axis. Files are always in C order."""
-        return ndim > 2 and self._specs[name].is_channels_last(self.settings.layout)
+        return tensor.ndim > 2 and self._specs[name].is_channels_last(self.settings.layout)
 
     @cached_property
     def _planned(self) -> dict[Path, InputSet]:
-        sets = (self._main_inputs, *FurtherInputs(self.case, self.settings).every_set())
-        return {self._place(inputs): inputs for inputs in sets}
+        sets = (self._main_inputs, *FurtherInputs(self.case, self.settings).all_sets())
+        return {self._folder_of(inputs): inputs for inputs in sets}
 
     def dump(self) -> int:
         """Writes every set of inputs, and returns how many there are."""
-        for place, inputs in self._planned.items():
-            place.mkdir(parents=True, exist_ok=True)
+        for folder, inputs in self._planned.items():
+            folder.mkdir(parents=True, exist_ok=True)
             for name, tensor in self._maker.draw(inputs).tensors.items():
-                tensor = tensor.movedim(1, -1) if self._moved(name, tensor.ndim) else tensor
+                tensor = tensor.movedim(1, -1) if self._channels_last(name, tensor) else tensor
                 tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
-                np.save(place / f"{name}.npy", tensor.contiguous().numpy())
+                np.save(folder / f"{name}.npy", tensor.contiguous().numpy())
         return len(self._planned)
 
-    def _load(self, place: Path, name: str) -> torch.Tensor:
-        path = place / f"{name}.npy"
+    def _load(self, folder: Path, name: str) -> Tensor:
+        path = folder / f"{name}.npy"
         try:
             tensor = torch.from_numpy(np.load(path))
         except OSError as error:
             raise ConvlabError(f"cannot read {path}: {error.strerror}") from None
         except (ValueError, EOFError, TypeError):
-            raise ConvlabError(
-                f"{path} is not a whole .npy file: it needs NumPy's header"
-            ) from None
+            problem = "is not a whole .npy file: it needs NumPy's header"
+            raise ConvlabError(f"{path} {problem}") from None
         if self._specs[name].format.storage == "bfloat16" and tensor.dtype == torch.float32:
             tensor = tensor.bfloat16()
-        return tensor.movedim(-1, 1) if self._moved(name, tensor.ndim) else tensor
+        return tensor.movedim(-1, 1) if self._channels_last(name, tensor) else tensor
 
     def _read(self, inputs: InputSet) -> Run:
-        place, names = self._place(inputs), self.case.tensor_shapes(self.direction)
-        tensors = {name: self._load(place, name) for name in names}
+        folder, names = self._folder_of(inputs), self.case.tensor_shapes(self.direction)
+        tensors = {name: self._load(folder, name) for name in names}
         checked_tensors(self.case, self.direction, tensors)
-        indexed = self.case.indices and (place / "indices.npy").exists()
-        indices = self._load(place, "indices") if indexed and self.direction == "forward" else None
-        outcome = KernelResult(self._load(place, "out"), indices)
+        indexed = self.case.indices and (folder / "indices.npy").exists()
+        indices = self._load(folder, "indices") if indexed and self.direction == "forward" else None
+        outcome = KernelResult(self._load(folder, "out"), indices)
         check_form(self.case, self.settings, outcome)
         return References(self.case, self.settings).as_run(Inputs(tensors, inputs), outcome)
 
-    @cached_property
-    def main_run(self) -> Run:
-        return self._read(self._main_inputs)
-
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
-        place = self._place(inputs)
-        if (place / "out.npy").exists():
+        folder = self._folder_of(inputs)
+        if (folder / "out.npy").exists():
             return self._read(inputs)
-        if place in self._planned:
-            self._unanswered[place.name] = None
-        return None
-
-    def shrinker(self, failed_probe: InputSet) -> None:
+        if folder in self._planned:
+            self._missing[folder.name] = None
         return None
 
     def remarks(self) -> Iterator[Finding]:
-        if self._unanswered:
-            yield Finding(Remark.MISSING_RESULTS, {"folders": tuple(self._unanswered)})
+        if self._missing:
+            yield Finding(Remark.MISSING_RESULTS, {"folders": tuple(self._missing)})
 
     def judge(self) -> Judgement:
-        missing = [place for place in self._planned if not (place / "out.npy").exists()]
+        missing = [folder for folder in self._planned if not (folder / "out.npy").exists()]
         if missing and (self.folder / "unsupported").exists():
             return Judgement("unsupported", "its folder holds a file named unsupported")
         if self.folder / "main" in missing:
             return Judgement("crashed", f"there is no {self.folder / 'main' / 'out.npy'}")
         try:
+            self.main_run = self._read(self._main_inputs)
             return replace(judge(self)[0], algorithm="out.npy")
         except ViolationError as error:
             return Judgement("wrong", findings=(error.finding,))

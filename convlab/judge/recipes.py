@@ -1,4 +1,4 @@
-"""How the inputs of one run are filled. A recipe is data, so that it needs no torch."""
+"""Describes how the inputs of a run are filled. A recipe is data, so it needs no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,18 +7,18 @@ from typing import NamedTuple
 from convlab.findings.finding import Fill
 from convlab.problem.case import Case
 
-WHOLE_FILLS = frozenset(("probe", "integers", "sparse", "outliers", "ones", "zeros"))
+INTEGER_FILLS = frozenset(("probe", "integers", "sparse", "outliers", "ones", "zeros"))
 """The fills whose values are small integers, before they are scaled."""
 _SAME_SIGN_FILLS = frozenset(("positive", "negative", "ones", "zeros"))
 # Near an activation's threshold, rounding decides whether a gradient passes, so dy is set to zero there.
-# These are how near, as a share of a typical sum: for any kernel, a precise one, and a transform.
+# The margins are shares of a typical sum: for any kernel, a precise one, and a transform.
 THRESHOLD_MARGIN = 2.0**-4
 NARROW_THRESHOLD_MARGIN = 2.0**-6
 WIDE_THRESHOLD_MARGIN = 2.0**-1
 
 
 class Recipe(NamedTuple):
-    """How to fill one tensor. Its values are rounded to the dtype, and then multiplied by `scale`."""
+    """The fill of one tensor. Its values are rounded to the dtype, then multiplied by `scale`."""
 
     fill: str
     draw: int = 0
@@ -40,11 +40,11 @@ class InputSet:
     @classmethod
     def filled(cls, case: Case, direction: str, fill: str) -> "InputSet":
         """Returns the set that a `fill` setting stands for."""
-        roles = case.tensor_shapes(direction)
+        names = case.tensor_shapes(direction)
         if fill != "special":
-            return cls(fill, dict.fromkeys(roles, Recipe(fill)))
+            return cls(fill, dict.fromkeys(names, Recipe(fill)))
         special = {case.operator.special_operand(direction): Recipe(fill)}
-        return cls(fill, dict.fromkeys(roles, Recipe("uniform")) | special)
+        return cls(fill, dict.fromkeys(names, Recipe("uniform")) | special)
 
     def with_fills(self, name: str, **fills: str) -> "InputSet":
         """Returns a copy with other fills for those of the named tensors that it has."""
@@ -53,18 +53,20 @@ class InputSet:
 
     def scaled(self, name: str, factors: Mapping[str, float]) -> "InputSet":
         recipes = {
-            role: recipe._replace(scale=recipe.scale * factors.get(role, 1))
-            for role, recipe in self.recipes.items()
+            operand: recipe._replace(scale=recipe.scale * factors.get(operand, 1))
+            for operand, recipe in self.recipes.items()
         }
         return replace(self, name=name, recipes=recipes)
 
     @property
     def fills(self) -> dict[str, Fill]:
-        return {role: Fill(recipe.fill, recipe.scale) for role, recipe in self.recipes.items()}
+        return {
+            operand: Fill(recipe.fill, recipe.scale) for operand, recipe in self.recipes.items()
+        }
 
     @property
-    def is_whole(self) -> bool:
-        return all(recipe.fill in WHOLE_FILLS for recipe in self.recipes.values())
+    def is_integer(self) -> bool:
+        return all(recipe.fill in INTEGER_FILLS for recipe in self.recipes.values())
 
     @property
     def is_same_sign(self) -> bool:

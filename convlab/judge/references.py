@@ -7,7 +7,6 @@ from math import prod
 from convlab import reference
 from convlab.judge.budget import budget_for
 from convlab.judge.evidence import Run
-from convlab.judge.grading import Grader
 from convlab.judge.inputs import Inputs
 from convlab.kernels.execute import KernelResult
 from convlab.problem.case import Case
@@ -45,10 +44,9 @@ class References:
                 yield block
 
         source = inputs.drawn_from
-        grader = Grader(
-            self.case, self.settings, self.ws, budget_for(self.case, self.settings, source)
-        )
-        return Run(grader, inputs.tensors, result.values, result.indices, blocks, source)
+        budget = budget_for(self.case, self.settings, source)
+        arrays = (inputs.tensors, result.values, result.indices)
+        return Run(self.case, self.settings, self.ws, budget, *arrays, blocks, source)
 
     def blocks(self, inputs: Inputs) -> Iterable[Block]:
         fresh, cache, source = self._computed(inputs), self.cache, inputs.drawn_from
@@ -66,11 +64,9 @@ class References:
 
     def _computed(self, inputs: Inputs) -> Iterable[Block]:
         case, direction, source = self.case, self.settings.direction, inputs.drawn_from
-        is_integer = source and source.is_whole and case.operator.has_weight and self.ws is HOST
-        if (
-            is_integer
-            and max(map(case.terms_per_element, (direction, "forward"))) < _MOST_EXACT_TERMS
-        ):
+        is_integer = source and source.is_integer and case.operator.has_weight and self.ws is HOST
+        directions = (direction, "forward")
+        if is_integer and max(map(case.terms_per_element, directions)) < _MOST_EXACT_TERMS:
             found = reference.blocks(case, direction, inputs.tensors, FOR_SMALL_INTEGERS)
             return (replace(block, value=HOST.widened(block.value)) for block in found)
         return reference.blocks(case, direction, inputs.tensors, self.ws)

@@ -1,11 +1,9 @@
-"""The marks that rounding has and a fault lacks, tested on samples of errors.
+"""Tests whether the errors of the base run behave as rounding errors do.
 
 Rounding errors do not follow the answer, change when the inputs change a little, touch most
 elements alike, and have a size that the format and the number of terms set.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import reduce
 from math import prod, sqrt
 
@@ -15,10 +13,12 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.affine_fit import AffineFit
 from convlab.judge.budget import narrowed
-from convlab.judge.error_sample import ErrorSample, Level, rms
+from convlab.judge.check_state import CheckState
+from convlab.judge.error_sample import Level, rms
+from convlab.judge.single_result import misapplied_epilogue, miscounted_part
 from convlab.problem.case import Case
-from convlab.problem.settings import DTYPES, Format, Settings
-from convlab.reference.workspace import HOST
+from convlab.problem.settings import DTYPES, Format
+from convlab.reference.workspace import HOST, Array
 
 # Truncation and rounded constants give errors that lean one way, by up to about three times their
 # scatter.
@@ -35,13 +35,13 @@ def chance_margin(values: Sizes, digits: int = 5) -> Sizes:
     return 10 ** (digits / np.maximum(values, 0.1))
 
 
-def rounding_spare(kind: Format) -> float:
-    """Returns a relative error that proves nothing: a few roundings in half precision, or a sum's."""
+def noise_floor(kind: Format) -> float:
+    """Returns a relative error too small to prove a fault: a few roundings, or those of a sum."""
     return kind.roundoff * (2 if kind.is_half else 64)
 
 
 def _reciprocal_error(case: Case, kind: Format) -> float:
-    """Returns how far off the reciprocal of an average's divisor can be, whole or axis by axis."""
+    """Returns how far off the reciprocal of an average's divisor can be, at once or axis by axis."""
     if not case.operator.averages:
         return 0
 
@@ -53,150 +53,153 @@ def _reciprocal_error(case: Case, kind: Format) -> float:
     return max(worst(reduce(np.multiply.outer, each).ravel()), sum(map(worst, each)))
 
 
-@dataclass(frozen=True)
-class RoundingTests:
-    case: Case
-    settings: Settings
-    direct: bool
-    """Whether the kernel is known to sum its terms directly, and not through a transform."""
+def _needs_testing(state: CheckState) -> bool:
+    """Says whether the base run has errors that no emulation gives."""
+    return bool(state.over_budget) and not state.base.stats.passes and not state.emulation
 
-    def _constants_error(self, budget: Sizes, value: Sizes, terms: int) -> Sizes:
-        """Returns the systematic error that rounded constants and a truncating float32 sum give."""
-        # A sum on tensor cores truncates at each step.
-        drift = terms * DTYPES["float32"].roundoff / 4 if self.direct else 0
-        if self.settings.format.is_half:
-            return drift + value * _reciprocal_error(self.case, self.settings.format)
-        in_float32 = 2.0**-20 if self.settings.dtype == "float64" else 0
-        return drift + budget * (2 if self.direct else 8) + in_float32
 
-    def follows_answer(self, sample: ErrorSample) -> Finding | None:
-        """Fits `got = α · want + β`. For rounding, that removes little of the error."""
-        fit, kind = AffineFit(sample, 0 * sample.places[0]), self.settings.format
-        # The errors of a few rounded weights need not average out.
-        few_constants = (
-            self.case.operator.has_signed_constants or prod(self.case.weight_shape or (16,)) < 16
-        )
-        if few_constants or not kind.is_half:
-            return self._beyond_rounding(fit, _MOST_BIAS, 1.5, None)
+def check_scale_and_offset(state: CheckState) -> None:
+    """Fails if fitting `got = α · want + β` removes more of the error than it would of rounding."""
+    if not _needs_testing(state):
+        return
+    sample = state.base_errors
+    fit = AffineFit(sample, 0 * sample.places[0])
+    # The errors of a few rounded weights need not average out.
+    few_weights = prod(state.case.weight_shape or (16,)) < 16
+    if few_weights or state.operator.has_signed_constants or not state.format.is_half:
+        _check_fit(state, fit, _MOST_BIAS, 1.5)
+    else:
         # One rounding scatters a value by 0.42 of a roundoff, and one truncation lowers it by 0.72.
-        one_rounding = 0.42 * kind.roundoff * fit.size_of(sample.want)
-        scatters = 2.4 * (fit.scatter / (one_rounding + 1e-150)).clip(1, 10 / 3)
-        return self._beyond_rounding(fit, scatters, 0, None)
+        one_rounding = 0.42 * state.format.roundoff * fit.group_rms(sample.want)
+        _check_fit(state, fit, 2.4 * (fit.scatter / (one_rounding + 1e-150)).clip(1, 10 / 3), 0)
 
-    def follows_answer_in_a_channel(
-        self, sample: ErrorSample, bias: np.ndarray | None
-    ) -> Finding | None:
-        """Makes the same fit in each channel of the result, or in each filter of a weight."""
-        axis = 0 if self.settings.direction == "backward_weight" else 1
-        return self._beyond_rounding(AffineFit(sample, sample.places[axis]), _MOST_BIAS, 1.5, bias)
 
-    def _beyond_rounding(
-        self, fit: AffineFit, scatters: Sizes, budgets: float, bias: np.ndarray | None
-    ) -> Finding | None:
-        """Returns the fit of a group in which it explains more than some scatters and budgets."""
-        sample = fit.sample
-        value, budget = fit.size_of(sample.want), fit.size_of(sample.budget)
-        # Where the terms have one sign, their truncation errors add up, and follow the answer.
-        same_sign = (value / (fit.size_of(sample.norm) + 1e-150)).clip(max=1)
-        scatters = np.maximum(scatters, 3 * sqrt(sample.terms) * same_sign - 1)
-        allowed = scatters * fit.scatter * chance_margin(fit.counts - 2, 7) + budgets * budget
-        allowed = np.maximum(allowed, 1.2 * budget) + self._constants_error(
-            budget, value, sample.terms
-        )
-        ratios = np.where(fit.counts > 3, fit.explained / (allowed + 1e-150), 0)
-        return fit.finding(int(ratios.argmax()), bias) if ratios.max() > 1 else None
+def check_rounding(state: CheckState) -> None:
+    """Fits a scale and an offset in each channel or filter, and then makes the remaining tests."""
+    if not _needs_testing(state):
+        return
+    base, sample, ws = state.base, state.base_errors, state.base.ws
+    bias = ws.to_host(ws.read(base.tensors["bias"])) if "bias" in state.factors_and_bias else None
+    channels = sample.places[0 if state.direction == "backward_weight" else 1]
+    _check_fit(state, AffineFit(sample, channels), _MOST_BIAS, 1.5, bias)
+    if _errors_recur(state):
+        state.fail_on(Finding(Fault.SYSTEMATIC_ERROR), base)
+    if _large_errors_vanish(state):
+        state.fail_on(Finding(Fault.ISOLATED_ERRORS), base)
+    single_result = next(state.rescaled_errors(), None) is None
+    if single_result:
+        if state.case.activation == "none":
+            state.fail_on(misapplied_epilogue(sample, bias), base)
+        state.fail_on(miscounted_part(base), base)
+    if _is_uneven(state, single_result):
+        state.fail_on(Finding(Fault.ISOLATED_ERRORS), base)
+    if _is_too_large(state, single_result and state.exact_on_probes is None):
+        state.fail_on(Finding(Fault.TOO_LARGE_FOR_ROUNDING), base)
 
-    def is_systematic(self, sample: ErrorSample, rescaled: Iterable[ErrorSample]) -> Finding | None:
-        """Tests whether the errors past their budget come again on slightly rescaled inputs."""
-        off = sample.distinct & (abs(sample.error) > sample.budget)
-        errors, budget = [sample.relative[off]], (sample.budget / sample.scale)[off]
-        found, value = None, rms((sample.want / sample.scale)[off])
-        for other in rescaled if off.any() else ():
-            errors.append(other.relative[off])
-            values = int(off.sum()) * (len(errors) - 1)
-            mean = np.mean(errors, 0)
-            changes = (errors - mean) * sqrt(len(errors) / (len(errors) - 1))
-            allowed = rms(budget) + self._constants_error(rms(budget), value, sample.terms)
-            if self.direct:
-                # A half-precision sum that truncates at each step drifts in the same way.
-                allowed += 3 * sqrt(sample.terms) * rms((abs(changes) - budget).clip(min=0))
-            if rms(mean) <= allowed + _MOST_BIAS * rms(changes):
-                return None
-            certain = rms(mean) > allowed + _MOST_BIAS * rms(changes) * chance_margin(values)
-            found = Finding(Fault.SYSTEMATIC_ERROR) if certain else None
-            if found and values >= _ENOUGH_VALUES:
-                break
-        return found
 
-    def is_a_one_off(self, sample: ErrorSample, rescaled: Iterable[ErrorSample]) -> Finding | None:
-        """Tests whether a few large errors vanish on slightly rescaled inputs. Rounding would recur."""
-        excess = sample.excess(4)
-        off = excess > rounding_spare(self.settings.format)
-        if not off.any() or (abs(sample.error) > sample.budget).sum() > sample.count / 100:
-            return None
-        again = [other.excess()[off].max() for other in rescaled]
-        has_vanished = len(again) >= 3 and max(again) < excess.max() / 16
-        return Finding(Fault.ISOLATED_ERRORS) if has_vanished else None
+def _constants_error(state: CheckState, budget: Sizes, value: Sizes) -> Sizes:
+    """Returns the systematic error that rounded constants and a truncating float32 sum give."""
+    # A sum on tensor cores truncates at each step.
+    drift = state.terms * DTYPES["float32"].roundoff / 4 if state.direct else 0
+    if state.format.is_half:
+        return drift + value * _reciprocal_error(state.case, state.format)
+    in_float32 = 2.0**-20 if state.dtype == "float64" else 0
+    return drift + budget * (2 if state.direct else 8) + in_float32
 
-    def _coarsest_direct_error(self, terms: int) -> float:
-        """Returns the worst relative error of a direct sum that is all in bfloat16."""
-        return DTYPES["bfloat16"].roundoff * (4 + sqrt(terms))
 
-    def is_uneven(self, sample: ErrorSample, single_result: bool) -> Finding | None:
-        """Tests whether the worst error stands far above the typical one.
+def _check_fit(
+    state: CheckState, fit: AffineFit, scatters: Sizes, budgets: float, bias: Array = None
+) -> None:
+    """Fails if, in some group, the fit explains more than these multiples of scatter and budget."""
+    value, budget = fit.group_rms(fit.sample.want), fit.group_rms(fit.sample.budget)
+    # Where the terms have one sign, their truncation errors add up, and follow the answer.
+    same_sign = (value / (fit.group_rms(fit.sample.norm) + 1e-150)).clip(max=1)
+    scatters = np.maximum(scatters, 3 * sqrt(state.terms) * same_sign - 1)
+    allowed = scatters * fit.scatter * chance_margin(fit.counts - 2, 7) + budgets * budget
+    allowed = np.maximum(allowed, 1.2 * budget) + _constants_error(state, budget, value)
+    ratios = np.where(fit.counts > 3, fit.explained / (allowed + 1e-150), 0)
+    if ratios.max() > 1:
+        state.fail_on(fit.finding(int(ratios.argmax()), bias), state.base)
 
-        A kernel may use coarser arithmetic on some elements only. Further runs tell that from a
-        fault, so with them it counts only if no such arithmetic could give the worst error.
-        """
-        errors = abs(sample.relative[sample.distinct & (sample.want != 0)])
-        worst = Level.of(sample.excess()).worst
-        if len(errors) < 16:
-            return None
-        # Rounding to a format that holds most true values exactly leaves most errors at zero.
-        roundoff = max(
-            kind.roundoff
-            for kind in DTYPES.values()
-            if kind is self.settings.format or sample.fits(kind)
-        )
-        typical = max(float(np.median(errors)), roundoff / 4)
-        if single_result and self._breaks_full_precision(sample, float(np.median(errors))):
-            return Finding(Fault.ISOLATED_ERRORS)
-        too_large = worst > self._coarsest_direct_error(sample.terms)
-        if worst > _MOST_SPREAD[self.direct and not single_result] * typical and (
-            single_result or too_large
-        ):
-            return Finding(Fault.ISOLATED_ERRORS)
-        return None
 
-    def _breaks_full_precision(self, sample: ErrorSample, median: float) -> bool:
-        """Says whether most of a half-precision result is rounded only once, and some is far off."""
-        kind = self.settings.format
-        if not kind.is_half or sample.count < _ENOUGH_VALUES or median > kind.roundoff / 4:
+def _errors_recur(state: CheckState) -> bool:
+    """Says whether the errors past their budget come again on slightly rescaled inputs."""
+    sample = state.base_errors
+    off = sample.distinct & (abs(sample.error) > sample.budget)
+    errors, budget = [sample.relative[off]], (sample.budget / sample.scale)[off]
+    certain, value = False, rms((sample.want / sample.scale)[off])
+    for other in state.rescaled_errors() if off.any() else ():
+        errors.append(other.relative[off])
+        values = int(off.sum()) * (len(errors) - 1)
+        mean = np.mean(errors, 0)
+        changes = (errors - mean) * sqrt(len(errors) / (len(errors) - 1))
+        allowed = rms(budget) + _constants_error(state, rms(budget), value)
+        if state.direct:
+            # A half-precision sum that truncates at each step drifts in the same way.
+            allowed += 3 * sqrt(state.terms) * rms((abs(changes) - budget).clip(min=0))
+        if rms(mean) <= allowed + _MOST_BIAS * rms(changes):
             return False
-        # A transform spreads errors from the largest elements, so those set the measure.
-        worst = (abs(sample.error) - sample.budget).max()
-        return bool(worst > 4 * kind.roundoff * sample.scale.max())
+        certain = bool(rms(mean) > allowed + _MOST_BIAS * rms(changes) * chance_margin(values))
+        if certain and values >= _ENOUGH_VALUES:
+            break
+    return certain
 
-    def is_too_large(self, sample: ErrorSample, single_result: bool) -> Finding | None:
-        """Tests the size of the errors, as far as it is known how the kernel sums."""
-        level = Level.of(sample.excess()[sample.distinct])
-        if single_result:
-            # Factors of 8 bits, a sum in half precision, or a transform of a common size.
-            running = "bfloat16" if sample.fits(DTYPES["bfloat16"]) else "float16"
-            typical = 2.0**-8 + DTYPES[running].roundoff * sqrt(sample.terms) / 4
-            if (
-                self.case.operator.averages
-                and running == "float16"
-                and not sample.fits(DTYPES[running])
-            ):
-                # An average has no later step that would widen a half-precision result.
-                typical = 2.0**-8 + sample.float32_drift / 2
-            if self.case.operator.is_often_transformed:
-                typical = max(typical, 16 * self.settings.format.roundoff)
-            too_large = level.rms > typical * min(chance_margin(sample.count, 2), 4)
-            too_large |= level.worst > 12 * typical
-        else:
-            # The floor leaves room for factors in an 8-bit floating-point format.
-            most = max(self._coarsest_direct_error(sample.terms), 1 / 8)
-            too_large = self.direct and self.case.operator.has_weight and level.worst > most
-        return Finding(Fault.TOO_LARGE_FOR_ROUNDING) if too_large else None
+
+def _large_errors_vanish(state: CheckState) -> bool:
+    """Says whether a few large errors vanish on slightly rescaled inputs. Rounding would recur."""
+    sample = state.base_errors
+    excess = sample.excess(4)
+    off = excess > noise_floor(state.format)
+    if not off.any() or (abs(sample.error) > sample.budget).sum() > sample.count / 100:
+        return False
+    again = [other.excess()[off].max() for other in state.rescaled_errors()]
+    return len(again) >= 3 and max(again) < excess.max() / 16
+
+
+def _bfloat16_sum_error(terms: int) -> float:
+    """Returns the worst relative error of a direct sum that is all in bfloat16."""
+    return DTYPES["bfloat16"].roundoff * (4 + sqrt(terms))
+
+
+def _is_uneven(state: CheckState, single_result: bool) -> bool:
+    """Says whether the worst error stands far above the typical one.
+
+    A kernel may use coarser arithmetic on some elements only. Other runs tell that from a fault,
+    so with them it counts only if no such arithmetic could give the worst error.
+    """
+    sample, own = state.base_errors, state.format
+    errors = abs(sample.relative[sample.distinct & (sample.want != 0)])
+    if len(errors) < 16:
+        return False
+    median, worst = float(np.median(errors)), Level.of(sample.excess()).worst
+    mostly_rounded_once = sample.count >= _ENOUGH_VALUES and median <= own.roundoff / 4
+    if single_result and own.is_half and mostly_rounded_once:
+        # A transform spreads errors from the largest elements, so those set the measure.
+        limit = 4 * own.roundoff * sample.scale.max()
+        if (abs(sample.error) - sample.budget).max() > limit:
+            return True
+    # Rounding to a format that holds most true values exactly leaves most errors at zero.
+    roundoff = max(kind.roundoff for kind in DTYPES.values() if kind is own or sample.fits(kind))
+    spread = _MOST_SPREAD[state.direct and not single_result]
+    stands_out = worst > spread * max(median, roundoff / 4)
+    return stands_out and (single_result or worst > _bfloat16_sum_error(state.terms))
+
+
+def _is_too_large(state: CheckState, single_result: bool) -> bool:
+    """Says whether the errors exceed those of any common format, given how the kernel sums."""
+    sample, operator = state.base_errors, state.operator
+    level = Level.of(sample.excess()[sample.distinct])
+    if not single_result:
+        # The floor allows for factors in an 8-bit floating-point format.
+        most = max(_bfloat16_sum_error(state.terms), 1 / 8)
+        return state.direct and operator.has_weight and level.worst > most
+    # Factors of 8 bits, a sum in half precision, or a transform of a common size.
+    running = "bfloat16" if sample.fits(DTYPES["bfloat16"]) else "float16"
+    typical = 2.0**-8 + DTYPES[running].roundoff * sqrt(state.terms) / 4
+    if operator.averages and not sample.fits(DTYPES[running]):
+        # An average has no later step that would widen a half-precision result.
+        typical = 2.0**-8 + sample.float32_drift / 2
+    if operator.is_often_transformed:
+        typical = max(typical, 16 * state.format.roundoff)
+    margin = min(chance_margin(sample.count, 2), 4)
+    return bool(level.rms > typical * margin) or level.worst > 12 * typical

@@ -1,4 +1,4 @@
-"""Checks on what is not a finite number: NaN, infinity, and the indices of a maximum."""
+"""Checks NaN, infinity, and the indices of a maximum."""
 
 import numpy as np
 
@@ -10,47 +10,47 @@ from convlab.judge.grading import ErrorStats
 
 def misplaced_special(stats: ErrorStats) -> Finding | None:
     """Returns a NaN, an infinity or an index that no amount of rounding explains."""
-    if stats.stray:
-        return Finding(Fault.STRAY_NAN, {"count": stats.strays}, stats.stray)
-    if stats.dropped:
-        return Finding(Fault.LOST_NAN, element=stats.dropped)
+    if stats.unexpected_nan:
+        return Finding(Fault.STRAY_NAN, {"count": stats.unexpected_nans}, stats.unexpected_nan)
+    if stats.missing_nan:
+        return Finding(Fault.LOST_NAN, element=stats.missing_nan)
     if stats.bad_index and stats.used <= 1:
         numbers = {"at": stats.bad_index.at, "index": int(stats.bad_index.got)}
         return Finding(Fault.WRONG_INDEX, numbers)
     return None
 
 
-def holds_specials(run: Run) -> bool:
-    """Says whether the inputs hold NaN or infinity."""
+def has_special_inputs(run: Run) -> bool:
     if run.inputs:
         return any(recipe.fill == "special" for recipe in run.inputs.recipes.values())
-    ws = run.grader.ws
+    ws = run.ws
     return not all(ws.xp.isfinite(ws.peek(tensor)).all() for tensor in run.tensors.values())
 
 
-def spread_specials(run: Run, finite_run: Run | None) -> Finding | None:
+def judge_specials(run: Run, finite_run: Run | None) -> Finding | None:
     """Judges a run whose inputs hold NaN or infinity. `finite_run` is on the same inputs without."""
-    case, direction, stats = run.grader.case, run.grader.settings.direction, run.stats
+    case, direction, stats = run.case, run.direction, run.stats
     is_maximum = not case.operator.has_sums(direction)
-    leaks = not stats.planes <= _reachable_planes(run)
+    leaks = not stats.nan_planes <= _reachable_planes(run)
     if (leaks or stats.bad_index or is_maximum) and (found := misplaced_special(stats)):
         return found
     precise = finite_run is not None and finite_run.stats.passes
     spoiled = stats.worst if stats.used > 2 and precise else None
     # An activation turns what was spread into finite values, or into gradients that it stops.
     activated = case.activation != "none" and case.operator.special_operand(direction) == "x"
-    if stats.dropped and not (activated and stats.stray):
-        return Finding(Fault.LOST_NAN, element=stats.dropped)
+    if stats.missing_nan and not (activated and stats.unexpected_nan):
+        return Finding(Fault.LOST_NAN, element=stats.missing_nan)
     if spoiled and not activated:
         return Finding(Fault.NAN_SPOILS_OTHERS, element=spoiled)
-    if example := stats.stray or spoiled:
-        return Finding(Imprecision.SPREADS_NAN, {"count": stats.strays or stats.over}, example)
+    if example := stats.unexpected_nan or spoiled:
+        count = stats.unexpected_nans or stats.over
+        return Finding(Imprecision.SPREADS_NAN, {"count": count}, example)
     return None
 
 
 def _reachable_planes(run: Run) -> set[tuple[int, int]]:
     """Returns the planes of the result that share a batch element and a group with a special value."""
-    case, direction, ws = run.grader.case, run.grader.settings.direction, run.grader.ws
+    case, direction, ws = run.case, run.direction, run.ws
     shape = case.result_shape(direction)
     groups = case.operator.independent_groups(case)
     special = ~ws.xp.isfinite(ws.peek(run.tensors[case.operator.special_operand(direction)]))

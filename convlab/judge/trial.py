@@ -1,16 +1,17 @@
-"""`Trial`: one row and its kernel, ready to be called on any inputs."""
+"""Calls the kernel of one row on any inputs."""
 
 from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
 from convlab.findings.violation import ViolationError
-from convlab.judge.guards import check_form
+from convlab.judge.evidence import wrong_dtype, wrong_form
 from convlab.judge.inputs import InputMaker, Inputs
 from convlab.judge.references import ReferenceCache, References
 from convlab.kernels.call import Call, Kernel
 from convlab.kernels.execute import KernelResult, device_for, execute
 from convlab.kernels.guards import fenced_call
+from convlab.kernels.layout import torch_dtype
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
 from convlab.reference.workspace import workspace_for
@@ -50,8 +51,17 @@ class Trial:
         return result
 
     def result(self, inputs: Inputs) -> KernelResult | None:
-        """Calls the kernel for a picture or a diagnosis. Returns None if there is nothing to see."""
+        """Calls the kernel for a picture or a diagnosis. Returns None if it gives no values."""
         try:
             return self.run(inputs)
         except ViolationError as error:
             return None if error.values is None else KernelResult(error.values)
+
+
+def check_form(case: Case, settings: Settings, result: KernelResult) -> None:
+    """Raises ViolationError unless a result has the right shape, dtype and indices."""
+    if finding := wrong_form(case, settings.direction, result.values, result.indices):
+        raise ViolationError(finding)
+    spec = case.result(settings)
+    if result.values.dtype != torch_dtype(spec):
+        raise ViolationError(wrong_dtype(spec.name, result.values.dtype, spec.format.storage))

@@ -18,7 +18,7 @@ def failing_verdicts(strict: bool) -> tuple[str, ...]:
 class Judgement:
     verdict: str
     reason: str = ""
-    """Why there is no result to judge, in the words of the kernel or of the system."""
+    """The reason that there is no result, in the words of the kernel or of the system."""
     budget_used: float | None = None
     """The worst element's error over its budget, where there is such a number."""
     max_abs_error: float | None = None
@@ -45,7 +45,7 @@ class Judgement:
         return self.verdict in PASSING
 
     def __bool__(self) -> bool:
-        """Makes `assert compare(...)` check the verdict."""
+        """Says whether it passed, so that `assert compare(...)` checks the verdict."""
         return self.passed
 
     def __repr__(self) -> str:

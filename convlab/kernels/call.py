@@ -1,4 +1,4 @@
-"""What a backend is handed, and what it is."""
+"""Defines `Kernel`, which is a backend, and `Call`, which it is handed."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,6 +13,7 @@ from convlab.problem.settings import Settings
 
 KernelOutput = Tensor | tuple[Tensor, Tensor]
 """With `indices`, the forward pass gives (values, indices)."""
+KernelFunction = Callable[["Call"], KernelOutput]
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Call:
     tensors: Mapping[str, Tensor]
     """The operands by name, as `Case.operands` describes them."""
     notes: list[str] = field(default_factory=list)
-    """A backend adds what it ran. These become the row's `algorithm`."""
+    """The names of what a backend ran, which become the row's `algorithm`."""
 
     @property
     def x(self) -> Tensor:
@@ -43,30 +44,27 @@ class Call:
 class Kernel:
     """A backend. It declines a case by raising NotImplementedError with the reason."""
 
-    run: Callable[[Call], KernelOutput]
+    run: KernelFunction
     computes_gradients: bool = False
     """Whether `run` answers every direction. If not, gradients come from autograd."""
     backward: Callable[[Call], Callable[[], Tensor] | None] = lambda _: None
-    """May give the gradient of the tensor that requires one, so that no forward pass is needed."""
+    """An optional direct way to the gradient of the tensor that requires one, without a forward pass."""
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Library switches, held over the forward and the backward pass."""
     cpu_only: bool = False
     guarded: bool = False
     """Whether it is under development, and so gets the guards and the extra probes."""
     workspace: Mapping[str, Callable[[Case], int]] = field(default_factory=dict, hash=False)
-    """By operator, about how many elements it allocates besides its inputs and its result."""
+    """The number of elements that it allocates besides its inputs and result, by operator."""
 
 
-def by_operator(
-    backend: str, table: Mapping[str, Callable[[Call], KernelOutput]]
-) -> Callable[[Call], KernelOutput]:
+def by_operator(backend: str, table: Mapping[str, KernelFunction]) -> KernelFunction:
     """Returns a `run` that looks a case's operator up, and declines one that the table lacks."""
 
     def run(call: Call) -> KernelOutput:
         if call.case.op not in table:
-            raise NotImplementedError(
-                f"{backend} does {names_text(list(table))}, not {call.case.op}"
-            )
+            supported = names_text(list(table))
+            raise NotImplementedError(f"{backend} does {supported}, not {call.case.op}")
         return table[call.case.op](call)
 
     return run
@@ -78,7 +76,7 @@ def values_of(answer: KernelOutput) -> Tensor:
 
 @contextmanager
 def switched(owner: Any, name: str, value: bool) -> Iterator[None]:
-    """Holds one of torch's switches. Its own `flags()` would reset the others, TF32 among them."""
+    """Sets one of torch's switches for a block. Torch's `flags()` would reset the others, such as TF32."""
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

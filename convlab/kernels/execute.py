@@ -68,8 +68,8 @@ def gpu() -> str | None:
 def device_for(settings: Settings, kernel: Kernel) -> torch.device:
     name = settings.device
     if name == "auto":
-        unfit = kernel.cpu_only or (gpu() == "mps" and settings.dtype == "float64")
-        name = "cpu" if unfit else gpu() or "cpu"
+        needs_cpu = kernel.cpu_only or (gpu() == "mps" and settings.dtype == "float64")
+        name = "cpu" if needs_cpu else gpu() or "cpu"
     if name == "cpu":
         return _CPU
     device = torch.device(name)
@@ -85,7 +85,7 @@ def device_for(settings: Settings, kernel: Kernel) -> torch.device:
 def execute(
     kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool = False
 ) -> KernelResult:
-    """With `warm`, the time is that of a later call. `name_kernels` asks CUDA what ran."""
+    """Runs and times a kernel. With `warm`, a second call is timed. `name_kernels` asks CUDA what ran."""
     device = call.x.device
     if call.x.is_cuda:
         torch.cuda.set_device(device.index)
@@ -114,7 +114,7 @@ def execute(
 
 
 def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
-    """The work to time. For a gradient from autograd, that is the backward pass alone."""
+    """Returns the work to time. For a gradient from autograd, that is the backward pass alone."""
     direction = call.settings.direction
     if direction == "forward" or kernel.computes_gradients:
         return lambda: kernel.run(call)
@@ -126,7 +126,8 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
     try:
         y = values_of(kernel.run(tracked))
     except (RuntimeError, TypeError, BufferError) as error:
-        if kernel.guarded and not isinstance(error, NotImplementedError) and _runs(kernel, call):
+        is_declined = isinstance(error, NotImplementedError)
+        if kernel.guarded and not is_declined and _succeeds(kernel, call):
             raise AutogradError(error).with_traceback(error.__traceback__) from None
         raise
     if y.shape != dy.shape:
@@ -147,8 +148,8 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
     return backward
 
 
-def _runs(kernel: Kernel, call: Call) -> bool:
-    """Whether a kernel that has just raised works on tensors that need no gradient."""
+def _succeeds(kernel: Kernel, call: Call) -> bool:
+    """Says whether a kernel runs a call without raising."""
     try:
         kernel.run(call)
     except Exception:
@@ -157,7 +158,7 @@ def _runs(kernel: Kernel, call: Call) -> bool:
 
 
 def _raised_in_torch(error: Exception) -> bool:
-    """Whether no code of the kernel's was running when a backward pass raised."""
+    """Says whether a backward pass raised in torch's code, with none of the kernel's running."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
     home = Path(torch.__file__).parent
     return all(Path(frame.f_code.co_filename).is_relative_to(home) for frame in frames)
@@ -175,7 +176,7 @@ def _timed(step: Callable[[], KernelOutput], device: torch.device) -> tuple[Kern
 
 
 def _cuda_kernels(step: Callable[[], KernelOutput]) -> list[str]:
-    """The names of the kernels that a step launches, the longest-running first."""
+    """Names the CUDA kernels that a step launches, the longest-running first."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         step()
         torch.cuda.synchronize()

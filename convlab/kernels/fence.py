@@ -1,4 +1,4 @@
-"""Tensors set inside a larger, poisoned buffer, so that a stray read or write shows.
+"""Places tensors inside a larger, poisoned buffer, so that an out-of-bounds access shows.
 
 Reproducer scripts hold a copy of this file, so it imports nothing from convlab.
 """

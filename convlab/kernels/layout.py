@@ -1,4 +1,4 @@
-"""How a `TensorSpec` lies in memory as a torch tensor."""
+"""Lays a `TensorSpec` out in memory as a torch tensor."""
 
 from functools import lru_cache
 

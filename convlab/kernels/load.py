@@ -32,7 +32,8 @@ ARGUMENTS = ("case", *OPERANDS, "direction", "out")
 
 
 def wanted_arguments(source: Source) -> tuple[str, ...]:
-    return _wanted(_imported(source)[0], source.function)
+    """Returns those of `ARGUMENTS` that a user's function takes."""
+    return _arguments_of(_imported(source)[0], source.function)
 
 
 @cache
@@ -49,19 +50,16 @@ def _function(source: Source) -> Any:
     try:
         if source.pickled:
             return pickle.loads(source.pickled)
-        module = (
-            _run_file(source.path) if source.path else importlib.import_module(source.module or "")
-        )
+        path = source.path
+        module = _run_file(path) if path else importlib.import_module(source.module or "")
     except (Exception, SystemExit) as error:
         lines = [line.strip() for line in kernel_traceback(error).splitlines()]
         raise ConvlabError(f"cannot load {source.name}: {' '.join(lines)}") from None
     function = getattr(module, source.function, None)
     if not callable(function):
         names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
-        raise ConvlabError(
-            f"{source.name.rpartition(':')[0]} has no function {source.function}."
-            + hint(source.function, names)
-        )
+        file, advice = source.name.rpartition(":")[0], hint(source.function, names)
+        raise ConvlabError(f"{file} has no function {source.function}.{advice}")
     return function
 
 
@@ -75,20 +73,16 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
+def _arguments_of(function: Callable[..., Any], name: str) -> tuple[str, ...]:
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters
     except ValueError:
-        raise ConvlabError(
-            f"{name} is built in: wrap it, as in lambda x, weight: {name}(x, weight)"
-        ) from None
+        example = f"lambda x, weight: {name}(x, weight)"
+        raise ConvlabError(f"{name} is built in: wrap it, as in {example}") from None
     for parameter in parameters.values():
         variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        if (
-            parameter.name not in ARGUMENTS
-            and parameter.default is parameter.empty
-            and not variadic
-        ):
+        is_required = parameter.default is parameter.empty and not variadic
+        if is_required and parameter.name not in ARGUMENTS:
             raise ConvlabError(
                 f"{name} takes {parameter.name}, but a kernel's arguments are chosen from "
                 f"{', '.join(ARGUMENTS)}"
@@ -96,14 +90,12 @@ def _wanted(function: Callable[..., Any], name: str) -> tuple[str, ...]:
     # One that takes any keyword gets those that do not change what is asked of it.
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     implied = set(ARGUMENTS) - {"dy", "direction", "out"} if takes_any else set()
-    return tuple(
-        argument for argument in ARGUMENTS if argument in parameters or argument in implied
-    )
+    return tuple(one for one in ARGUMENTS if one in parameters or one in implied)
 
 
 def user_kernel(source: Source) -> Kernel:
     (function, state), name = _imported(source), source.function
-    wanted = _wanted(function, name)
+    wanted = _arguments_of(function, name)
     run = partial(_call, function, name, wanted)
     return Kernel(run, "dy" in wanted, context=state.running, guarded=True)
 
@@ -115,12 +107,10 @@ def _call(
     settings, out = call.settings, None
     offered = {"case": call.case, "direction": settings.direction, **call.tensors}
     if "out" in wanted:
-        spec = call.case.result(
-            settings if "dy" in wanted else replace(settings, direction="forward")
-        )
-        out = Fenced(
-            spec.shape, strides_of(spec, settings.layout), torch_dtype(spec), call.x.device
-        ).blank()
+        result_settings = settings if "dy" in wanted else replace(settings, direction="forward")
+        spec = call.case.result(result_settings)
+        strides = strides_of(spec, settings.layout)
+        out = Fenced(spec.shape, strides, torch_dtype(spec), call.x.device).blank()
         offered["out"] = out.tensor
     try:
         answer = function(**{argument: offered.get(argument) for argument in wanted})

@@ -1,4 +1,4 @@
-"""Finds a channel or a tap that a convolution left out or counted twice, from a single result."""
+"""Finds, from a single result, terms that were miscounted or an epilogue that was misapplied."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,15 @@ from convlab import reference
 from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
+from convlab.judge.error_sample import ErrorSample
 from convlab.judge.evidence import Run
 from convlab.reference.adjoint import factor_gradient
 from convlab.reference.workspace import HOST, Array
 
 _LEAST_ELEMENTS = 64
+# A bias that is added after the sum was rounded can vanish, at a cost of up to two budgets.
+_CLEAR_BUDGETS = 3
+_LEAST_CLEAR_ERRORS = 8
 
 
 def miscounted_part(run: Run) -> Finding | None:
@@ -21,7 +25,7 @@ def miscounted_part(run: Run) -> Finding | None:
     With the error in the result's place, the gradient of a factor says how well the error matches
     the products of each of that factor's elements.
     """
-    case, direction = run.grader.case, run.grader.settings.direction
+    case, direction = run.case, run.direction
     if not case.operator.has_weight or run.size < _LEAST_ELEMENTS:
         return None
     plain, factors = case.replace(bias=False, activation="none"), case.operator.factors(direction)
@@ -35,12 +39,12 @@ def miscounted_part(run: Run) -> Finding | None:
             low, high = ACTIVATION_RANGES[case.activation]
             linear &= (want > low) & (want < high)
         error = _centred(np.where(linear, HOST.read(run.values) - want, 0))
-        for role in factors:
-            matches = factor_gradient(case, direction, role, tensors, error) * tensors[role]
+        for name in factors:
+            matches = factor_gradient(case, direction, name, tensors, error) * tensors[name]
             for part in _best_slices(matches):
-                only = np.zeros_like(tensors[role])
-                only[part] = tensors[role][part]
-                terms = reference.assembled(plain, direction, tensors | {role: only})
+                only = np.zeros_like(tensors[name])
+                only[part] = tensors[name][part]
+                terms = reference.assembled(plain, direction, tensors | {name: only})
                 terms = _centred(np.where(linear, terms, 0))
                 overlap, energy = (terms * error).sum(), (terms**2).sum()
                 enough = np.count_nonzero(terms) >= _LEAST_ELEMENTS
@@ -48,15 +52,15 @@ def miscounted_part(run: Run) -> Finding | None:
                     index = ", ".join(":" if p == slice(None) else str(p) for p in part)
                     times = round(1 + overlap / energy, 1) + 0.0
                     kind = Fault.MISCOUNTED_PART if times else Fault.MISSING_PART
-                    return Finding(kind, {"tensor": role, "part": index, "times": times})
+                    return Finding(kind, {"tensor": name, "part": index, "times": times})
     return None
 
 
 def _explains(factor: float, energy_share: float) -> bool:
     """Says whether a multiple of a slice's products is enough of the error."""
     # On inputs of one sign, a sum's drift resembles a fraction of any slice.
-    is_whole = abs(factor - np.round(factor)) < 1 / 8
-    return 1 / 4 < abs(factor) < 5 / 2 and factor**2 * energy_share > (0.4 if is_whole else 0.95)
+    is_integer = abs(factor - np.round(factor)) < 1 / 8
+    return 1 / 4 < abs(factor) < 5 / 2 and factor**2 * energy_share > (0.4 if is_integer else 0.95)
 
 
 def _centred(values: Array) -> Array:
@@ -75,3 +79,32 @@ def _best_slices(matches: Array) -> Iterator[tuple[int | slice, ...]]:
         if sums.size > 1:
             at = dict(zip(dims, np.unravel_index(abs(sums).argmax(), sums.shape), strict=True))
             yield tuple(int(at[dim]) if dim in at else slice(None) for dim in every)
+
+
+def misapplied_epilogue(sample: ErrorSample, bias: Array) -> Finding | None:
+    """Returns the wrong bias or unasked activation that gives the result. The case has no activation.
+
+    On inputs with a large mean, such an error is no larger than that of coarse arithmetic, but the
+    mistake predicts every element to within the budget.
+    """
+    clear = abs(sample.error) > _CLEAR_BUDGETS * sample.budget
+    if clear.sum() < _LEAST_CLEAR_ERRORS:
+        return None
+    for finding, mistaken in _mistaken_results(sample, bias):
+        # A budget grows with its value, and the mistake changes the value.
+        growth = abs(mistaken) / np.where(sample.want == 0, np.inf, abs(sample.want))
+        if (abs(sample.got - mistaken) <= sample.budget * growth.clip(min=1)).all():
+            return finding
+    return None
+
+
+def _mistaken_results(sample: ErrorSample, bias: Array) -> Iterator[tuple[Finding, Array]]:
+    want, channels = sample.want, sample.places[1]
+    yield Finding(Fault.UNASKED_RELU), want.clip(min=0)
+    yield Finding(Fault.ABSOLUTE_VALUE), abs(want)
+    if bias is not None:
+        sums = want - bias[channels]
+        yield Finding(Fault.MISSING_BIAS, {"channel": None}), sums
+        yield Finding(Fault.DOUBLED_BIAS), want + bias[channels]
+        for shift in (1, -1):
+            yield Finding(Fault.NEIGHBOURS_BIAS), sums + np.roll(bias, shift)[channels]
