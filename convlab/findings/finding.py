@@ -1,4 +1,4 @@
-"""`Finding`: one fact about a kernel, with the evidence for it."""
+"""Defines `Finding`: one fact about a kernel, with the evidence for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

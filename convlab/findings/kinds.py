@@ -1,4 +1,4 @@
-"""The kinds of finding that a verdict rests on. Each value is the template of its sentence."""
+"""Lists the kinds of finding that a verdict rests on. Each value is a sentence template."""
 
 from enum import Enum
 

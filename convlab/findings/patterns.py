@@ -1,4 +1,4 @@
-"""The kinds of finding that `explain` gives. Each value is the templates of a claim and its evidence."""
+"""Lists the kinds of finding of `explain`. Each value is templates for a claim and its evidence."""
 
 from enum import Enum
 

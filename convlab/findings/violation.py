@@ -1,4 +1,4 @@
-"""The exception that carries a broken rule from a kernel's call to the judge."""
+"""Defines the exception that carries a broken rule from a kernel's call to the judge."""
 
 from typing import Any
 

@@ -47,7 +47,7 @@ class Emulation:
             narrow = {n: self._narrowed(run.ws, run.ws.read(run.tensors[n])) for n in self.tensors}
         emulated = replace(run, tensors={**run.tensors, **narrow})
         blocks = reference.blocks(run.case, run.direction, emulated.tensors, run.ws)
-        return emulated.grade(blocks=(self._block(run, block) for block in blocks)).passes
+        return emulated.grade(blocks=(self._emulated_block(run, block) for block in blocks)).passes
 
     def finding(self, dtype: str) -> Finding:
         if self.divisor:
@@ -72,7 +72,7 @@ class Emulation:
     def _narrowed(self, ws: Workspace, values: Array) -> Array:
         return narrowed(ws, values, _FORMATS[self.format_name], self.truncates)
 
-    def _block(self, run: Run, block: Block) -> Block:
+    def _emulated_block(self, run: Run, block: Block) -> Block:
         if self.divisor:
             exact = np.array(1 / self.divisor)
             return replace(block, value=block.value * float(self._narrowed(HOST, exact) / exact))

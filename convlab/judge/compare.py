@@ -1,4 +1,4 @@
-"""`expected` and `compare`: the reference and the checks on a user's own tensors. Needs no torch."""
+"""Runs the reference and the checks on a user's own tensors, without importing torch."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""The properties of a case and its settings by which the judge chooses inputs and tolerances."""
+"""Gathers the properties of a row by which the judge chooses inputs and tolerances."""
 
 from convlab.epilogues.activations import ceiling
 from convlab.problem.case import Case

@@ -91,7 +91,7 @@ class ErrorSample:
     def _over_scale(self, errors: np.ndarray) -> np.ndarray:
         """Divides errors by the scale, and clips them so that their squares stay finite."""
         with np.errstate(over="ignore"):
-            return np.asarray((errors / self.scale).clip(-1e100, 1e100))
+            return (errors / self.scale).clip(-1e100, 1e100)
 
     @cached_property
     def distinct(self) -> np.ndarray:

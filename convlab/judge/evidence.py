@@ -1,4 +1,4 @@
-"""Runs of a kernel, which the checks work on, and the interface of their sources."""
+"""Defines the runs of a kernel that the checks work on, and their sources."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

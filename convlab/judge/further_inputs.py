@@ -74,7 +74,7 @@ class FurtherInputs(Computation):
         return uniform.scaled("branches", factors)
 
     def rescaled(self) -> Iterator[InputSet]:
-        """Yields the base inputs times factors near 1. A fault's error stays, and rounding's does not."""
+        """Yields the base inputs times factors near 1. These change only rounding errors."""
         for number, pair in enumerate(_RESCALINGS, 1):
             factors = dict(zip(self.factors, pair, strict=False))
             if self.is_forward:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
@@ -44,7 +43,7 @@ class Recorded(Evidence):
     def _folder_of(self, inputs: InputSet) -> Path:
         return self.folder / ("main" if inputs == self._main_inputs else inputs.name)
 
-    def _channels_last(self, name: str, tensor: Tensor) -> bool:
+    def _channels_last(self, name: str, tensor: torch.Tensor) -> bool:
         """Says whether a file has the channels as its last axis. Files are always in C order."""
         return tensor.ndim > 2 and self._specs[name].is_channels_last(self.settings.layout)
 
@@ -63,7 +62,7 @@ class Recorded(Evidence):
                 np.save(folder / f"{name}.npy", tensor.contiguous().numpy())
         return len(self._planned)
 
-    def _load(self, folder: Path, name: str) -> Tensor:
+    def _load(self, folder: Path, name: str) -> torch.Tensor:
         path = folder / f"{name}.npy"
         try:
             tensor = torch.from_numpy(np.load(path))

@@ -1,4 +1,4 @@
-"""The probe: small integers, whose sums are exact in any order, so that a misplaced term shows."""
+"""Plans the probe: small integers, whose sums are exact in any order, so that a misplaced term shows."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -11,10 +11,9 @@ import numpy as np
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
-from convlab.judge.affine_fit import AffineFit
 from convlab.judge.budget import narrowed
 from convlab.judge.check_state import CheckState
-from convlab.judge.error_sample import Level, rms
+from convlab.judge.error_sample import ErrorSample, Level, rms
 from convlab.judge.single_result import misapplied_epilogue, miscounted_part
 from convlab.problem.case import Case
 from convlab.problem.settings import DTYPES, Format
@@ -53,6 +52,60 @@ def _reciprocal_error(case: Case, kind: Format) -> float:
     return max(worst(reduce(np.multiply.outer, each).ravel()), sum(map(worst, each)))
 
 
+class _AffineFit:
+    """A fit of `got = α · want + β`. Arrays have a value per group, relative to `sample.scale`."""
+
+    def __init__(self, sample: ErrorSample, groups: np.ndarray) -> None:
+        """`groups` holds the group of each element of the sample."""
+        self.sample, self.groups = sample, groups
+        self._included = sample.distinct & ((sample.want != 0) | (sample.got != 0))
+        self.counts = np.bincount(groups[self._included], minlength=1)
+        self._solutions = self._solve()
+        self.scatter = self._residual(*self._solutions[:2])
+        """The error that the fit leaves."""
+        self.explained = np.sqrt((self._mean(sample.relative**2) - self.scatter**2).clip(min=0))
+        """The error that the fit removes."""
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        sums = np.bincount(self.groups[self._included], values[self._included], 1)
+        return sums / np.maximum(self.counts, 1)
+
+    def group_rms(self, values: np.ndarray) -> np.ndarray:
+        return np.sqrt(self._mean((values / self.sample.scale) ** 2))
+
+    def _solve(self) -> np.ndarray:
+        """Returns α - 1 and β of the joint fit, and then each as fitted without the other."""
+        sample, unit = self.sample, self.sample.scale.mean()
+        want, one, error = sample.want / sample.scale, unit / sample.scale, sample.relative
+        products = (want**2, want * one, one**2, want * error, one * error)
+        ww, wo, oo, we, oe = map(self._mean, products)
+        with np.errstate(all="ignore"):
+            slope, offset = np.array([we * oo - oe * wo, oe * ww - we * wo]) / (ww * oo - wo**2)
+            solutions = [slope, offset * unit, we / ww, oe / oo * unit]
+        return np.nan_to_num(solutions, posinf=0, neginf=0)
+
+    def _residual(self, slope: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        sample, groups = self.sample, np.minimum(self.groups, len(slope) - 1)
+        fitted = (slope[groups] * sample.want + offset[groups]) / sample.scale
+        return np.sqrt(self._mean((sample.relative - fitted) ** 2))
+
+    def finding(self, group: int, bias: np.ndarray | None) -> Finding:
+        """Names a group's scale or its offset, if either is enough alone, or else both."""
+        slope, offset, only_slope, only_offset = self._solutions
+        numbers = {"channel": group if self.groups.any() else None}
+        enough = 2 * self.scatter[group] + self.explained[group] / 100
+        if self._residual(only_slope, 0 * slope)[group] <= enough:
+            factor = round(1 + only_slope[group], 12)
+            return Finding(Fault.SCALED if factor else Fault.ZERO, numbers | {"scale": factor})
+        if self._residual(0 * slope, only_offset)[group] > enough:
+            both = {"scale": round(1 + slope[group], 12), "offset": offset[group]}
+            return Finding(Fault.SCALED_AND_SHIFTED, numbers | both)
+        shift = only_offset[group]
+        if bias is not None and abs(shift + bias[group]) < abs(shift) / 10:
+            return Finding(Fault.MISSING_BIAS, numbers)
+        return Finding(Fault.SHIFTED, numbers | {"offset": shift})
+
+
 def _needs_testing(state: CheckState) -> bool:
     """Says whether the base run has errors that no emulation gives."""
     return bool(state.over_budget) and not state.base.stats.passes and not state.emulation
@@ -63,7 +116,7 @@ def check_scale_and_offset(state: CheckState) -> None:
     if not _needs_testing(state):
         return
     sample = state.base_errors
-    fit = AffineFit(sample, 0 * sample.places[0])
+    fit = _AffineFit(sample, 0 * sample.places[0])
     # The errors of a few rounded weights need not average out.
     few_weights = prod(state.case.weight_shape or (16,)) < 16
     if few_weights or state.operator.has_signed_constants or not state.format.is_half:
@@ -81,7 +134,7 @@ def check_rounding(state: CheckState) -> None:
     base, sample, ws = state.base, state.base_errors, state.base.ws
     bias = ws.to_host(ws.read(base.tensors["bias"])) if "bias" in state.factors_and_bias else None
     channels = sample.places[0 if state.direction == "backward_weight" else 1]
-    _check_fit(state, AffineFit(sample, channels), _MOST_BIAS, 1.5, bias)
+    _check_fit(state, _AffineFit(sample, channels), _MOST_BIAS, 1.5, bias)
     if _errors_recur(state):
         state.fail_on(Finding(Fault.SYSTEMATIC_ERROR), base)
     if _large_errors_vanish(state):
@@ -108,7 +161,7 @@ def _constants_error(state: CheckState, budget: Sizes, value: Sizes) -> Sizes:
 
 
 def _check_fit(
-    state: CheckState, fit: AffineFit, scatters: Sizes, budgets: float, bias: Array = None
+    state: CheckState, fit: _AffineFit, scatters: Sizes, budgets: float, bias: Array = None
 ) -> None:
     """Fails if, in some group, the fit explains more than these multiples of scatter and budget."""
     value, budget = fit.group_rms(fit.sample.want), fit.group_rms(fit.sample.budget)

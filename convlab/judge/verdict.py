@@ -1,4 +1,4 @@
-"""The six verdicts, and what a check reports."""
+"""Defines the six verdicts and `Judgement`."""
 
 from dataclasses import dataclass
 
