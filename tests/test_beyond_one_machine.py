@@ -63,7 +63,9 @@ def test_a_cluster_isolates_runs_and_says_when_every_worker_is_lost(tmp_path, mo
         "def pid(x): raise NotImplementedError(os.getpid())\n"
         "def other(x): pid(x)\n"
         "def stuck(case, x):\n"
-        "    if case.size[0] > 200: time.sleep(600)\n"
+        # Either of the first two batches may start first, so none hangs until one has finished.
+        "    written = os.path.exists(os.path.join(os.path.dirname(__file__), 'out.jsonl'))\n"
+        "    if case.size[0] > 200 and written: time.sleep(600)\n"
         "    return x.unfold(2, 2, 1).amax(3)\n"
     )
     pid, other, stuck = (f"{tmp_path / 'k.py'}:{name}" for name in ("pid", "other", "stuck"))
