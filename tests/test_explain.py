@@ -73,12 +73,11 @@ def test_a_cause_is_named_with_its_values(more, kernel, cause):
 
 
 def test_a_maximum_that_pads_with_a_finite_number_is_not_said_to_clamp():
-    def sentinel(case, x):
+    def pads_with_minus_100(case, x):
         return F.max_pool1d(F.pad(x, case.padding[0], value=-100), case.kernel, case.stride)
 
-    found = convlab.explain(
-        "op = max_pool; channels = 3; size = 20; kernel = 3; padding = 1", backend=sentinel
-    )
+    sweep = "op = max_pool; channels = 3; size = 20; kernel = 3; padding = 1"
+    found = convlab.explain(sweep, backend=pads_with_minus_100)
     assert found.cause.startswith("It pads with -100, not with -inf")
 
 
@@ -88,9 +87,8 @@ def test_the_tail_of_a_flattened_gemm_is_named_as_that():
 
 
 def test_an_index_is_that_of_the_example():
-    found = convlab.explain(
-        "op = conv; size = (5, 700); kernel = 3; padding = 1", backend="fault_one_term"
-    )
+    sweep = "op = conv; size = (5, 700); kernel = 3; padding = 1"
+    found = convlab.explain(sweep, backend="fault_one_term")
     assert "size = (5, 700)" in found.example
     assert found.findings["where"].kind is Where.SINGLE_ELEMENT
     assert found.findings["cause"].kind is Cause.LEAVES_OUT
@@ -118,21 +116,17 @@ def test_a_threshold_is_bisected_to_the_true_one(sweep, kernel, rule):
 
 
 def test_a_single_failing_shape_gives_no_rule():
-    def unlucky(x, weight):
+    def fails_on_one_shape(x, weight):
         return F.conv1d(x, weight) * (x.shape != (1, 3, 13))
 
-    assert (
-        convlab.explain(
-            "op = conv; channels = 3; size = [8, 13, 20]; kernel = 3", backend=unlucky
-        ).when
-        is None
-    )
+    sweep = "op = conv; channels = 3; size = [8, 13, 20]; kernel = 3"
+    assert convlab.explain(sweep, backend=fails_on_one_shape).when is None
 
 
-def test_the_answer_does_not_depend_on_the_clock():
+def test_the_explanation_does_not_depend_on_the_clock():
     sweep = "op = avg_pool; channels = 3; size = [(20, 31), (33, 40)]; kernel = 3; stride = [1, 2]"
-    idle = convlab.explain(sweep, backend="fault_odd_stride")
+    normal = convlab.explain(sweep, backend="fault_odd_stride")
     clock = time.monotonic
     with mock.patch("time.monotonic", lambda: 1000 * clock()):
-        hurried = convlab.explain(sweep, backend="fault_odd_stride")
-    assert idle.when and hurried.record() == idle.record()
+        fast_clock = convlab.explain(sweep, backend="fault_odd_stride")
+    assert normal.when and fast_clock.record() == normal.record()

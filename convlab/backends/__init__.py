@@ -1,4 +1,4 @@
-"""The things under test. Importing this package imports no torch.
+"""The kernels that convlab can test by name. Importing this package imports no torch.
 
 A backend is a module here with a `KERNEL`: see `kernels.call.Kernel`. Modules whose names start
 with an underscore hold what backends share.
@@ -24,7 +24,7 @@ def backend_names() -> tuple[str, ...]:
 
 
 def check_backend(name: str, kernels: Collection[str]) -> None:
-    """`kernels` are the names of the code that a flag or a call has given."""
+    """Raises unless a name is a built-in backend, or one of the user's `kernels`."""
     if name in kernels or name in backend_names():
         return
     if name == EXTERNAL:

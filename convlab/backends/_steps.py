@@ -1,4 +1,4 @@
-"""Steps that several backends take: padding, cutting windows, bias and activation."""
+"""Steps that several backends take: padding, slicing, windows, bias and activation."""
 
 from collections.abc import Iterable
 
@@ -27,21 +27,20 @@ def padded_input(call: Call) -> Tensor:
 
 
 def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
-    """Pads a tensor to just what the windows cover."""
+    """Pads a tensor with `value`, and then with `overhang` as far as the windows reach."""
     ends = [(0, axis.overhang) for axis in case.axes]
     return pad(pad(x, case.padding, value=value), ends, value=overhang)
 
 
 def cut(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
-    """A view with a slice of each spatial axis."""
+    """Returns a view with a slice of each spatial axis."""
     return tensor[(slice(None), slice(None), *parts)]
 
 
 def windows(x: Tensor, case: Case) -> Tensor:
-    """A view of a padded input as (batch, channel, *output, *kernel)."""
-    for dim, (taps, stride, dilation) in enumerate(
-        zip(case.kernel, case.stride, case.dilation, strict=True), 2
-    ):
+    """Returns a view of a padded input as (batch, channel, *output, *kernel)."""
+    axes = zip(case.kernel, case.stride, case.dilation, strict=True)
+    for dim, (taps, stride, dilation) in enumerate(axes, 2):
         x = x.unfold(dim, span(taps, dilation), stride)[..., ::dilation]
     return x
 

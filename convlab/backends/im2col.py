@@ -10,7 +10,7 @@ from convlab.problem.case import Case
 
 
 def rows(call: Call) -> Tensor:
-    """The input as (batch, group, window, channel * tap)."""
+    """Returns the input as (batch, group, window, channel * tap)."""
     case = call.case
     taps = windows(padded_input(call), case)  # batch, channel, *output, *kernel
     taps = taps.reshape(case.batch, case.groups, -1, prod(case.output_size), prod(case.kernel))
@@ -18,12 +18,12 @@ def rows(call: Call) -> Tensor:
 
 
 def filters(call: Call) -> Tensor:
-    """The weight as (group, channel * tap, filter)."""
+    """Returns the weight as (group, channel * tap, filter)."""
     return call.weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
 
 
 def as_output(products: Tensor, call: Call) -> Tensor:
-    """From (batch, group, window, filter)."""
+    """Rearranges (batch, group, window, filter) into the output's shape."""
     return products.transpose(2, 3).reshape(call.case.output_shape)
 
 

@@ -27,17 +27,13 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
         chain = onnx_nodes.nodes(case, auto_pad)
     except ExportError as error:
         raise NotImplementedError(str(error)) from None
-    call.notes.extend([node.op for node in chain] + [f"auto_pad={auto_pad}"] * bool(auto_pad))
+    call.notes.extend([node.op for node in chain] + ([f"auto_pad={auto_pad}"] if auto_pad else []))
     arrays = {name: call.tensors[name].numpy() for name in case.tensor_shapes()}
+    refusals = (state.Fail, state.NotImplemented, state.InvalidArgument, state.RuntimeException)
     try:
         session = _session(onnx_nodes.model(case, chain, arrays).SerializeToString())
         values, *indices = map(torch.from_numpy, session.run(None, {"x": arrays["x"]}))
-    except (
-        state.Fail,
-        state.NotImplemented,
-        state.InvalidArgument,
-        state.RuntimeException,
-    ) as error:
+    except refusals as error:
         reason = re.sub(r"\S+\.(cc|h):\d+ .*(was false\.|\)(?= [A-Z]))", "", str(error))
         raise NotImplementedError(f"onnxruntime declined: {reason.strip()[-300:]}") from None
     # ONNX counts an index from the start of the whole tensor.
@@ -46,7 +42,7 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
 
 @lru_cache(maxsize=1)
 def _session(model: bytes) -> Any:
-    """Kept, so that a warm call does not pay for it."""
+    """Returns a session for a model. It is cached, so that a warm call does not pay for it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

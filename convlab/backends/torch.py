@@ -1,4 +1,4 @@
-"""Torch's own operators, called by the very code that the PyTorch export prints."""
+"""Torch's operators, called by the same code that the PyTorch export prints."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,10 +29,8 @@ class _Functional:
         return self._convolve if name.startswith("conv") else getattr(functional, name)
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Any = None, **given: Any) -> Tensor:
-        case = self._call.case
-        padding, extra = (
-            per_axis("", given.get(n, 0), case.rank) for n in ("padding", "output_padding")
-        )
+        rank, names = self._call.case.rank, ("padding", "output_padding")
+        padding, extra = (per_axis("", given.get(name, 0), rank) for name in names)
         return torch.convolution(x, weight, bias, *_geometry(self._call, x, bias, padding, extra))
 
 
@@ -92,8 +90,6 @@ def backward(call: Call) -> Callable[[], Tensor] | None:
     return lambda: _BACKWARD(*given, *geometry, wanted)[wanted.index(True)]
 
 
-forward = by_operator(
-    "torch",
-    {**dict.fromkeys(LOWERINGS, _run), "avg_pool": _avg_pool, "winograd_output": _winograd_output},
-)
+_SPECIAL = {"avg_pool": _avg_pool, "winograd_output": _winograd_output}
+forward = by_operator("torch", dict.fromkeys(LOWERINGS, _run) | _SPECIAL)
 KERNEL = Kernel(forward, backward=backward)

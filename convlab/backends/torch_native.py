@@ -1,4 +1,4 @@
-"""Torch with cuDNN and oneDNN off: its own kernels, or NNPACK's."""
+"""Torch with cuDNN and oneDNN off: its native kernels, or NNPACK's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +10,9 @@ from convlab.kernels.call import Kernel, switched
 
 
 @contextmanager
-def _vendors_off() -> Iterator[None]:
+def _without_vendor_libraries() -> Iterator[None]:
     with switched(cudnn, "enabled", False), switched(mkldnn, "enabled", False):
         yield
 
 
-KERNEL = Kernel(forward, backward=backward, context=_vendors_off)
+KERNEL = Kernel(forward, backward=backward, context=_without_vendor_libraries)

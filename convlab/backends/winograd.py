@@ -27,18 +27,18 @@ def transformed(values: Tensor, case: Case, name: str, first_dim: int) -> Tensor
 
 
 def input_tiles(call: Call) -> Tensor:
-    """Overlapping tiles, as (batch, *alpha, *tiles, channel)."""
+    """Returns the overlapping tiles, as (batch, *alpha, *tiles, channel)."""
     case, rank = call.case, call.case.rank
     # The last tile along an axis may be partial: zeros fill it up.
-    spare = zip(case.tile_counts, case.winograd_tile, case.output_size, strict=True)
-    x = pad(padded_input(call), [(0, count * m - size) for count, m, size in spare])
+    axes = zip(case.tile_counts, case.winograd_tile, case.output_size, strict=True)
+    x = pad(padded_input(call), [(0, count * m - size) for count, m, size in axes])
     for dim, (alpha, m) in enumerate(zip(case.alphas, case.winograd_tile, strict=True), 2):
         x = x.unfold(dim, alpha, m)
     return x.permute(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)
 
 
-def untile_transformed(m: Tensor, case: Case) -> Tensor:
-    """The output transform: from M as (batch, value, tile, channel) to the output."""
+def output_transform(m: Tensor, case: Case) -> Tensor:
+    """Applies the output transform to M, which is (batch, value, tile, channel)."""
     rank = case.rank
     y = transformed(m.reshape(case.batch, *case.alphas, *case.tile_counts, -1), case, "AT", 1)
     # Lay the tiles side by side, and drop what hangs over the edge.
@@ -48,7 +48,7 @@ def untile_transformed(m: Tensor, case: Case) -> Tensor:
 
 
 def products(call: Call) -> Tensor:
-    """M: the transformed tiles times the transformed filters, summed over input channels."""
+    """Returns M: the transformed tiles times the transformed filters, summed over channels."""
     case, values = call.case, prod(call.case.alphas)
     d = transformed(input_tiles(call), case, "BT", 1)
     d = d.reshape(case.batch, values, prod(case.tile_counts), case.groups, -1)
@@ -65,7 +65,7 @@ def _forward(transformed_tiles: Callable[[Call], Tensor], call: Call) -> Tensor:
         raise NotImplementedError(f"a transformed tile is limited to {MOST_POINTS + 1} a side")
     tile, kernel = shape_text(case.winograd_tile), shape_text(case.kernel)
     call.notes.append(f"F({tile}, {kernel})")
-    return finish(untile_transformed(transformed_tiles(call), case), call)
+    return finish(output_transform(transformed_tiles(call), case), call)
 
 
 _OPERATORS = {

@@ -1,1 +1,1 @@
-"""From a failure to its place, its parameters, its cause and its smallest case. Only outputs are looked at."""
+"""Finds where, when and why a kernel fails, and its smallest failing case, from its outputs alone."""

@@ -1,5 +1,6 @@
 """The facts of a row, and the simple conditions on them from which a rule is made."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple
@@ -11,17 +12,17 @@ from convlab.problem.row import Row
 _MOST_VALUES = 100
 _MOST_THRESHOLDS = 500
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
-    "=": lambda value, other: value == other,
-    "!=": lambda value, other: value != other,
-    ">": lambda value, other: value > other,
-    "<": lambda value, other: value < other,
+    "=": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    "<": operator.lt,
     "multiple": lambda value, step: value % step == 0,
     "not multiple": lambda value, step: value % step != 0,
 }
 
 
 class Fact(NamedTuple):
-    """Something that can be said of a row. The cost is lower for what is simpler to say."""
+    """A property of a row. Its cost is lower the simpler it is to describe."""
 
     name: str
     cost: float
@@ -57,46 +58,40 @@ def facts_of(row: Row) -> Facts:
     return dict(_settings_and_fields(row)) | dict(_geometry(row))
 
 
-def _statement(subject: str, verb: str, negated: str, cost: float) -> Fact:
-    return Fact(f"{subject} {verb}", cost, f"{subject} {negated}")
+def _statement(subject: str, verb: str, negated: str, rest: str, cost: float) -> Fact:
+    return Fact(f"{subject} {verb} {rest}", cost, f"{subject} {negated} {rest}")
 
 
 def _is(subject: str, rest: str, cost: float) -> Fact:
-    return _statement(subject, f"is {rest}", f"is not {rest}", cost)
+    return _statement(subject, "is", "is not", rest, cost)
 
 
 def _differs(subject: str, rest: str, cost: float) -> Fact:
-    return _statement(subject, f"differs {rest}", f"does not differ {rest}", cost)
+    return _statement(subject, "differs", "does not differ", rest, cost)
 
 
 def _settings_and_fields(row: Row) -> Iterator[tuple[Fact, Any]]:
-    case, own = row.case, row.case.operator.fields
+    case, fields = row.case, row.case.operator.fields
     yield from ((Fact(name, 1), v) for name, v in vars(row.settings).items() if name != "seed")
-    for name in own:
+    for name in fields:
         if FIELDS[name].kind in ("count", "choice"):
             yield Fact(name, 1), getattr(case, name)
-    for name in of_kind("flag", own):
-        yield _statement(name, "is true", "is false", 1), getattr(case, name)
+    for name in of_kind("flag", fields):
+        yield Fact(f"{name} is true", 1, f"{name} is false"), getattr(case, name)
     yield Fact("the number of axes", 1.2), case.rank
-    each = {
-        "stride": case.stride,
-        "dilation": case.dilation,
-        "kernel": case.kernel,
-        "tile": case.tile or (),
-    }
-    yield from (
-        (Fact(name, 1), max(values)) for name, values in each.items() if name in own and values
-    )
-    if "padding" in own:
+    for name in ("stride", "dilation", "kernel", "tile"):
+        if name in fields and (values := getattr(case, name)):
+            yield Fact(name, 1), max(values)
+    if "padding" in fields:
         yield Fact("padding", 1, least=0), max(map(max, case.padding))
-    if "output_padding" in own:
+    if "output_padding" in fields:
         yield Fact("output_padding", 1, least=0), max(case.output_padding)
     for dim, name in enumerate(axis_names(case.rank)):
         yield Fact(f"the output {name}", 1.1), case.output_size[dim]
         yield Fact(f"the input {name}", 1.15), case.size[dim]
         yield Fact(f"the padding along the {name}", 1.2, least=0), max(case.padding[dim])
         for field in ("kernel", "stride", "dilation"):
-            if field in own:
+            if field in fields:
                 yield Fact(f"the {field} along the {name}", 1.2), getattr(case, field)[dim]
         if case.tile:
             is_partial = case.output_size[dim] % case.tile[dim] > 0
@@ -117,14 +112,11 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
     yield _is("the padding", "uneven", 1.2), any(before != after for before, after in case.padding)
     negative = Fact("some padding is negative", 1.3, "no padding is negative")
     yield negative, min(map(min, case.padding)) < 0
-    last = "the last window"
-    reaches = _statement(last, "reaches past the input", "does not reach past the input", 1.5)
+    reaches = _statement("the last window", "reaches", "does not reach", "past the input", 1.5)
     yield reaches, any(axis.overrun > 0 for axis in axes)
-    hangs = _statement(
-        last, "hangs out past the padding", "does not hang out past the padding", 1.5
-    )
+    hangs = _statement("the last window", "hangs", "does not hang", "out past the padding", 1.5)
     yield hangs, any(axis.overhang > 0 for axis in axes)
-    unread = _statement("the end of the input", "is never read", "is read", 1.5)
+    unread = _statement("the end of the input", "is never", "is", "read", 1.5)
     yield unread, any(axis.overrun < 0 for axis in axes)
     yield _is("the stride", "longer than the window", 1.5), any(a.stride > a.span for a in axes)
     is_wide = any(max(axis.before, axis.after) >= axis.span for axis in axes)
@@ -135,16 +127,14 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
         yield Fact("the number of taps", 1.4), prod(case.kernel)
     divides = all(axis.size % axis.out == 0 for axis in axes)
     yield _is("the input size", "a multiple of the output size", 1.4), divides
-    yield Fact("the size of an output plane", 1.6), prod(case.output_size)
+    plane = prod(case.output_size)
+    yield Fact("the size of an output plane", 1.6), plane
     yield Fact("the size of an input plane", 1.65), prod(case.size)
-    yield (
-        Fact("the batch times the size of an output plane", 1.7),
-        case.batch * prod(case.output_size),
-    )
+    yield Fact("the batch times the size of an output plane", 1.7), case.batch * plane
 
 
 def conditions_on(fact: Fact, values: list[Any]) -> Iterator[Condition]:
-    """Yields the conditions that could part rows with these distinct values of a fact."""
+    """Yields the conditions that could separate rows with these distinct values of a fact."""
 
     def condition(test: str, value: Any, words: str, cost: float) -> Condition:
         return Condition(fact, test, value, f"{fact.name} {words}".strip(), fact.cost + cost)

@@ -1,4 +1,4 @@
-"""A failing case as a script that needs only NumPy, torch and the kernel. Pytest can run it too."""
+"""Writes a failing case as a script, for Python or pytest, that needs only NumPy, torch and the kernel."""
 
 import inspect
 import pprint
@@ -17,13 +17,14 @@ from convlab.kernels import fence
 from convlab.kernels.layout import strides_of, torch_dtype
 from convlab.kernels.load import wanted_arguments
 from convlab.kernels.source import Source
+from convlab.problem.case import Case
 from convlab.problem.fields import FIELDS
 from convlab.problem.row import Row
 from convlab.problem.tensors import SHAPED_LIKE
 from convlab.reference.workspace import HOST
 from convlab.text.values import plain
 
-MOST_ELEMENTS = 200_000
+_MOST_ELEMENTS = 200_000
 
 _HELPERS = """
 
@@ -84,7 +85,7 @@ _SWITCHES = {
     "torch_native": "torch.backends.cudnn.enabled = torch.backends.mkldnn.enabled = False\n",
     "torch_tuned": "torch.backends.cudnn.benchmark = True\n",
 }
-_OWN_BACKEND = """import convlab
+_BUILT_IN_BACKEND = """import convlab
 from convlab.kernels.call import Call
 from convlab.backends._load import load
 
@@ -96,14 +97,15 @@ def kernel(**tensors):
 
 
 def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
-    """The lines that define `kernel`, and the arguments that it takes."""
-    backend = trial.settings.backend
-    if source is None and backend.startswith("torch"):
-        code = pytorch.write(trial.case).removeprefix("import torch\n")
-        return code + "\n\n" + _SWITCHES.get(backend, ""), tuple(trial.case.tensor_shapes())
+    """Returns the lines that define `kernel`, and the arguments that it takes."""
+    case, backend = trial.case, trial.settings.backend
     if source is None:
-        text = Row(trial.case, trial.settings).text
-        return _OWN_BACKEND.format(text=text, backend=backend), tuple(trial.case.tensor_shapes())
+        if backend.startswith("torch"):
+            code = pytorch.write(case).removeprefix("import torch\n")
+            code += "\n\n" + _SWITCHES.get(backend, "")
+        else:
+            code = _BUILT_IN_BACKEND.format(text=Row(case, trial.settings).text, backend=backend)
+        return code, tuple(case.tensor_shapes())
     if source.text:
         code = source.text
     elif source.path:
@@ -116,41 +118,40 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
     return code, wanted_arguments(source)
 
 
-def _answer(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> dict[str, Any]:
+def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> dict[str, Any]:
+    """Returns the script's constants that say what the kernel should give."""
     case = trial.case
     want, budget = (np.zeros(case.result_shape(trial.direction)) for _ in range(2))
     with reference.quiet():
         for block in reference.blocks(case, trial.direction, tensors):
             want[block.index] = block.value
             if block.norm is not None:
-                budget[block.index] = np.nan_to_num(
-                    allowed.left_after_activation(block, block.value), posinf=0
-                )
-        facts: dict[str, Any] = {}
+                left = allowed.left_after_activation(block, block.value)
+                budget[block.index] = np.nan_to_num(left, posinf=0)
+        constants: dict[str, Any] = {}
         if not case.operator.is_linear and trial.direction != "forward":
             if case.operator.selects:
-                facts["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
-            # Any share of a tie is right: the budget spans them all.
+                constants["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
+            # Any share of a tie is correct: the budget spans them all.
             for block in reference.blocks(case, trial.direction, tensors):
                 if block.nearest:
-                    low, high = (
-                        block.nearest(np.full_like(block.value, end)) for end in (-1e300, 1e300)
-                    )
+                    ends = (np.full_like(block.value, end) for end in (-1e300, 1e300))
+                    low, high = map(block.nearest, ends)
                     want[block.index] = (low + high) / 2
                     budget[block.index] += (high - low) * (0.5 + allowed.per_value)
     if case.indices and trial.direction == "forward":
-        facts["MAXIMA"] = [_maxima(trial, tensors["x"], want, at) for at in np.ndindex(want.shape)]
+        x = tensors["x"]
+        constants["MAXIMA"] = [_valid_indices(case, x, want, at) for at in np.ndindex(want.shape)]
     # Three digits of a budget are enough, if they are rounded up.
     budget = np.vectorize(lambda value: float(f"{value * 1.005:.3g}"))(budget)
-    return {"EXPECTED": want, "BUDGET": budget, **facts}
+    return {"EXPECTED": want, "BUDGET": budget, **constants}
 
 
-def _maxima(trial: Trial, x: np.ndarray, want: np.ndarray, at: tuple[int, ...]) -> list[int]:
-    taps = [
-        [p for p in a.window(o) if p in a.kept]
-        for a, o in zip(trial.case.axes, at[2:], strict=True)
-    ]
-    places = np.arange(prod(trial.case.size)).reshape(trial.case.size)[np.ix_(*taps)].ravel()
+def _valid_indices(case: Case, x: np.ndarray, want: np.ndarray, at: tuple[int, ...]) -> list[int]:
+    """Lists the indices that a kernel may give for the maximum `want[at]`."""
+    axes = zip(case.axes, at[2:], strict=True)
+    taps = [[p for p in axis.window(out) if p in axis.kept] for axis, out in axes]
+    places = np.arange(prod(case.size)).reshape(case.size)[np.ix_(*taps)].ravel()
     values = x[at[:2]].ravel()[places]
     return [int(place) for place in places[(values == want[at]) | np.isnan(values)]]
 
@@ -164,20 +165,20 @@ def _literal(name: str, value: Any) -> str:
 def reproducer(
     trial: Trial, inputs: Inputs, source: Source | None, earlier: Inputs | None = None
 ) -> str | None:
-    """None for a case too large to write out. The script calls the kernel on `earlier` first."""
+    """Returns the script, which calls the kernel on `earlier` first, or None if it is too long."""
     case, settings, direction = trial.case, trial.settings, trial.direction
-    if sum(map(prod, [*case.tensor_shapes(direction).values(), case.output_shape])) > MOST_ELEMENTS:
+    shapes = [*case.tensor_shapes(direction).values(), case.output_shape]
+    if sum(map(prod, shapes)) > _MOST_ELEMENTS:
         return None
     code, arguments = _kernel(trial, source)
     tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
     derived = ("rank", "input_shape", "weight_shape", "output_shape", "output_size")
-    fields = {name: getattr(case, name) for name in (*FIELDS, *derived)} | {
-        "points": plain(case.points)
-    }
+    fields = {name: getattr(case, name) for name in (*FIELDS, *derived)}
+    fields["points"] = plain(case.points)
     leaf = None if "dy" in arguments or direction == "forward" else SHAPED_LIKE[direction]
     out = case.result(replace(settings, direction="forward") if leaf else settings)
     specs = trial.inputs.specs | {"out": out}
-    facts = {
+    constants = {
         "DEVICE": str(trial.device),
         "TF32": settings.dtype == "tf32",
         "DIRECTION": direction,
@@ -188,26 +189,24 @@ def reproducer(
         "DTYPES": {name: torch_dtype(spec) for name, spec in specs.items()},
         "POISON": {name: spec.poison for name, spec in trial.inputs.specs.items()},
         "INPUTS": {role: tensor.tolist() for role, tensor in tensors.items()},
-        **_answer(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
+        **_expectations(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
     }
     if earlier:
-        facts["EARLIER_INPUTS"] = {role: one.tolist() for role, one in earlier.tensors.items()}
+        constants["EARLIER_INPUTS"] = {role: one.tolist() for role, one in earlier.tensors.items()}
     text = Row(case, Row.of(case.brief() | vars(settings) | {"backend": "torch"}).settings).text
-    return "".join(
-        [
-            f"# The smallest failing case that convlab found. Run this file, or hand it to pytest.\n# {text}\n",
-            "from math import inf, nan\nfrom types import SimpleNamespace\n\nimport numpy as np\nimport torch\n",
-            code,
-            "\n",
-            _literal("FIELDS", fields),
-            "CASE = SimpleNamespace(**FIELDS)\n",
-            *(_literal(name, value) for name, value in facts.items()),
-            # The guards are convlab's own, without their docstring.
-            "\n" + inspect.getsource(fence).split('"""\n', 1)[1],
-            _HELPERS,
-            _INDICES if "MAXIMA" in facts else "",
-            _TIES if "PLANE_SUMS" in facts else "",
-            f"\n{_EARLIER_CALL}" if earlier else "",
-            _MAIN,
-        ]
-    )
+    parts = [
+        f"# The smallest failing case that convlab found. Run this file, or hand it to pytest.\n# {text}\n",
+        "from math import inf, nan\nfrom types import SimpleNamespace\n\nimport numpy as np\nimport torch\n",
+        code + "\n",
+        _literal("FIELDS", fields),
+        "CASE = SimpleNamespace(**FIELDS)\n",
+        *(_literal(name, value) for name, value in constants.items()),
+        # The script gets the source of convlab's guards, without its docstring.
+        "\n" + inspect.getsource(fence).split('"""\n', 1)[1],
+        _HELPERS,
+        _INDICES if "MAXIMA" in constants else "",
+        _TIES if "PLANE_SUMS" in constants else "",
+        f"\n{_EARLIER_CALL}" if earlier else "",
+        _MAIN,
+    ]
+    return "".join(parts)

@@ -9,7 +9,7 @@ import numpy as np
 
 from convlab.diagnose.conditions import Condition, Fact, Facts, conditions_on
 
-_MOST_PARTS = 150
+_MOST_CANDIDATES = 150
 # With fewer failing or passing rows than this, some long rule will always fit by chance.
 _ROWS_FOR_LONG_RULES = 6
 
@@ -24,6 +24,10 @@ class Rule:
     @property
     def cost(self) -> float:
         return sum(one.cost for one in self.conditions) + (0 if self.needs_all else 0.1)
+
+    @property
+    def conjunction(self) -> str:
+        return " and " if self.needs_all else " or "
 
     def holds(self, facts: Facts) -> bool:
         return (all if self.needs_all else any)(one.holds(facts) for one in self.conditions)
@@ -41,27 +45,27 @@ class Rule:
 
 
 def simplest_rule(failing: Sequence[Facts], passing: Sequence[Facts]) -> Rule | None:
-    """The rule holds on every failing row, and on as few passing ones as its length is worth."""
+    """Returns the rule that holds on every failing row, and best trades length for exceptions."""
     target = (1 << len(failing)) - 1
 
     def exceptions(rule: Rule) -> int:
         return rule.rows.bit_count() - len(failing)
 
     singles = _single_conditions([*failing, *passing])
-    needed = [r for r in singles if r.rows & target == target and exceptions(r) < len(passing)]
-    needed = needed[:_MOST_PARTS]
-    pairs = _cheapest([a & b for a, b in combinations(needed, 2)])
-    rules = needed + pairs
+    necessary = [r for r in singles if r.rows & target == target and exceptions(r) < len(passing)]
+    necessary = necessary[:_MOST_CANDIDATES]
+    pairs = _cheapest([a & b for a, b in combinations(necessary, 2)])
+    rules = necessary + pairs
     if min(len(failing), len(passing)) >= _ROWS_FOR_LONG_RULES:
-        tight = sorted(pairs, key=exceptions)[:_MOST_PARTS]
-        rules += [pair & one for pair in tight for one in needed if pair.rows & one.rows == target]
-        enough = [rule for rule in singles if rule.rows and not rule.rows & ~target][:_MOST_PARTS]
-        rules += [a | b for a, b in combinations(enough, 2) if a.rows | b.rows == target]
+        tight = sorted(pairs, key=exceptions)[:_MOST_CANDIDATES]
+        rules += [a & b for a in tight for b in necessary if a.rows & b.rows == target]
+        sufficient = [r for r in singles if r.rows and not r.rows & ~target][:_MOST_CANDIDATES]
+        rules += [a | b for a, b in combinations(sufficient, 2) if a.rows | b.rows == target]
 
-    def price(rule: Rule) -> float:
+    def total_cost(rule: Rule) -> float:
         return rule.cost + 2.5 * bool(exceptions(rule)) + 10 * exceptions(rule) / len(passing)
 
-    best = min(rules, key=price, default=None)
+    best = min(rules, key=total_cost, default=None)
     return None if best is None or exceptions(best) > len(passing) / 2 else best
 
 

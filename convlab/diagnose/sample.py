@@ -1,16 +1,14 @@
-"""One failing run, held whole in NumPy, as the diagnosis sees it."""
+"""One run of a kernel, with its inputs, its result and the reference as NumPy arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from convlab import reference
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
-
-LINES = {"depth": "slice", "height": "row", "width": "column"}
-"""What one place along each axis is called."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Sample:
     want: np.ndarray
     budget: np.ndarray
     bad: np.ndarray
-    """Which elements are past their budget, or have a wrong index."""
+    """The elements that are past their budget, or have a wrong index."""
     indices: np.ndarray | None = None
 
     @property
@@ -30,37 +28,66 @@ class Sample:
         return self.settings.direction
 
     @property
+    def roundoff(self) -> float:
+        return self.settings.format.roundoff
+
+    @property
     def bias(self) -> np.ndarray | float:
-        """What is added to each sum, shaped to broadcast over the result."""
+        """The bias that is added to each sum, shaped to broadcast over the result."""
         if not self.case.adds_bias(self.direction):
             return 0.0
         return self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)
 
-    @cached_property
-    def idle(self) -> np.ndarray:
-        """Where the terms add up to nothing: on padding or zeros, or where no window reaches."""
-        return np.asarray((self.want == 0) | np.isinf(self.want) | (self.want == self.bias))
+    @property
+    def linear_operand(self) -> str | None:
+        """The name of the operand in which the result is linear, if there is one."""
+        if self.direction != "forward":
+            return "dy"
+        return "x" if self.case.operator.is_linear and self.case.activation == "none" else None
 
     @cached_property
-    def live(self) -> np.ndarray:
-        """Where the fault could show."""
-        return np.asarray(self.bad | ~self.idle)
-
-    def agrees(self, other: np.ndarray) -> np.ndarray:
-        """Where the kernel's result is another answer, rounding aside."""
-        roundoff = self.settings.format.roundoff
-        room = 2 * (self.budget + roundoff * abs(other))
-        if not self.case.operator.has_sums(self.direction):
-            room = 4 * roundoff * abs(other) + 1e-30
-        near = abs(self.got - other) <= np.nan_to_num(room, posinf=0)
-        return np.asarray(near | (self.got == other))
-
-    @cached_property
-    def count(self) -> int:
+    def bad_count(self) -> int:
         return int(self.bad.sum())
 
-    def with_tensors(self, tensors: dict[str, np.ndarray]) -> "Sample":
-        return replace(self, tensors=self.tensors | tensors)
+    @cached_property
+    def sums_to_zero(self) -> np.ndarray:
+        """The elements whose terms add up to nothing, as on padding, on zeros or between windows."""
+        return (self.want == 0) | np.isinf(self.want) | (self.want == self.bias)
+
+    @cached_property
+    def can_fail(self) -> np.ndarray:
+        """The elements in which the fault could show."""
+        return self.bad | ~self.sums_to_zero
+
+    def agrees(self, other: np.ndarray) -> np.ndarray:
+        """Marks where the kernel's result equals `other`, rounding aside."""
+        tolerance = 2 * (self.budget + self.roundoff * abs(other))
+        if not self.case.operator.has_sums(self.direction):
+            tolerance = 4 * self.roundoff * abs(other) + 1e-30
+        return (abs(self.got - other) <= np.nan_to_num(tolerance, posinf=0)) | (self.got == other)
+
+    def reference(self, case: Case | None = None, /, **tensors: np.ndarray) -> np.ndarray:
+        """Returns the reference for another case or other tensors, in this result's shape."""
+        case, given = case or self.case, self.tensors | tensors
+        if "dy" in given:
+            given["dy"] = _crop_or_pad(given["dy"], case.output_shape, 0)
+        shapes = case.tensor_shapes(self.direction)
+        if any(given[name].shape != shape for name, shape in shapes.items()):
+            raise ValueError
+        result = reference.assembled(case, self.direction, given)
+        return _crop_or_pad(result, self.got.shape, np.nan)
+
+    def run_without_bias(self, run: "CallKernel", **tensors: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Returns the kernel's result and the reference for other tensors and a bias of zero."""
+        if self.case.adds_bias(self.direction):
+            tensors["bias"] = 0 * self.tensors["bias"]
+        return run(self.tensors | tensors), self.reference(**tensors)
+
+
+def _crop_or_pad(array: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
+    array = array[tuple(map(slice, shape))]
+    missing = [(0, n - m) for n, m in zip(shape, array.shape, strict=True)]
+    return np.pad(array, missing, constant_values=fill)
 
 
 CallKernel = Callable[[dict[str, np.ndarray]], np.ndarray]

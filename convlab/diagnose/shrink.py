@@ -1,9 +1,11 @@
-"""The smallest case that still fails: one key says what is simpler, and each move tries one thing."""
+"""Shrinks a failing case, one change at a time, to the smallest that still fails."""
 
 from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
+from convlab.diagnose.nearby import group_fields
+from convlab.problem.case import Case
 from convlab.problem.fields import DEFAULTS
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
@@ -11,95 +13,69 @@ from convlab.text.errors import ConvlabError
 
 Changes = dict[str, Any]
 
-_PER_AXIS = {
-    "size": 1,
-    "kernel": 1,
-    "out_size": 1,
-    "stride": 1,
-    "dilation": 1,
-    "output_padding": 0,
-    "tile": 1,
-}
+_PER_AXIS = ("size", "kernel", "out_size", "stride", "dilation", "output_padding", "tile")
+_LEAST = dict.fromkeys(_PER_AXIS, 1) | {"output_padding": 0}
+_RESET: tuple[str, ...] = ("bias", "ceil", "indices", "points")
 
 
-def simplicity(row: Row) -> tuple[int, ...]:
+def _sort_key(row: Row) -> tuple[int, int]:
+    """Orders rows by their number of elements, and then by the size of their other numbers."""
     case = row.case
     shapes = [*case.tensor_shapes().values(), case.output_shape]
-    numbers = [
-        *case.size,
-        *case.kernel,
-        *case.stride,
-        *case.dilation,
-        *case.output_padding,
-        *(case.tile or ()),
-    ]
+    numbers = case.size + case.kernel + case.stride + case.dilation + case.output_padding
     pads = sum(abs(side) for pair in case.padding for side in pair)
-    return (sum(map(prod, shapes)), sum(numbers) + pads + case.groups + len(row.brief()))
+    total = sum(numbers) + sum(case.tile or ()) + pads + case.groups + len(row.brief())
+    return sum(map(prod, shapes)), total
 
 
-def _smaller(value: int, least: int) -> list[int]:
-    """The boldest step first. Steps of a block's size keep a remainder as it is."""
-    tries = [
-        least,
-        least + 1,
-        least + 2,
-        value // 2,
-        *(value - step for step in (64, 16, 8, 4, 3, 2, 1)),
-    ]
-    return sorted({n for n in tries if least <= n < value})
+def _smaller(value: int, least: int = 1) -> list[int]:
+    """Lists smaller values to try, the smallest first. Subtracting a block keeps a remainder."""
+    reduced = (value - step for step in (64, 16, 8, 4, 3, 2, 1))
+    tries = {least, least + 1, least + 2, value // 2, *reduced}
+    return sorted(n for n in tries if least <= n < value)
 
 
-def _at(values: tuple[Any, ...], dim: int, value: Any) -> tuple[Any, ...]:
-    return (*values[:dim], value, *values[dim + 1 :])
+def _axis_changes(case: Case, dim: int) -> Iterator[Changes]:
+    """Yields the changes that make a case smaller along one axis."""
+    fields, size, axis = case.fields(), case.size[dim], case.axes[dim]
+    minima = {name: least for name, least in _LEAST.items() if name in fields}
+
+    def change(**values: Any) -> Changes:
+        return {n: (*fields[n][:dim], v, *fields[n][dim + 1 :]) for n, v in values.items()}
+
+    yield from (change(size=n) for n in _smaller(size))
+    # The whole axis is flattened, and then a window shrinks together with its input.
+    yield change(**minima) | (change(padding=0) if case.kernel else {})
+    for taps in _smaller(case.kernel[dim]) if case.kernel else ():
+        saved = (case.kernel[dim] - taps) * case.dilation[dim]
+        yield change(kernel=taps, size=max(size - saved, 1))
+    for name, least in minima.items():
+        for n in _smaller(fields[name][dim], least) if name != "size" else ():
+            yield change(**{name: n})
+            if name in ("stride", "dilation"):
+                steps = axis.out - 1 if name == "stride" else axis.kernel - 1
+                yield change(**{name: n}, size=max(size - (fields[name][dim] - n) * steps, 1))
+    before, after = case.padding[dim]
+    pairs = [(0, 0), *((n, n) for n in _smaller(min(before, after), 0))]
+    # Even padding stays even: it is the simpler case, and the only one that many kernels take.
+    if before != after:
+        pairs += [(n, after) for n in _smaller(before, 0)]
+        pairs += [(before, n) for n in _smaller(after, 0)]
+    yield from (change(padding=pair) for pair in pairs if case.kernel)
 
 
-def _moves(row: Row) -> Iterator[Changes]:
-    case, own = row.case, row.case.fields()
-    yield from ({"batch": n} for n in _smaller(case.batch, 1))
-    inputs, outputs = case.channels // case.groups, case.out_channels // case.groups
-    for n in _smaller(case.groups, 1):
-        yield {"groups": n, "channels": inputs * n, "out_channels": outputs * n}
-    yield from ({"channels": n * case.groups} for n in _smaller(inputs, 1))
-    if "out_channels" in own:
-        yield from ({"out_channels": n * case.groups} for n in _smaller(outputs, 1))
+def _changes(case: Case) -> Iterator[Changes]:
+    """Yields the changes that may make a row smaller or simpler."""
+    fields, groups = case.fields(), case.groups
+    yield from ({"batch": n} for n in _smaller(case.batch))
+    yield from (group_fields(fields, n) for n in _smaller(groups))
+    for name in ("channels", "out_channels"):
+        if name in fields:
+            yield from ({str(name): n * groups} for n in _smaller(fields[name] // groups))
     for dim in range(case.rank):
-        for size in _smaller(case.size[dim], 1):
-            yield {"size": _at(case.size, dim, size)}
-        # An axis flattened whole, then a window that shrinks together with its input.
-        flat = {
-            name: _at(own[name], dim, least) for name, least in _PER_AXIS.items() if name in own
-        }
-        yield flat | ({"padding": _at(case.padding, dim, 0)} if case.kernel else {})
-        for taps in _smaller(case.kernel[dim], 1) if case.kernel else ():
-            less = (case.kernel[dim] - taps) * case.dilation[dim]
-            yield {
-                "kernel": _at(case.kernel, dim, taps),
-                "size": _at(case.size, dim, max(case.size[dim] - less, 1)),
-            }
-        for name, least in _PER_AXIS.items():
-            for n in _smaller(own[name][dim], least) if name in own and name != "size" else ():
-                yield {name: _at(own[name], dim, n)}
-                if name in ("stride", "dilation"):
-                    out, axis = case.axes[dim].out, case.axes[dim]
-                    saved = (own[name][dim] - n) * (
-                        out - 1 if name == "stride" else axis.kernel - 1
-                    )
-                    yield {
-                        name: _at(own[name], dim, n),
-                        "size": _at(case.size, dim, max(case.size[dim] - saved, 1)),
-                    }
-        before, after = case.padding[dim]
-        pairs = [(0, 0), *((n, n) for n in _smaller(min(before, after), 0))]
-        # Even padding stays even: it is the plainer case, and the only one that many kernels take.
-        if before != after:
-            pairs += [(n, after) for n in _smaller(before, 0)] + [
-                (before, n) for n in _smaller(after, 0)
-            ]
-        yield from ({"padding": _at(case.padding, dim, pair)} for pair in pairs if case.kernel)
+        yield from _axis_changes(case, dim)
     # Modes are kept: a kernel written for one would fail on another for a different reason.
-    yield from (
-        {str(name): DEFAULTS[name]} for name in ("bias", "ceil", "indices", "points") if name in own
-    )
+    yield from ({n: DEFAULTS[n]} for n in _RESET if n in fields)
     if "tile" in case.operator.fields and case.operator.has_weight:
         yield {"tile": None, "points": None}
     yield from ({name: getattr(Settings, name)} for name in ("layout", "fill", "seed"))
@@ -111,16 +87,17 @@ def shrink(
     may_try: Callable[[Row], bool],
     enough: Callable[[Row], bool] = lambda _: False,
 ) -> Row:
-    """Stops when `may_try` refuses a row. The number of axes is kept, as most kernels need."""
+    """Returns the smallest failing row that is found before `may_try` refuses a row."""
+    # The number of axes is kept, as most kernels need.
     tried = set()
     row = Row.of(row.brief())
     while not enough(row):
-        for move in _moves(row):
+        for change in _changes(row.case):
             try:
-                other = Row.of(Row.of(row.values() | move).brief())
+                other = Row.of(Row.of(row.values() | change).brief())
             except ConvlabError:
                 continue
-            if simplicity(other) < simplicity(row) and other.text not in tried:
+            if _sort_key(other) < _sort_key(row) and other.text not in tried:
                 if not may_try(other):
                     return row
                 tried.add(other.text)

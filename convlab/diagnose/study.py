@@ -11,14 +11,17 @@ import numpy as np
 import torch
 
 from convlab import reference
-from convlab.diagnose.cause import matching_mistake, miscounted_parts
-from convlab.diagnose.maxima import chosen, miscounted_indices
-from convlab.diagnose.neighbours import neighbours
+from convlab.diagnose.cause import matching_mistake
+from convlab.diagnose.jacobian import Jacobian
+from convlab.diagnose.known_mistakes import known_mistakes
+from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
+from convlab.diagnose.miscounts import miscount_mistakes
+from convlab.diagnose.nearby import group_fields
 from convlab.diagnose.sample import Sample
-from convlab.diagnose.terms import traced_element
+from convlab.diagnose.stray_values import misplaced_results, wrong_on_zeros
+from convlab.diagnose.terms import trace_worst_element
 from convlab.diagnose.value_mistakes import value_mistakes
 from convlab.diagnose.where import where
-from convlab.diagnose.wiring import Wiring, linear_role, misplaced_results, wrong_on_zeros
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision
 from convlab.findings.patterns import Cause
@@ -34,18 +37,18 @@ from convlab.problem.case import Case
 from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
 
-# Growth of (batch, channels of a group, each axis). Unlike remainders tell a tile from a border.
+# Growth of (batch, channels of a group, each axis). Varied remainders tell a tile from a border.
 _GROWTH = ((1, 1, 1), (0, 2, 2), (2, 5, 7), (0, 8, 13), (1, 11, 20), (0, 14, 27))
 _MOST_TERMS = 30_000_000
-# The judge has found these on inputs of its own choosing, and its sentence names a kind of cause.
+# The judge has found these on its further inputs, and its sentence names a kind of cause.
 _DEPEND_ON_VALUES = (
     *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_OTHER_SIZES),
     *(Fault.WRONG_ON_SOME_VALUES, Fault.STALLED_SUM, Fault.LOST_ON_ONE_SIGN),
 )
 
 
-def sampled(trial: Trial, inputs: Inputs) -> Sample | None:
-    """None if the kernel gives no result of the right form."""
+def _sample(trial: Trial, inputs: Inputs) -> Sample | None:
+    """Runs the kernel and grades it. Returns None if its result has the wrong form."""
     outcome = trial.result(inputs)
     if outcome is None:
         return None
@@ -63,29 +66,36 @@ def sampled(trial: Trial, inputs: Inputs) -> Sample | None:
     run.grade(watch=watch)
     tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
     indices = None if outcome.indices is None else HOST.peek(outcome.indices)
-    return Sample(
-        trial.case, trial.settings, tensors, HOST.read(outcome.values), want, budget, bad, indices
-    )
+    got = HOST.read(outcome.values)
+    return Sample(trial.case, trial.settings, tensors, got, want, budget, bad, indices)
 
 
-def _variations(case: Case) -> Iterator[Case]:
+def _valid_cases(case: Case, changes: Iterable[dict[str, Any]]) -> Iterator[Case]:
+    """Yields the case with each of the changes that leaves it valid."""
+    for change in changes:
+        with suppress(ConvlabError):
+            yield case.replace(**change)
+
+
+def _larger(case: Case) -> Iterator[Case]:
+    steps = (1,) * case.rank if case.operator.windows == "transposed" else case.stride
+    counts = {"channels", "out_channels"}.intersection(case.operator.fields)
+    changes: list[dict[str, Any]] = []
     for batch, channels, size in _GROWTH:
-        changes = {
-            "batch": case.batch + batch,
-            "size": [
-                n + size * (1 if case.operator.windows == "transposed" else s)
-                for n, s in zip(case.size, case.stride, strict=True)
-            ],
-            "channels": case.channels + channels * case.groups,
-        }
-        if "out_channels" in case.operator.fields:
-            changes["out_channels"] = case.out_channels + channels * case.groups
-        # Each alone, since a fault may need the other to stay as it is.
-        for names in (("size",), ("batch", "channels", "out_channels")):
-            with suppress(ConvlabError):
-                other = case.replace(**{name: changes[name] for name in names if name in changes})
-                if other.terms <= max(_MOST_TERMS, 2 * case.terms):
-                    yield other
+        # Sizes and counts grow separately, since a fault may need the other to stay as it is.
+        changes.append({"size": [n + size * s for n, s in zip(case.size, steps, strict=True)]})
+        wider = {name: getattr(case, name) + channels * case.groups for name in counts}
+        changes.append({"batch": case.batch + batch, **wider})
+    most = max(_MOST_TERMS, 2 * case.terms)
+    return (other for other in _valid_cases(case, changes) if other.terms <= most)
+
+
+def _smaller(case: Case) -> Iterator[Case]:
+    for batch, side in ((3, 12), (3, 7), (1, 5)):
+        axes = zip(case.size, case.axes, strict=True)
+        size = [min(n, max(side, axis.span + axis.stride)) for n, axis in axes]
+        with suppress(ConvlabError):
+            yield case.replace(batch=min(case.batch, batch), size=size)
 
 
 def _with_larger_stride_groups_or_padding(case: Case) -> Iterator[Case]:
@@ -95,53 +105,36 @@ def _with_larger_stride_groups_or_padding(case: Case) -> Iterator[Case]:
         if case.operator.windows in ("sliding", "transposed"):
             changes.append({"stride": [step + more for step in case.stride]})
         if case.groups > 1:
-            groups = case.groups + more
-            each = {"channels": case.channels, "out_channels": case.out_channels}
-            changes.append(
-                {"groups": groups} | {n: v // case.groups * groups for n, v in each.items()}
-            )
+            changes.append(group_fields(case.fields(), case.groups + more))
         if any(map(any, case.padding)):
-            changes.append(
-                {"padding": [[p + more * (p > 0) for p in pair] for pair in case.padding]}
-            )
-    for change in changes:
-        with suppress(ConvlabError):
-            yield case.replace(**change)
+            padding = [[p + more if p > 0 else p for p in pair] for pair in case.padding]
+            changes.append({"padding": padding})
+    return _valid_cases(case, changes)
 
 
-def _failing(trial: Trial, inputs: Inputs, cases: Iterable[Case]) -> Iterator[Sample]:
+def _failing_samples(trial: Trial, inputs: Inputs, cases: Iterable[Case]) -> Iterator[Sample]:
     for case in cases:
         # A kernel may decline or mishandle a shape that the user never asked of it.
         with suppress(Exception):
             other = Trial(case, trial.settings, trial.kernel, heartbeat=trial.heartbeat)
-            sample = sampled(other, other.inputs.draw(inputs.drawn_from))
-            if sample and sample.count:
+            sample = _sample(other, other.inputs.draw(inputs.drawn_from))
+            if sample and sample.bad_count:
                 yield sample
 
 
-def _call(trial: Trial, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    specs = trial.inputs.specs
-    tensors = {
-        n: torch.from_numpy(a).to(trial.device, torch_dtype(specs[n])) for n, a in arrays.items()
-    }
+def _call_kernel(trial: Trial, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    specs, device = trial.inputs.specs, trial.device
+    tensors = {n: torch.from_numpy(a).to(device, torch_dtype(specs[n])) for n, a in arrays.items()}
     return HOST.read(trial.run(trial.inputs.prepare(tensors)).values)
 
 
-def _smaller(case: Case) -> Iterator[Case]:
-    for batch, side in ((3, 12), (3, 7), (1, 5)):
-        size = [
-            min(n, max(side, a.span + a.stride)) for n, a in zip(case.size, case.axes, strict=True)
-        ]
-        with suppress(ConvlabError):
-            yield case.replace(batch=min(case.batch, batch), size=size)
-
-
 def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Finding | None:
-    """Looks at all terms at once. A smaller case may stand in, for a claim that names no index."""
-    for sample in chain([first], _failing(trial, inputs, _smaller(trial.case) if vary else ())):
+    """Finds lost terms in the Jacobian. A smaller case may serve for a claim that names no index."""
+    smaller = _failing_samples(trial, inputs, _smaller(trial.case) if vary else ())
+    for sample in chain([first], smaller):
         other = Trial(sample.case, trial.settings, trial.kernel, heartbeat=trial.heartbeat)
-        if wiring := Wiring.measured(sample, partial(_call, other)):
-            return wiring.overwritten() or (wiring.never_read() if sample is first else None)
+        if jacobian := Jacobian.measured(sample, partial(_call_kernel, other)):
+            return jacobian.overwritten() or (jacobian.never_read() if sample is first else None)
     return None
 
 
@@ -152,24 +145,21 @@ def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
     roles = (further.factors[0], "bias") if trial.direction == "forward" else further.factors[:1]
     scaled = [signed.scaled(f"{factor}", dict.fromkeys(roles, factor)) for factor in (1 / 2, 2)]
     for inputs in (further.base, signed, *scaled):
-        sample = (
-            None if inputs.recipes == source.recipes else sampled(trial, trial.inputs.draw(inputs))
-        )
+        is_new = inputs.recipes != source.recipes
+        sample = _sample(trial, trial.inputs.draw(inputs)) if is_new else None
         if sample and np.isfinite(sample.got[np.isfinite(sample.want)]).all():
             yield sample
 
 
 def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> Finding | None:
     """Tries the known mistakes, and then measures what the kernel does with single inputs."""
-    first, run = samples[0], partial(_call, trial)
+    first, run = samples[0], partial(_call_kernel, trial)
     source = inputs.drawn_from or trial.inputs.main
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
     others = list(_on_other_inputs(trial, source))
-    mistakes = chain(
-        neighbours(first.case), value_mistakes(first, others, run), miscounted_parts(first)
-    )
-    known = matching_mistake(samples, others, mistakes)
+    fitted = chain(value_mistakes(first, others, run), miscount_mistakes(first))
+    known = matching_mistake(samples, others, chain(known_mistakes(first.case), fitted))
     is_random = all(recipe.fill == "uniform" for recipe in source.recipes.values())
     if known and known.kind is Cause.MISTAKE_IN_PART and is_random and first.got[first.bad].any():
         # Terms that are stored over each other look like taps that are left out.
@@ -182,9 +172,9 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     if not is_random:
         return None
     if not trial.case.operator.has_sums(trial.direction):
-        return chosen(first)
-    role = linear_role(first)
-    traced = traced_element(first, run, role) if role else None
+        return wrong_maximum(first)
+    role = first.linear_operand
+    traced = trace_worst_element(first, run, role) if role else None
     if traced and traced.kind is Cause.WRONG_INDEX:
         return traced
     return misplaced_results(first) or _lost_terms(trial, inputs, first, vary) or traced
@@ -199,28 +189,26 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     judged = judgement.findings[0] if judgement.findings and not judgement.passed else None
     kind = judged.kind if judged else None
     if kind is BrokenRule.USES_EARLIER_CALL:
-        # Its errors lie wherever the two calls differ, and a variation would be kept in its turn.
+        # Its errors lie wherever the two calls differ, and it would keep a variation's inputs too.
         return None, judged
     base = FurtherInputs(trial.case, trial.settings).base
     first = None
     if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:
         # Random inputs tell mistakes apart that agree on zeros, ones or small integers.
-        first = sampled(trial, plain := trial.inputs.draw(base))
-        inputs, first = (plain, first) if first and first.count else (inputs, None)
-    first = first or sampled(trial, inputs)
+        first = _sample(trial, plain := trial.inputs.draw(base))
+        inputs, first = (plain, first) if first and first.bad_count else (inputs, None)
+    first = first or _sample(trial, inputs)
     names_cause = isinstance(kind, BrokenRule | Imprecision)
-    fallback = (
-        judged if names_cause or kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN) else None
-    )
-    if first is None or not first.count:
+    names_inputs = kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN)
+    fallback = judged if names_cause or names_inputs else None
+    if first is None or not first.bad_count:
         return None, fallback
     near = [first]
     far: list[Sample] = []
     if others is not None and not isinstance(kind, Imprecision):
-        near += _failing(trial, inputs, _variations(trial.case))
-        far += _failing(
-            trial, inputs, [*others, *_with_larger_stride_groups_or_padding(trial.case)]
-        )
+        near += _failing_samples(trial, inputs, _larger(trial.case))
+        cases = [*others, *_with_larger_stride_groups_or_padding(trial.case)]
+        far += _failing_samples(trial, inputs, cases)
     found = None
     with reference.quiet():
         # A variation may have met a second fault, which would hide the first one's pattern.
@@ -231,11 +219,11 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
         with suppress(ViolationError, NotImplementedError):
             found = None if names_cause else _cause(trial, inputs, near + far, others is not None)
 
-    def on_its_inputs(finding: Finding | None) -> Finding | None:
+    def with_inputs(finding: Finding | None) -> Finding | None:
         source = inputs.drawn_from
         if finding is None or source is None or trial.inputs.is_main(inputs):
             return finding
         numbers = {"on_some_inputs": source != base, **finding.numbers}
         return replace(finding, numbers=numbers, inputs=source.fills)
 
-    return on_its_inputs(place), on_its_inputs(found) or fallback
+    return with_inputs(place), with_inputs(found) or fallback

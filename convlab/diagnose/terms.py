@@ -1,13 +1,12 @@
 """Traces one wrong element to the inputs that it really sums, by bisection. It works at any size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from convlab import reference
-from convlab.diagnose.neighbours import answer
 from convlab.diagnose.sample import CallKernel, Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
@@ -28,6 +27,8 @@ class _Term:
 
 @dataclass(frozen=True)
 class _Trace:
+    """The element `at` of a result, as a function of the operand `role`."""
+
     sample: Sample
     run: CallKernel
     role: str
@@ -35,23 +36,16 @@ class _Trace:
 
     def values(self, data: np.ndarray) -> tuple[float, float]:
         """Returns the traced element as the kernel gives it and as it should be, with no bias."""
-        sample, given = self.sample, {self.role: data}
-        if sample.case.adds_bias(sample.direction):
-            given["bias"] = 0 * sample.tensors["bias"]
-        return self.run(sample.tensors | given)[self.at], answer(sample, **given)[self.at]
-
-    def only(self, start: int, stop: int) -> np.ndarray:
-        data = self.sample.tensors[self.role]
-        kept = np.zeros(data.size)
-        kept[start:stop] = data.ravel()[start:stop]
-        return kept.reshape(data.shape)
+        got, want = self.sample.run_without_bias(self.run, **{self.role: data})
+        return got[self.at], want[self.at]
 
     def wrong_terms(self, start: int, stop: int) -> Iterator[_Term]:
         """Yields each input element in a flat range whose share of the traced element is wrong."""
         sample, data = self.sample, self.sample.tensors[self.role]
-        got, want = self.values(self.only(start, stop))
-        room = 2 * sample.budget[self.at] + 4 * sample.settings.format.roundoff * abs(want)
-        if abs(got - want) <= room:
+        kept = np.zeros(data.size)
+        kept[start:stop] = data.ravel()[start:stop]
+        got, want = self.values(kept.reshape(data.shape))
+        if abs(got - want) <= 2 * sample.budget[self.at] + 4 * sample.roundoff * abs(want):
             return
         if stop - start == 1:
             source = tuple(map(int, np.unravel_index(start, data.shape)))
@@ -62,8 +56,8 @@ class _Trace:
         yield from self.wrong_terms(middle, stop)
 
 
-def traced_element(sample: Sample, run: CallKernel, role: str) -> Finding | None:
-    """Says how one of the most wrong elements comes about. The result must be linear in `role`."""
+def trace_worst_element(sample: Sample, run: CallKernel, role: str) -> Finding | None:
+    """Finds the wrong terms of the worst element. The result must be linear in `role`."""
     errors = np.where(sample.bad, abs(sample.got - sample.want), 0)
     if not np.isfinite(errors).all():
         return None
@@ -85,17 +79,14 @@ def traced_element(sample: Sample, run: CallKernel, role: str) -> Finding | None
     extra = next((term for term in terms if not term.want and abs(term.got) > floor), None)
     if lacks_all and not is_complete:
         # The terms that are missing may have been replaced by others further on.
-        extra = _replacement(trace)
+        extra = _stray_term(trace)
     if extra:
         numbers["source"] = f"{role}{list(extra.source)}"
-        if (sample.case.operator.selects or sample.case.activation != "none") and _due(trace)[
-            extra.source
-        ]:
-            is_max = sample.case.operator.selects
-            return Finding(
-                Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED, numbers
-            )
-        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _place(trace, extra)})
+        is_max = sample.case.operator.selects
+        if (is_max or sample.case.activation != "none") and _true_terms(trace)[extra.source]:
+            kind = Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED
+            return Finding(kind, numbers)
+        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _stray_term_origin(trace, extra)})
     if lacks_all:
         return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
     term, name = next((t, n) for t, n in zip(terms, names, strict=True) if abs(t.got) > floor)
@@ -113,33 +104,32 @@ def _is_linear(trace: _Trace, term: _Term) -> bool:
     return True
 
 
-def _due(trace: _Trace) -> np.ndarray:
+def _true_terms(trace: _Trace) -> np.ndarray:
     """Marks the input elements that are terms of the traced element."""
     sample, one = trace.sample, np.zeros_like(trace.sample.want)
     one[trace.at] = 1
     if not sample.case.operator.is_linear:
         # Any window that holds the element may send it a gradient.
-        return np.asarray(reference.assembled(sample.case, "forward", {"x": one}) == 1)
+        return reference.assembled(sample.case, "forward", {"x": one}) == 1
     positive = {name: abs(tensor) + 1 for name, tensor in sample.tensors.items()}
-    return np.asarray(
-        factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
-    )
+    return factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
 
 
-def _replacement(trace: _Trace) -> _Term | None:
+def _stray_term(trace: _Trace) -> _Term | None:
     """Returns an input element that the kernel sums although it is no term."""
     data, sample = trace.sample.tensors[trace.role], trace.sample
-    others = sample.with_tensors({trace.role: np.where(_due(trace), 0, data)})
-    return next(_Trace(others, trace.run, trace.role, trace.at).wrong_terms(0, data.size), None)
+    tensors = sample.tensors | {trace.role: np.where(_true_terms(trace), 0, data)}
+    others = replace(trace, sample=replace(sample, tensors=tensors))
+    return next(others.wrong_terms(0, data.size), None)
 
 
-def _place(trace: _Trace, term: _Term) -> str:
+def _stray_term_origin(trace: _Trace, term: _Term) -> str:
     """Names where a stray term lies, by the outermost axis along which it is out of place."""
-    due = _due(trace)
-    if trace.sample.case.operator.windows != "tiled" and due.any():
-        if not due[term.source[0]].any():
+    terms = _true_terms(trace)
+    if trace.sample.case.operator.windows != "tiled" and terms.any():
+        if not terms[term.source[0]].any():
             return "from the wrong batch elements"
-        if not due[:, term.source[1]].any():
+        if not terms[:, term.source[1]].any():
             return "from the wrong channels"
     return "elements that do not belong in the sum"
 
@@ -150,22 +140,17 @@ def _wrong_factor(
     sample = trace.sample
     ratios = [one.got / one.want for one in terms if one.want]
     is_mean = sample.case.operator.averages and sample.direction == "forward"
-    has_all = is_mean and len(terms) >= min(_due(trace).sum(), _MOST_TERMS)
+    has_all = is_mean and len(terms) >= min(_true_terms(trace).sum(), _MOST_TERMS)
     if has_all and np.allclose(ratios, ratios[0], 1e-2):
         return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
     if sample.case.operator.has_weight and not sample.settings.format.is_half:
         role = "x" if sample.direction == "backward_weight" else "weight"
-        matches = [
-            np.argwhere(np.isclose(sample.tensors[role], factor, 1e-6, 0))
-            for factor in (term.got, term.want)
-        ]
+        tensor, factors = sample.tensors[role], (term.got, term.want)
+        matches = [np.argwhere(np.isclose(tensor, factor, 1e-6, 0)) for factor in factors]
         if all(len(found) == 1 for found in matches):
-            used, due = (f"{role}{found[0].tolist()}" for found in matches)
-            return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": used, "due": due})
-    if (
-        not sample.case.operator.averages
-        and (times := round(ratios[0])) > 1
-        and np.allclose(ratios, times, 1e-2)
-    ):
+            got, want = (f"{role}{found[0].tolist()}" for found in matches)
+            return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": got, "due": want})
+    is_sum = not sample.case.operator.averages
+    if is_sum and (times := round(ratios[0])) > 1 and np.allclose(ratios, times, 1e-2):
         return Finding(Cause.COUNTED_AGAIN, numbers | {"times": times})
     return Finding(Cause.WRONG_FACTOR, numbers | {"got": term.got, "want": term.want})

@@ -8,13 +8,13 @@ from math import isfinite, log2, sqrt
 
 import numpy as np
 
-from convlab.diagnose.cause import Mistakes
-from convlab.diagnose.neighbours import answer, on, padded_with, prepadded
+from convlab.diagnose.mistakes import Mistakes, editing, padded_with
+from convlab.diagnose.positions import along_axis
 from convlab.diagnose.sample import CallKernel, Sample
 from convlab.epilogues.activations import ACTIVATION_RANGES, ceiling
 from convlab.findings.text import distinct_numbers
 
-_BLOCKS = (16, 8, 4, 32, 64, 2, 1)
+_BLOCKS = (16, 8, 4, 32, 64, 2)
 _MOST_PIECES = 64
 
 
@@ -23,23 +23,23 @@ def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: CallKern
     if not np.isfinite(sample.got[sample.bad]).all():
         return
     yield from _scales_and_offsets(sample)
-    for failing in (sample, *(other for other in other_inputs if other.count)):
+    for failing in (sample, *(other for other in other_inputs if other.bad_count)):
         # Inputs of one sign show only one end of a clamp.
         yield from _clamped_results(failing)
-    yield from _misplaced_steps(sample)
+    yield from _misplaced_activations(sample)
     if not ceiling(sample.case):
-        yield from _limited_inputs(sample, run)
+        yield from _clamped_or_flushed_inputs(sample, run)
     yield from _flushed_results(sample, run)
 
 
-def roundest(low: float, high: float) -> float:
+def _roundest(low: float, high: float) -> float:
     """Returns the number between two others that has the fewest digits, in base ten or two."""
     low, high = sorted((low, high))
     middle = (low + high) / 2
-    tidy = [float(f"{middle:.{digits}g}") for digits in range(1, 17)]
+    candidates = [float(f"{middle:.{digits}g}") for digits in range(1, 17)]
     if middle:
-        tidy.insert(1, np.sign(middle) * 2.0 ** round(log2(abs(middle))))
-    return float(next((value for value in tidy if low <= value <= high), middle))
+        candidates.insert(1, np.sign(middle) * 2.0 ** round(log2(abs(middle))))
+    return float(next((value for value in candidates if low <= value <= high), middle))
 
 
 def _activated(sample: Sample, sums: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ def _activated(sample: Sample, sums: np.ndarray) -> np.ndarray:
 def _before_activation(sample: Sample) -> np.ndarray:
     if sample.case.activation == "none" or sample.direction != "forward":
         return sample.want
-    return answer(sample, sample.case.replace(activation="none"))
+    return sample.reference(sample.case.replace(activation="none"))
 
 
 def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | None:
@@ -61,18 +61,16 @@ def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | Non
     if used.sum() < 4 * len(columns):
         return None
     matrix = np.transpose([np.broadcast_to(column, used.shape)[used] for column in columns])
-    # Each element counts by its own precision, so that large ones do not drown an offset.
-    weights = 1 / (
-        sample.budget[used] + abs(sample.got[used]) * sample.settings.format.roundoff + 1e-300
-    )
+    # Each element counts by its precision, so that large ones do not drown an offset.
+    weights = 1 / (sample.budget[used] + abs(sample.got[used]) * sample.roundoff + 1e-300)
     weights /= weights.max()
     matrix, errors = matrix * weights[:, None], (sample.got - sample.want)[used] * weights
     factors = np.linalg.lstsq(matrix, errors)[0]
     scatter = sqrt(np.mean((errors - matrix @ factors) ** 2))
-    doubts = 3 * scatter / np.linalg.norm(matrix, axis=0) + 2.0**-22 * abs(factors)
-    if not np.isfinite(doubts).all() or (abs(factors) <= doubts).any():
+    margins = 3 * scatter / np.linalg.norm(matrix, axis=0) + 2.0**-22 * abs(factors)
+    if not np.isfinite(margins).all() or (abs(factors) <= margins).any():
         return None
-    return [roundest(f - doubt, f + doubt) for f, doubt in zip(factors, doubts, strict=True)]
+    return [_roundest(f - margin, f + margin) for f, margin in zip(factors, margins, strict=True)]
 
 
 def _times(more: float) -> str:
@@ -87,7 +85,7 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
     def affine(more: float, offset: float, s: Sample) -> np.ndarray:
         return s.want * (1 + more) + offset
 
-    def inside(more: float, offset: float, s: Sample) -> np.ndarray:
+    def scaled_sum(more: float, offset: float, s: Sample) -> np.ndarray:
         sums, bias = _before_activation(s), s.bias
         return _activated(s, sums + more * (sums - bias) + offset)
 
@@ -99,27 +97,23 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
         yield f"Its result is the true one {_plus(*found)}", partial(affine, 0, found[0])
         if not is_plain:
             words = f"Before the activation, its sum is the true one {_plus(*found)}"
-            yield words, partial(inside, 0, found[0])
+            yield words, partial(scaled_sum, 0, found[0])
     if (sample.case.bias or not is_plain) and (found := _fit(sample, [sample.want - sample.bias])):
         step = "bias" if sample.case.bias else "activation"
-        yield (
-            f"Before the {step}, its sum is the true one {_times(*found)}",
-            partial(inside, found[0], 0),
-        )
+        words = f"Before the {step}, its sum is the true one {_times(*found)}"
+        yield words, partial(scaled_sum, found[0], 0)
     if (found := _fit(sample, [sample.want, 1.0])) and found[0] != -1:
         words = f"Its result is the true one {_times(found[0])}, {_plus(found[1])}"
         yield words, partial(affine, found[0], found[1])
     leaked = sample.bad & (sample.got < 0) & (sample.want == 0)
     if not is_plain and leaked.sum() > 3:
         slopes = sample.got[leaked] / _before_activation(sample)[leaked]
-        slope = roundest(*np.quantile(slopes, (0.1, 0.9)))
-        yield (
-            f"Its activation lets negative sums through, times {slope:.4g}",
-            lambda s: s.want + slope * np.minimum(_before_activation(s), 0),
-        )
+        slope = _roundest(*np.quantile(slopes, (0.1, 0.9)))
+        words = f"Its activation lets negative sums through, times {slope:.4g}"
+        yield words, lambda s: s.want + slope * np.minimum(_before_activation(s), 0)
 
 
-def _limits(sample: Sample) -> tuple[float, float]:
+def _clamp_limits(sample: Sample) -> tuple[float, float]:
     """Returns the least and the greatest result, or infinity where no wrong element is at that end."""
     got, wrong = sample.got[np.isfinite(sample.got)], sample.got[sample.bad]
     low, high = float(got.min()), float(got.max())
@@ -136,32 +130,26 @@ def _padded_and_overhanging(value: float, sample: Sample) -> np.ndarray:
     """Pads a maximum's input with a value, as far as the last window reaches."""
     covered = [(axis.before, max(axis.after, axis.overrun)) for axis in sample.case.axes]
     case = sample.case.replace(padding=covered, ceil=False)
-    return prepadded(partial(padded_with, constant_values=value))(replace(sample, case=case))
-
-
-def _constant(value: float, sample: Sample) -> np.ndarray:
-    return np.full_like(sample.want, value)
+    return padded_with(constant_values=value)(replace(sample, case=case))
 
 
 def _clamped_results(sample: Sample) -> Mistakes:
-    low, high = _limits(sample)
+    low, high = _clamp_limits(sample)
     if sample.case.op == "max_pool" and (value := float(sample.got[sample.bad][0])):
         yield f"It pads with {value:.6g}, not with -inf", partial(_padded_and_overhanging, value)
     if low == high:
-        if low:
-            yield f"It gives the constant {low:.6g}", partial(_constant, low)
+        if constant := low:
+            yield f"It gives the constant {constant:.6g}", lambda s: np.full_like(s.want, constant)
         # All of the result is at one limit.
         low, high = (low, np.inf) if (sample.want <= low).all() else (-np.inf, high)
     if isfinite(low) or isfinite(high):
         yield f"It clamps its result {_range_words(low, high)}", lambda s: s.want.clip(low, high)
         if (top := ceiling(sample.case)) and high > top:
-            yield (
-                f"Its activation clamps at {high:.6g}, not at {top:g}",
-                lambda s: _before_activation(s).clip(0, high),
-            )
+            words = f"Its activation clamps at {high:.6g}, not at {top:g}"
+            yield words, lambda s: _before_activation(s).clip(0, high)
 
 
-def _misplaced_steps(sample: Sample) -> Mistakes:
+def _misplaced_activations(sample: Sample) -> Mistakes:
     """Yields an activation or a clamp that is applied to the input, or to parts of the sum."""
     case = sample.case
     if sample.direction != "forward":
@@ -171,7 +159,11 @@ def _misplaced_steps(sample: Sample) -> Mistakes:
     steps = {f"applies {name}": bounds}
 
     def on_input(s: Sample, **changes: str) -> np.ndarray:
-        return answer(s, s.case.replace(**changes), x=s.tensors["x"].clip(*bounds))
+        return s.reference(s.case.replace(**changes), x=s.tensors["x"].clip(*bounds))
+
+    def before_bias(s: Sample) -> np.ndarray:
+        sums = s.reference(s.case.replace(bias=False, activation="none"))
+        return _activated(s, sums.clip(*bounds) + s.bias)
 
     yield f"It applies {name} to its input", on_input
     if case.activation != "none":
@@ -179,31 +171,25 @@ def _misplaced_steps(sample: Sample) -> Mistakes:
         yield words, partial(on_input, activation="none")
     if case.bias:
         again = "" if case.activation == "none" else ", and again after it"
-        yield (
-            f"It applies {name} before the bias{again}",
-            partial(_by_pieces, None, bounds, True, False),
-        )
+        yield f"It applies {name} before the bias{again}", before_bias
     if not case.operator.has_weight:
         return
     if (limit := abs(sample.got - sample.bias).max()) and case.activation == "none":
-        limit = roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
+        limit = _roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
         steps[f"clamps its sum to ±{limit:.6g}"] = (-limit, limit)
-    pieces: dict[str, Callable[[Sample], np.ndarray]] = {
-        "input channel" if block == 1 else f"block of {block} input channels": partial(
-            _channel_blocks, block
-        )
-        for block in _BLOCKS
-    }
+    pieces = {f"block of {n} input channels": partial(_channel_blocks, n) for n in _BLOCKS}
+    pieces["input channel"] = partial(_channel_blocks, 1)
     pieces["tap"] = partial(_taps, case.rank)
     if case.rank > 1:
         pieces["row of the kernel"] = partial(_taps, case.rank - 1)
     bias_orders = (False, True) if case.bias else (False,)
-    for (step, limits), (piece, numbers) in product(steps.items(), pieces.items()):
-        for bias_first in bias_orders:
-            words = f"It {step} after each {piece}, before the sum is complete"
-            yield words, partial(_by_pieces, numbers, limits, True, bias_first)
-            words = f"It {step} separately for each {piece}, and then adds them up"
-            yield words, partial(_by_pieces, numbers, limits, False, bias_first)
+    for step, piece, bias_first in product(steps, pieces, bias_orders):
+        compute = partial(_clamped_by_pieces, pieces[piece], steps[step], bias_first)
+        yield f"It {step} after each {piece}, before the sum is complete", partial(compute, True)
+        yield (
+            f"It {step} separately for each {piece}, and then adds them up",
+            partial(compute, False),
+        )
 
 
 def _channel_blocks(block: int, sample: Sample) -> np.ndarray:
@@ -211,8 +197,7 @@ def _channel_blocks(block: int, sample: Sample) -> np.ndarray:
     case = sample.case
     each, shape = case.channels // case.groups, sample.tensors["weight"].shape
     dim = case.operands(sample.settings)["weight"].axes.index("input channel")
-    blocks = np.arange(shape[dim]) % each // block
-    return blocks.reshape(-1, *(1,) * (len(shape) - 1 - dim))
+    return along_axis(np.arange(shape[dim]) % each // block, dim, len(shape))
 
 
 def _taps(axes: int, sample: Sample) -> np.ndarray:
@@ -222,43 +207,42 @@ def _taps(axes: int, sample: Sample) -> np.ndarray:
     return taps.reshape(*kernel[:axes], *(1,) * (len(kernel) - axes))
 
 
-def _by_pieces(
-    numbers: Callable[[Sample], np.ndarray] | None,
+def _clamped_by_pieces(
+    number_pieces: Callable[[Sample], np.ndarray],
     limits: tuple[float, float],
-    running: bool,
     bias_first: bool,
+    running: bool,
     sample: Sample,
 ) -> np.ndarray:
-    """Sums piece by piece, and clamps the running sum or each piece. Without `numbers` it is one piece."""
+    """Sums the weight's pieces in turn, and clamps the running sum or else each piece."""
     plain, bias = sample.case.replace(bias=False, activation="none"), sample.bias
-    if numbers is None:
-        return _activated(sample, answer(sample, plain).clip(*limits) + bias)
-    piece_of = numbers(sample)
+    piece_of = number_pieces(sample)
     count = int(piece_of.max()) + 1
     if not 1 < count <= _MOST_PIECES:
         raise ValueError
     total = np.zeros_like(sample.want)
     for piece in range(count):
-        part = answer(sample, plain, weight=sample.tensors["weight"] * (piece_of == piece))
+        part = sample.reference(plain, weight=sample.tensors["weight"] * (piece_of == piece))
         part = part + (bias if bias_first and piece == 0 else 0)
         total = (total + part).clip(*limits) if running else total + part.clip(*limits)
     return _activated(sample, total + (0 if bias_first else bias))
 
 
-def _powers(sample: Sample) -> tuple[int, int]:
-    """Returns the powers of two between which a threshold is looked for."""
-    return (-24, 15) if sample.settings.dtype == "float16" else (-100, 60)
+def _flush_threshold(
+    sample: Sample, run: CallKernel, tensors: dict[str, np.ndarray], role: str
+) -> float | None:
+    """Bisects for the factor on one of the tensors below which the kernel gives only zeros."""
 
+    def gives_zero(factor: float) -> bool:
+        return not run(tensors | {role: tensors[role] * factor}).any()
 
-def _threshold(is_zero: Callable[[float], bool], low: int, high: int) -> float | None:
-    """Bisects for the size below which something gives zero."""
-    below, above = 2.0**low, 2.0**high
-    if not is_zero(below) or is_zero(above):
+    below, above = 2.0 ** (-24 if sample.settings.dtype == "float16" else -100), 8.0
+    if not gives_zero(below) or gives_zero(above):
         return None
     for _ in range(18):
         middle = sqrt(below * above)
-        below, above = (middle, above) if is_zero(middle) else (below, middle)
-    return roundest(below * (1 - 2**-7), above * (1 + 2**-7))
+        below, above = (middle, above) if gives_zero(middle) else (below, middle)
+    return _roundest(below * (1 - 2**-7), above * (1 + 2**-7))
 
 
 def _flushed(limit: float, values: np.ndarray) -> np.ndarray:
@@ -272,43 +256,35 @@ def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
     return tensors | ({"bias": 0 * tensors["bias"]} if "bias" in tensors else {})
 
 
-def _limited_inputs(sample: Sample, run: CallKernel) -> Mistakes:
+def _clamped_or_flushed_inputs(sample: Sample, run: CallKernel) -> Mistakes:
     """Measures, on inputs that are all of one size, where the kernel clamps or drops a value."""
-    tensors, (least, most) = _unit_inputs(sample), _powers(sample)
+    tensors = _unit_inputs(sample)
+    size, large = (2.0**15, 2.0**7) if sample.settings.dtype == "float16" else (2.0**40, 2.0**30)
     factors = sample.case.operator.factors(sample.direction)
     for role in factors if sample.case.operator.has_sums(sample.direction) else ():
         ends, ones = [], np.ones_like(tensors[role])
         for sign in (-1, 1):
-            want = answer(sample, **tensors | {role: sign * ones})
-            size = 2.0 ** min(most, 40)
+            want = sample.reference(**tensors | {role: sign * ones})
             got = run(tensors | {role: sign * size * ones})
             end = (got * want).sum() / ((want**2).sum() or np.nan)
             is_clamped = 0 < end < size / 2
-            ends.append(sign * (roundest(end * 0.998, end * 1.002) if is_clamped else np.inf))
+            ends.append(sign * (_roundest(end * 0.998, end * 1.002) if is_clamped else np.inf))
         if isfinite(min(ends, key=abs)):
             edit = partial(np.clip, min=ends[0], max=ends[1])
-            yield f"It clamps {role} {_range_words(*ends)}", on(role, edit)
+            yield f"It clamps {role} {_range_words(*ends)}", editing(role, edit)
         # The other factor is made large, so that no product and no result is small.
-        others = {other: tensors[other] * 2.0 ** (most // 2) for other in factors if other != role}
-        signs = np.sign(tensors[role])
-        gives_zero = partial(_gives_zero, run, tensors | others, role, signs)
-        if limit := _threshold(gives_zero, least, 3):
+        inputs = tensors | {name: tensors[name] * large for name in factors}
+        if limit := _flush_threshold(sample, run, inputs | {role: np.sign(tensors[role])}, role):
             words = f"It takes values of {role} that are smaller than about {limit:.3g} for zero"
-            yield words, on(role, partial(_flushed, limit))
-
-
-def _gives_zero(
-    run: CallKernel, tensors: dict[str, np.ndarray], role: str, pattern: np.ndarray, size: float
-) -> bool:
-    return not run(tensors | {role: pattern * size}).any()
+            yield words, editing(role, partial(_flushed, limit))
 
 
 def _flushed_results(sample: Sample, run: CallKernel) -> Mistakes:
     if sample.got[sample.bad].any():
         return
     tensors, role = _unit_inputs(sample), sample.case.operator.factors(sample.direction)[0]
-    largest = abs(np.nan_to_num(answer(sample, **tensors), posinf=0, neginf=0)).max()
-    gives_zero = partial(_gives_zero, run, tensors, role, tensors[role] / (largest or 1))
-    if limit := _threshold(gives_zero, _powers(sample)[0], 3):
+    largest = abs(np.nan_to_num(sample.reference(**tensors), posinf=0, neginf=0)).max()
+    tensors[role] = tensors[role] / (largest or 1)
+    if limit := _flush_threshold(sample, run, tensors, role):
         words = f"It sets results that are smaller than about {limit:.3g} to zero"
         yield words, lambda s: _flushed(limit, s.want)

@@ -1,4 +1,4 @@
-"""Says which rows fail, by a rule that further rows have put to the test."""
+"""Says which rows fail, by a rule that has been tested on further rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from itertools import islice
 from math import comb
 
 from convlab.diagnose.conditions import Condition, Facts, facts_of
-from convlab.diagnose.nearby import nearby, rows_approaching
+from convlab.diagnose.nearby import nearby_rows, rows_approaching
 from convlab.diagnose.rules import Rule, simplest_rule
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import When
@@ -52,7 +52,7 @@ class _Outcomes:
         return simplest_rule(self.facts(True), self.facts(False))
 
     def nearest(self, rule: Rule, condition: Condition, failing: bool) -> list[tuple[int, Row]]:
-        """Returns the rows that a threshold decides rightly on one side, the nearest to it first."""
+        """Returns the rows that a threshold decides correctly on one side, the nearest to it first."""
         side = [
             (facts[condition.fact], row)
             for row, facts, failed in self.rows
@@ -62,6 +62,7 @@ class _Outcomes:
 
 
 def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Finding | None:
+    """Returns the rule that separates failing from passing rows, if a reliable one is found."""
     counts = {"failing": len(failing), "passing": len(passing)}
     if not passing:
         return Finding(When.ALWAYS, counts) if len(failing) > 1 else None
@@ -70,19 +71,17 @@ def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Findin
     for rows, failed in zip(searched, (True, False), strict=True):
         for row in rows:
             outcomes.add(row, failed)
-    own_rule = outcomes.rule()
-    rule = _tested_rule(outcomes, list(nearby(*searched)))
+    sweep_rule = outcomes.rule()
+    rule = _tested_rule(outcomes, list(nearby_rows(*searched)))
     if rule is None:
-        return _rule_of_the_sweep(own_rule, failing, passing)
+        return _rule_of_the_sweep(sweep_rule, failing, passing)
     if not all(rule.holds(facts_of(row)) for row in failing):
         return None
     exceptions = sum(rule.holds(facts_of(row)) for row in passing)
-    exceptions += sum(
-        rule.holds(facts) and not failed
-        for _, facts, failed in outcomes.rows[len(outcomes.rows) - outcomes.further :]
-    )
+    further = outcomes.rows[len(outcomes.rows) - outcomes.further :]
+    exceptions += sum(rule.holds(facts) and not failed for _, facts, failed in further)
     # Where chance decides whether a row fails, a rule says little, and a threshold nothing.
-    tolerated = 0.25 if _has_limit(rule) else 2
+    tolerated = 0.25 if _has_threshold(rule) else 2
     if exceptions > tolerated * (len(failing) + len(outcomes.facts(True)) - len(searched[0])):
         return None
     words, gaps = _rule_words(outcomes, rule)
@@ -94,20 +93,20 @@ def _tested_rule(outcomes: _Outcomes, candidates: list[Row]) -> Rule | None:
     """Returns a rule that rows chosen to refute it have not refuted."""
     for row in candidates[:_FIRST_TRIALS]:
         outcomes.run(row)
-    spare = [(row, facts_of(row)) for row in candidates[_FIRST_TRIALS:]]
+    untried = [(row, facts_of(row)) for row in candidates[_FIRST_TRIALS:]]
     rule = outcomes.rule()
     for _ in range(_MOST_ROUNDS):
         if rule is None:
             return None
         for condition in rule.conditions:
             if condition.is_threshold:
-                _find_limit(outcomes, rule, condition)
+                _bisect_threshold(outcomes, rule, condition)
             elif condition.test in ("multiple", "not multiple"):
                 _try_multiples(outcomes, rule, condition)
             for holds in (True, False):
                 rows = (
                     row
-                    for row, facts in spare
+                    for row, facts in untried
                     if rule.decided_by(condition, facts) and condition.holds(facts) == holds
                     if row.text not in outcomes.tried
                 )
@@ -125,20 +124,17 @@ def _is_unlikely_by_chance(rule: Rule, failing: Sequence[Facts], passing: Sequen
         return False
     covered = len(failing) + sum(map(rule.holds, passing))
     ways = comb(len(failing) + len(passing), len(failing))
-    return bool(
-        ways > comb(covered, len(failing)) * _ODDS_FOR_EACH_CONDITION ** len(rule.conditions)
-    )
+    odds: int = _ODDS_FOR_EACH_CONDITION ** len(rule.conditions)
+    return ways > comb(covered, len(failing)) * odds
 
 
-def _has_limit(rule: Rule) -> bool:
+def _has_threshold(rule: Rule) -> bool:
     """Says whether a rule names a threshold, other than "more than the least there can be"."""
-    return any(
-        one.is_threshold and (one.test, one.value) != (">", one.fact.least)
-        for one in rule.conditions
-    )
+    thresholds = (one for one in rule.conditions if one.is_threshold)
+    return any((one.test, one.value) != (">", one.fact.least) for one in thresholds)
 
 
-def _find_limit(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
+def _bisect_threshold(outcomes: _Outcomes, rule: Rule, condition: Condition) -> None:
     """Changes one number of a few failing rows until each passes, and bisects back from there."""
     for value, row in outcomes.nearest(rule, condition, True)[:_BISECTED_ROWS]:
         if not (passing := outcomes.nearest(rule, condition, False)):
@@ -186,32 +182,32 @@ def _row_between(
 
 
 def _rule_words(outcomes: _Outcomes, rule: Rule) -> tuple[str, list[tuple[str, int, int]]]:
-    """Words a rule. A threshold that bisection left open is given by the last value that failed."""
+    """Returns a rule's text, and the ranges in which bisection has left its thresholds."""
     words, gaps = [], []
     for condition in rule.conditions:
         sides = (True, False) if condition.is_threshold else ()
         ends = [v for side in sides for v, _ in outcomes.nearest(rule, condition, side)[:1]]
         others = [one for one in rule.conditions if one.fact == condition.fact and one != condition]
         between = range(min(ends) + 1, max(ends)) if len(ends) == 2 else ()
+        # A threshold that is left open is given by the last value that failed.
         if any(all(one.on_values(value) for one in others) for value in between):
-            words.append(
-                f"{condition.fact.name} is at {'least' if condition.test == '>' else 'most'} {ends[0]}"
-            )
+            bound = "least" if condition.test == ">" else "most"
+            words.append(f"{condition.fact.name} is at {bound} {ends[0]}")
             gaps.append((condition.fact.name, min(ends), max(ends)))
         else:
             words.append(condition.words)
-    return (" and " if rule.needs_all else " or ").join(words), gaps
+    return rule.conjunction.join(words), gaps
 
 
 def _rule_of_the_sweep(
     rule: Rule | None, failing: Sequence[Row], passing: Sequence[Row]
 ) -> Finding | None:
-    """Shapes near the sweep may meet a second fault. Then only a rule without a threshold is given."""
-    if rule is None or _has_limit(rule):
+    """Reports a rule with no threshold for the sweep alone: nearby shapes may meet another fault."""
+    if rule is None or _has_threshold(rule):
         return None
     bad, good = ([facts_of(row) for row in rows] for rows in (failing, passing))
     is_exact = all(map(rule.holds, bad)) and not any(map(rule.holds, good))
     if not is_exact or not _is_unlikely_by_chance(rule, bad, good):
         return None
-    words = (" and " if rule.needs_all else " or ").join(one.words for one in rule.conditions)
+    words = rule.conjunction.join(one.words for one in rule.conditions)
     return Finding(When.IN_THIS_SWEEP, {"rule": words, "failing": len(bad), "passing": len(good)})

@@ -1,4 +1,4 @@
-"""Planted faults: kernels that are right but for one mistake, each of a kind met in real code."""
+"""Planted faults: kernels that are correct but for one mistake, each of a kind met in real code."""
 
 STRUCTURAL_FAULTS = {
     "fault_partial_tile": "The last partial tile along the width is skipped",
@@ -46,4 +46,4 @@ PRECISION_FAULTS = {
     "fault_tf32_inputs": "Inputs are rounded to TF32's 11 bits",
 }
 FAULTS = STRUCTURAL_FAULTS | VALUE_FAULTS | PRECISION_FAULTS
-"""`fault_NAME` is the function NAME of `by_value` or `by_shape`. Where it cannot act, it is right."""
+"""`fault_NAME` is the function NAME of `by_value` or `by_shape`. Where it cannot act, it is correct."""

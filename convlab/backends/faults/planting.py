@@ -1,29 +1,43 @@
-"""What the planted faults are built with."""
+"""Helpers that turn torch's correct kernel into a faulty one."""
 
 from collections.abc import Callable
 from functools import wraps
 
 from torch import Tensor
 
-from convlab.backends.torch import forward as right
+from convlab.backends.torch import forward as correct
 from convlab.kernels.call import Call, KernelOutput
 
 Forward = Callable[[Call], KernelOutput]
+Edit = Callable[[Tensor], Tensor]
 
-CONVOLUTIONS = ("conv", "conv_transpose")
 SLIDING = ("conv", "max_pool", "avg_pool", "lp_pool")
 
 
 def only_for(*operators: str) -> Callable[[Forward], Forward]:
-    """Plants a fault in some operators, and leaves the others right."""
+    """Plants a fault in some operators, and leaves the others correct."""
 
     def plant(fault: Forward) -> Forward:
-        return wraps(fault)(lambda call: fault(call) if call.case.op in operators else right(call))
+        return wraps(fault)(
+            lambda call: fault(call) if call.case.op in operators else correct(call)
+        )
 
     return plant
 
 
-def edited(call: Call, edit: Callable[[Tensor], Tensor]) -> KernelOutput:
-    """Returns the right answer with its values edited, and its indices as they are."""
-    answer = right(call)
-    return (edit(answer[0]), answer[1]) if isinstance(answer, tuple) else edit(answer)
+def edited(call: Call, edit: Edit) -> KernelOutput:
+    """Returns the correct result with its values edited, and its indices as they are."""
+    result = correct(call)
+    return (edit(result[0]), result[1]) if isinstance(result, tuple) else edit(result)
+
+
+def result_fault(edit: Edit) -> Forward:
+    """Returns a kernel that edits the correct result."""
+    return lambda call: edited(call, edit)
+
+
+def operand_fault(name: str, edit: Edit) -> Forward:
+    """Returns a kernel that first edits an operand, if the operator has it."""
+    return lambda call: correct(
+        call.with_tensors(**{name: edit(call.tensors[name])}) if name in call.tensors else call
+    )

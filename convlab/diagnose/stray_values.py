@@ -1,0 +1,71 @@
+"""Finds the source of wrong values: the bias, the padding, or other elements of the result."""
+
+import numpy as np
+
+from convlab.diagnose.sample import CallKernel, Sample
+from convlab.findings.finding import Element, Finding
+from convlab.findings.patterns import Cause
+from convlab.problem.tensors import RESULT_NAMES
+
+
+def wrong_on_zeros(sample: Sample, run: CallKernel) -> Finding | None:
+    """Explains a wrong result for an input of zeros, which should give the bias or zero."""
+    case, role = sample.case, "x" if sample.direction == "forward" else "dy"
+    zeros = {role: 0 * sample.tensors[role]}
+    got, want = run(sample.tensors | zeros), sample.reference(**zeros)
+    off = abs(got - want) > 2 * sample.budget + 4 * sample.roundoff * abs(want)
+    if not off.any():
+        return None
+    at = tuple(np.argwhere(off)[0].tolist())
+    element = Element(RESULT_NAMES[sample.direction], at, got[at], want[at])
+    numbers = {"element": element, "role": role}
+    if case.adds_bias(sample.direction):
+        bias, shown = sample.tensors["bias"], off & (got != 0) & (want != 0)
+        if got[at] and np.isin(got[off & (got != 0)], bias).all():
+            return Finding(Cause.WRONG_BIAS, {"at": at, "used": int(np.argmax(bias == got[at]))})
+        ratios = got[shown] / want[shown]
+        # With a single bias, any offset is some multiple of it.
+        if len(np.unique(want[shown])) > 1:
+            if np.allclose(ratios, ratios[0], 1e-2):
+                return Finding(Cause.BIAS_TIMES, numbers | {"times": ratios[0]})
+            if np.allclose(ratios, ratios.round().clip(min=2), atol=0.05):
+                return Finding(Cause.BIAS_REPEATED, numbers)
+    is_padded = case.operator.windows == "sliding" and min(map(min, case.padding)) >= 0
+    if sample.linear_operand == "x" and is_padded:
+        ring = np.pad(zeros["x"], [(0, 0), (0, 0), *case.padding], constant_values=1)
+        unit = sample.reference(case.replace(size=ring.shape[2:], padding=0), x=ring) - want
+        value = float(unit.ravel() @ (got - want).ravel() / ((unit**2).sum() or 1))
+        if (abs(want + value * unit - got) <= 4 * sample.budget + 1e-2 * abs(got - want)).all():
+            return Finding(Cause.PADDING_VALUE, numbers | {"value": value})
+    return Finding(Cause.ADDS_SOMETHING, numbers)
+
+
+def misplaced_results(sample: Sample) -> Finding | None:
+    """Finds whether the wrong elements hold the true values of other elements."""
+    if sample.settings.format.is_half or sample.case.operator.selects:
+        # Too many values are equal by chance.
+        return _other_channel_order(sample)
+    places, got = np.argwhere(sample.bad), sample.got[sample.bad]
+    order = np.argsort(sample.want, axis=None)
+    ranked = sample.want.ravel()[order]
+    above = np.searchsorted(ranked, got).clip(1, len(ranked) - 1)
+    nearest = order[above - (abs(ranked[above - 1] - got) < abs(ranked[above] - got))]
+    is_near = abs(sample.want.ravel()[nearest] - got) <= sample.budget.ravel()[nearest]
+    matches = is_near & ~sample.sums_to_zero.ravel()[nearest]
+    # The share of all values that lie within a budget of some true one.
+    chance = 2 * sample.budget.sum() / (np.std(ranked) or np.nan)
+    if not matches.all() or not min(chance, 1) ** len(np.unique(got)) < 1e-4:
+        return None
+    source = np.unravel_index(nearest[0], sample.want.shape)
+    numbers = {"tensor": RESULT_NAMES[sample.direction], "at": places[0], "source": source}
+    return _other_channel_order(sample) or Finding(Cause.OTHER_OUTPUTS, numbers)
+
+
+def _other_channel_order(sample: Sample) -> Finding | None:
+    arrays = (sample.got, sample.want, 2 * sample.budget)
+    got, want, tolerance = (np.moveaxis(a, 1, 0).reshape(a.shape[1], -1) for a in arrays)
+    matches = [np.flatnonzero((abs(one - want) <= tolerance).all(1)).tolist() for one in got]
+    order = [found[0] for found in matches if len(found) == 1]
+    if sorted(order) != list(range(len(got))) or order == sorted(order):
+        return None
+    return Finding(Cause.CHANNEL_ORDER, {"order": order[:12]})
