@@ -1,3 +1,5 @@
+from math import prod
+
 import pytest
 from helpers import judge, judge_text
 
@@ -27,12 +29,8 @@ def test_a_fault_that_depends_on_values_is_wrong_in_every_dtype(fault):
 def test_a_fault_that_only_loses_bits_is_imprecise_until_its_sum_stalls(fault):
     for row in convlab.cases(SWEEP, backend=fault, device="cpu")[:24:3]:
         # float16 cannot add 1 to 2,048.
-        stalls = fault == "fault_half_sum" and row.case.terms / _outputs(row.case) > 2048
+        stalls = fault == "fault_half_sum" and row.case.terms / prod(row.case.output_shape) > 2048
         assert judge(row.case, row.settings).verdict == ("wrong" if stalls else "imprecise")
-
-
-def _outputs(case):
-    return case.batch * case.out_channels * case.output_size[0] * case.output_size[1]
 
 
 def test_the_one_missing_term_never_lies_on_padding():

@@ -7,7 +7,6 @@ from torch.nn import functional
 
 from convlab.kernels.call import Call
 from convlab.problem.case import Case
-from convlab.problem.geometry import span
 
 
 def pad(
@@ -39,9 +38,8 @@ def cut(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
 
 def windows(x: Tensor, case: Case) -> Tensor:
     """Returns a view of a padded input as (batch, channel, *output, *kernel)."""
-    axes = zip(case.kernel, case.stride, case.dilation, strict=True)
-    for dim, (taps, stride, dilation) in enumerate(axes, 2):
-        x = x.unfold(dim, span(taps, dilation), stride)[..., ::dilation]
+    for dim, axis in enumerate(case.axes, 2):
+        x = x.unfold(dim, axis.span, axis.stride)[..., :: axis.dilation]
     return x
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convlab.diagnose.mistakes import MistakenResult, Mistakes, zeros
+from convlab.diagnose.mistakes import Mistake, Mistakes, zeros
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
@@ -21,7 +21,7 @@ class _Fit(NamedTuple):
     all_elements: bool
 
 
-def _fit(sample: Sample, compute: MistakenResult) -> _Fit | None:
+def _fit(sample: Sample, compute: Mistake) -> _Fit | None:
     """Compares a mistake with the kernel's result. Returns None if it does not apply."""
     try:
         other = compute(sample)
@@ -73,7 +73,7 @@ def matching_mistake(
 
 
 def _support(
-    samples: Sequence[Sample], other_inputs: Sequence[Sample], compute: MistakenResult
+    samples: Sequence[Sample], other_inputs: Sequence[Sample], compute: Mistake
 ) -> _Support | None:
     first = samples[0]
     first_fit = _fit(first, compute)

@@ -169,12 +169,9 @@ class _Examination:
 
     def _findings(self, row: Row, others: list[Row]) -> PlaceAndCause:
         """Studies a row with variations, or without them if one kills the worker."""
-
-        def family(of: Row) -> object:
-            return of.case.op, of.case.rank, of.settings
-
+        same = (row.case.op, row.case.rank, row.settings)
         cheap = (o for o in others if o.case != row.case and seconds(o) < _STUDY_SECONDS)
-        alike = [other.case for other in cheap if family(other) == family(row)]
+        alike = [o.case for o in cheap if (o.case.op, o.case.rank, o.settings) == same]
         for vary in (alike[:: len(alike) // 6 + 1], None):
             found = self._ask(Study(row.case, row.settings, vary), _STUDY_TIMEOUT_FACTOR)
             if isinstance(found, tuple):

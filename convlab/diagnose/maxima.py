@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +9,10 @@ from convlab import reference
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
-from convlab.problem.geometry import axis_names
+from convlab.problem.geometry import Axis, axis_names
 
-
-class _Pick(NamedTuple):
-    """A wrong output, the element of x that has its value, and its window along each axis."""
-
-    at: tuple[int, ...]
-    source: list[int]
-    windows: list[range]
+_Pick = tuple[tuple[int, ...], list[int], list[range]]
+"""A wrong output, the element of x that has its value, and its window along each axis."""
 
 
 def _tap_number(place: Sequence[int], windows: Sequence[range]) -> int:
@@ -39,21 +33,20 @@ def wrong_maximum(sample: Sample) -> Finding | None:
         found = np.argwhere(x == sample.got[at]).tolist()
         if len(found) != 1:
             continue
-        windows = [axis.window(out) for axis, out in zip(case.axes, at[2:], strict=True)]
+        windows = list(map(Axis.window, case.axes, at[2:]))
         in_window = all(map(range.__contains__, windows, found[0][2:]))
         is_inside = in_window and tuple(found[0][:2]) == at[:2]
-        (inside if is_inside else outside).append(_Pick(at, found[0], windows))
+        (inside if is_inside else outside).append((at, found[0], windows))
     if 2 * (len(outside) + len(inside)) <= len(wrong):
         # Most wrong values are in no input, so the few that are may be so by chance.
         return None
+    at, source, windows = (outside or inside)[0]
+    numbers = {"at": at, "source": source}
     if outside:
-        at, place, windows = outside[0]
         window = ", ".join(f"{w[0]} to {w[-1]}" for w in windows)
-        numbers = {"at": at, "source": place, "window": window}
-        other = "another batch element" if place[0] != at[0] else "another channel"
-        where = "outside the window" if tuple(place[:2]) == at[:2] else other
-        return Finding(Cause.MAXIMUM_ELSEWHERE, numbers | {"place": where})
-    numbers = {"at": inside[0].at, "source": inside[0].source}
+        other = "another batch element" if source[0] != at[0] else "another channel"
+        place = "outside the window" if tuple(source[:2]) == at[:2] else other
+        return Finding(Cause.MAXIMUM_ELSEWHERE, numbers | {"window": window, "place": place})
     if len(inside) >= 8 and (taps := _skipped_taps(sample, inside)):
         return Finding(Cause.MAXIMUM_SKIPS, numbers | {"taps": taps})
     return Finding(Cause.MAXIMUM_NOT_LARGEST, numbers)

@@ -49,6 +49,7 @@ def group_fields(fields: dict[str, Any], groups: int) -> dict[str, int]:
 
 
 def _varied(rng: random.Random, name: str, value: Any, unit: int) -> Any:
+    """Returns a field's value changed at random, in steps of `unit`."""
     is_large = name in _SIZES
     step = rng.choice((-4, -3, -2, -1, 0, 1, 2, 3, 4, 8, 16) if is_large else (-1, 0, 1, 2))
     if name == "padding" and rng.random() < 0.4:
@@ -92,6 +93,7 @@ def rows_approaching(row: Row, fact: Fact, target: float) -> Iterator[Row]:
 
 
 def _with_number(values: dict[str, Any], name: str, dim: int | None, number: int) -> Row | None:
+    """Returns the row with a field set along one axis or all, if that is valid."""
     old = values[name]
     new = number if dim is None else (*old[:dim], number, *old[dim + 1 :])
     if name == "size" and dim is None:

@@ -1,7 +1,7 @@
 """The named regions of a result in which errors may lie. Simpler descriptions come first."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import combinations, product
 from math import prod
 from typing import NamedTuple
@@ -99,14 +99,11 @@ def channels(samples: Sequence[Sample], dim: int) -> Iterator[Region]:
         yield Region(f"in group {group}", partial(groups, is_group))
 
 
-def _union(masks: Sequence[tuple[int, Mask]]) -> Mask:
-    """Joins masks, each along one spatial axis, into a mask over all spatial axes."""
-
-    def union(sample: Sample) -> np.ndarray:
-        shape = sample.bad.shape[2:]
-        each = (along_axis(mask(sample), axis, len(shape)) for axis, mask in masks)
-        return reduce(np.logical_or, each, np.zeros(shape, bool))
-
+def _union(masks: list[tuple[int, Mask]], sample: Sample) -> np.ndarray:
+    """Joins masks, each along one spatial axis, into one over all spatial axes."""
+    union = np.zeros(sample.bad.shape[2:], bool)
+    for axis, mask in masks:
+        union |= along_axis(mask(sample), axis, union.ndim)
     return union
 
 
@@ -132,7 +129,7 @@ def _borders(first: Sample) -> Iterator[Region]:
     borders[tuple(every_side)] = "at the border, on every side"
     if first.direction == "forward" and first.case.operator.windows == "sliding":
         for sides, border in borders.items():
-            padded = _union([(axis, partial(_reaches_padding, axis, end)) for axis, end in sides])
+            padded = partial(_union, [(a, partial(_reaches_padding, a, end)) for a, end in sides])
             yield Region(f"{border}, where windows reach past the input", padded, sparse=True)
         # The last mask is that of every side.
         yield Region("in the interior, where windows hold no padding", lambda s: ~padded(s))
@@ -142,7 +139,7 @@ def _borders(first: Sample) -> Iterator[Region]:
             ((axis, after),) = sides
             extent = f"in the {'last' if after else 'first'} {_LINES[names[axis]]}"
         edges = [(axis, _on_axis(axis + 2, _edge(depth, after))) for axis, after in sides]
-        yield Region(f"{border}, {extent}", _union(edges))
+        yield Region(f"{border}, {extent}", partial(_union, edges))
 
 
 def spatial(samples: Sequence[Sample]) -> Iterator[Region]:
@@ -155,7 +152,8 @@ def spatial(samples: Sequence[Sample]) -> Iterator[Region]:
             for axes in combinations(last_to_first, count):
                 named = names_text([names[axis] for axis in reversed(axes)])
                 words = f"in the last partial tile along the {named}, with tiles of {block}"
-                yield Region(words, _union([(a, _on_axis(a + 2, in_tail(block))) for a in axes]))
+                tails = [(axis, _on_axis(axis + 2, in_tail(block))) for axis in axes]
+                yield Region(words, partial(_union, tails))
         words = f"in the tail of each flattened plane, past the last full block of {block}"
         yield Region(words, partial(_flattened, in_tail(block)))
     for count in (32, 64, 128, 256, 512, 1024, 2048, 4096) if case.rank > 1 else ():
@@ -163,4 +161,4 @@ def spatial(samples: Sequence[Sample]) -> Iterator[Region]:
         yield Region(f"past the first {count} elements of each flattened plane", mask)
     for axis in last_to_first:
         for region in along(samples, axis + 2, _LINES[names[axis]]):
-            yield Region(region.words, _union([(axis, region.mask)]))
+            yield Region(region.words, partial(_union, [(axis, region.mask)]))

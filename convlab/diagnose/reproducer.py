@@ -120,26 +120,26 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
 
 def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> dict[str, Any]:
     """Returns the script's constants that say what the kernel should give."""
-    case = trial.case
-    want, budget = (np.zeros(case.result_shape(trial.direction)) for _ in range(2))
+    case, direction = trial.case, trial.direction
+    want, budget = np.zeros((2, *case.result_shape(direction)))
     with reference.quiet():
-        for block in reference.blocks(case, trial.direction, tensors):
+        for block in reference.blocks(case, direction, tensors):
             want[block.index] = block.value
             if block.norm is not None:
                 left = allowed.left_after_activation(block, block.value)
                 budget[block.index] = np.nan_to_num(left, posinf=0)
         constants: dict[str, Any] = {}
-        if not case.operator.is_linear and trial.direction != "forward":
+        if not case.operator.is_linear and direction != "forward":
             if case.operator.selects:
                 constants["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
             # Any share of a tie is correct: the budget spans them all.
-            for block in reference.blocks(case, trial.direction, tensors):
+            for block in reference.blocks(case, direction, tensors):
                 if block.nearest:
                     ends = (np.full_like(block.value, end) for end in (-1e300, 1e300))
                     low, high = map(block.nearest, ends)
                     want[block.index] = (low + high) / 2
                     budget[block.index] += (high - low) * (0.5 + allowed.per_value)
-    if case.indices and trial.direction == "forward":
+    if case.indices and direction == "forward":
         x = tensors["x"]
         constants["MAXIMA"] = [_valid_indices(case, x, want, at) for at in np.ndindex(want.shape)]
     # Three digits of a budget are enough, if they are rounded up.

@@ -21,7 +21,8 @@ class Sample:
     budget: np.ndarray
     bad: np.ndarray
     """The elements that are past their budget, or have a wrong index."""
-    indices: np.ndarray | None = None
+    indices: np.ndarray | None
+    call_kernel: Callable[[dict[str, np.ndarray]], np.ndarray]
 
     @property
     def direction(self) -> str:
@@ -77,18 +78,19 @@ class Sample:
         result = reference.assembled(case, self.direction, given)
         return _crop_or_pad(result, self.got.shape, np.nan)
 
-    def run_without_bias(self, run: "CallKernel", **tensors: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Returns the kernel's result and the reference for other tensors and a bias of zero."""
+    def run(self, **tensors: np.ndarray) -> np.ndarray:
+        """Returns the kernel's result with some tensors replaced."""
+        return self.call_kernel(self.tensors | tensors)
+
+    def without_bias(self, role: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the kernel's result and the reference for other data and a bias of zero."""
+        given = {role: data}
         if self.case.adds_bias(self.direction):
-            tensors["bias"] = 0 * self.tensors["bias"]
-        return run(self.tensors | tensors), self.reference(**tensors)
+            given["bias"] = 0 * self.tensors["bias"]
+        return self.run(**given), self.reference(**given)
 
 
 def _crop_or_pad(array: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
     array = array[tuple(map(slice, shape))]
     missing = [(0, n - m) for n, m in zip(shape, array.shape, strict=True)]
     return np.pad(array, missing, constant_values=fill)
-
-
-CallKernel = Callable[[dict[str, np.ndarray]], np.ndarray]
-"""Calls the kernel on other values of a sample's inputs."""

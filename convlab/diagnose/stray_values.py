@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from convlab.diagnose.sample import CallKernel, Sample
+from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Element, Finding
 from convlab.findings.patterns import Cause
 from convlab.problem.tensors import RESULT_NAMES
 
 
-def wrong_on_zeros(sample: Sample, run: CallKernel) -> Finding | None:
+def wrong_on_zeros(sample: Sample) -> Finding | None:
     """Explains a wrong result for an input of zeros, which should give the bias or zero."""
     case, role = sample.case, "x" if sample.direction == "forward" else "dy"
     zeros = {role: 0 * sample.tensors[role]}
-    got, want = run(sample.tensors | zeros), sample.reference(**zeros)
+    got, want = sample.run(**zeros), sample.reference(**zeros)
     off = abs(got - want) > 2 * sample.budget + 4 * sample.roundoff * abs(want)
     if not off.any():
         return None
@@ -45,19 +45,18 @@ def misplaced_results(sample: Sample) -> Finding | None:
     if sample.settings.format.is_half or sample.case.operator.selects:
         # Too many values are equal by chance.
         return _other_channel_order(sample)
-    places, got = np.argwhere(sample.bad), sample.got[sample.bad]
-    order = np.argsort(sample.want, axis=None)
-    ranked = sample.want.ravel()[order]
+    got, order = sample.got[sample.bad], np.argsort(sample.want, axis=None)
+    ranked = sample.want.take(order)
     above = np.searchsorted(ranked, got).clip(1, len(ranked) - 1)
     nearest = order[above - (abs(ranked[above - 1] - got) < abs(ranked[above] - got))]
-    is_near = abs(sample.want.ravel()[nearest] - got) <= sample.budget.ravel()[nearest]
-    matches = is_near & ~sample.sums_to_zero.ravel()[nearest]
+    is_near = abs(sample.want.take(nearest) - got) <= sample.budget.take(nearest)
+    matches = is_near & ~sample.sums_to_zero.take(nearest)
     # The share of all values that lie within a budget of some true one.
     chance = 2 * sample.budget.sum() / (np.std(ranked) or np.nan)
     if not matches.all() or not min(chance, 1) ** len(np.unique(got)) < 1e-4:
         return None
-    source = np.unravel_index(nearest[0], sample.want.shape)
-    numbers = {"tensor": RESULT_NAMES[sample.direction], "at": places[0], "source": source}
+    at, source = np.argwhere(sample.bad)[0], np.unravel_index(nearest[0], sample.want.shape)
+    numbers = {"tensor": RESULT_NAMES[sample.direction], "at": at, "source": source}
     return _other_channel_order(sample) or Finding(Cause.OTHER_OUTPUTS, numbers)
 
 

@@ -1,23 +1,23 @@
 """Runs a failing case, and variations of it, to find where and why it fails."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
 
 from convlab import reference
 from convlab.diagnose.cause import matching_mistake
-from convlab.diagnose.jacobian import Jacobian
-from convlab.diagnose.known_mistakes import known_mistakes
+from convlab.diagnose.jacobian import measure_jacobian, overwritten_terms, unread_slices
 from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
+from convlab.diagnose.mistakes import known_mistakes
 from convlab.diagnose.nearby import group_fields
 from convlab.diagnose.sample import Sample
+from convlab.diagnose.shrink import Changes
 from convlab.diagnose.stray_values import misplaced_results, wrong_on_zeros
 from convlab.diagnose.terms import trace_worst_element
 from convlab.diagnose.value_mistakes import value_mistakes
@@ -66,50 +66,42 @@ def _sample(trial: Trial, inputs: Inputs) -> Sample | None:
     run.grade(watch=watch)
     tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
     indices = None if outcome.indices is None else HOST.peek(outcome.indices)
-    got = HOST.read(outcome.values)
-    return Sample(trial.case, trial.settings, tensors, got, want, budget, bad, indices)
+    got, call = HOST.read(outcome.values), partial(_call_kernel, trial)
+    return Sample(trial.case, trial.settings, tensors, got, want, budget, bad, indices, call)
 
 
-def _valid_cases(case: Case, changes: Iterable[dict[str, Any]]) -> Iterator[Case]:
-    """Yields the case with each of the changes that leaves it valid."""
-    for change in changes:
-        with suppress(ConvlabError):
-            yield case.replace(**change)
-
-
-def _larger(case: Case) -> Iterator[Case]:
+def _larger(case: Case) -> Iterator[Changes]:
     steps = (1,) * case.rank if case.operator.windows == "transposed" else case.stride
     counts = {"channels", "out_channels"}.intersection(case.operator.fields)
-    changes: list[dict[str, Any]] = []
     for batch, channels, size in _GROWTH:
         # Sizes and counts grow separately, since a fault may need the other to stay as it is.
-        changes.append({"size": [n + size * s for n, s in zip(case.size, steps, strict=True)]})
+        yield {"size": [n + size * s for n, s in zip(case.size, steps, strict=True)]}
         wider = {name: getattr(case, name) + channels * case.groups for name in counts}
-        changes.append({"batch": case.batch + batch, **wider})
-    most = max(_MOST_TERMS, 2 * case.terms)
-    return (other for other in _valid_cases(case, changes) if other.terms <= most)
+        yield {"batch": case.batch + batch, **wider}
 
 
-def _smaller(case: Case) -> Iterator[Case]:
+def _smaller(case: Case) -> Iterator[Changes]:
     for batch, side in ((3, 12), (3, 7), (1, 5)):
         axes = zip(case.size, case.axes, strict=True)
         size = [min(n, max(side, axis.span + axis.stride)) for n, axis in axes]
-        with suppress(ConvlabError):
-            yield case.replace(batch=min(case.batch, batch), size=size)
+        yield {"batch": min(case.batch, batch), "size": size}
 
 
-def _with_larger_stride_groups_or_padding(case: Case) -> Iterator[Case]:
-    """Yields cases on which two mistakes that agree on the first one can differ."""
-    changes: list[dict[str, Any]] = []
+def _larger_stride_groups_or_padding(case: Case) -> Iterator[Changes]:
+    """Yields changes after which two mistakes that agree on the case can differ."""
     for more in (1, 2):
         if case.operator.windows in ("sliding", "transposed"):
-            changes.append({"stride": [step + more for step in case.stride]})
+            yield {"stride": [step + more for step in case.stride]}
         if case.groups > 1:
-            changes.append(group_fields(case.fields(), case.groups + more))
+            yield group_fields(case.fields(), case.groups + more)
         if any(map(any, case.padding)):
-            padding = [[p + more if p > 0 else p for p in pair] for pair in case.padding]
-            changes.append({"padding": padding})
-    return _valid_cases(case, changes)
+            yield {"padding": [[p + more if p > 0 else p for p in pair] for pair in case.padding]}
+
+
+def _variations(case: Case, changes: Callable[[Case], Iterator[Changes]]) -> Iterator[Case]:
+    for change in changes(case):
+        with suppress(ConvlabError):
+            yield case.replace(**change)
 
 
 def _failing_samples(trial: Trial, inputs: Inputs, cases: Iterable[Case]) -> Iterator[Sample]:
@@ -130,11 +122,11 @@ def _call_kernel(trial: Trial, arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Finding | None:
     """Finds lost terms in the Jacobian. A smaller case may serve for a claim that names no index."""
-    smaller = _failing_samples(trial, inputs, _smaller(trial.case) if vary else ())
+    smaller = _failing_samples(trial, inputs, _variations(trial.case, _smaller) if vary else ())
     for sample in chain([first], smaller):
-        other = Trial(sample.case, trial.settings, trial.kernel, heartbeat=trial.heartbeat)
-        if jacobian := Jacobian.measured(sample, partial(_call_kernel, other)):
-            return jacobian.overwritten() or (jacobian.never_read() if sample is first else None)
+        if jacobian := measure_jacobian(sample):
+            overwritten = overwritten_terms(sample, jacobian)
+            return overwritten or (unread_slices(jacobian) if sample is first else None)
     return None
 
 
@@ -153,12 +145,11 @@ def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
 
 def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> Finding | None:
     """Tries the known mistakes, and then measures what the kernel does with single inputs."""
-    first, run = samples[0], partial(_call_kernel, trial)
-    source = inputs.drawn_from or trial.inputs.main
+    first, source = samples[0], inputs.drawn_from or trial.inputs.main
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
     others = list(_on_other_inputs(trial, source))
-    fitted = chain(value_mistakes(first, others, run), miscount_mistakes(first))
+    fitted = chain(value_mistakes(first, others), miscount_mistakes(first))
     known = matching_mistake(samples, others, chain(known_mistakes(first.case), fitted))
     is_random = all(recipe.fill == "uniform" for recipe in source.recipes.values())
     if known and known.kind is Cause.MISTAKE_IN_PART and is_random and first.got[first.bad].any():
@@ -167,24 +158,21 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
         return stored if stored and stored.kind is Cause.OVERWRITES else known
     if known:
         return known
-    if found := wrong_on_zeros(first, run):
+    if found := wrong_on_zeros(first):
         return replace(found, numbers={**found.numbers, "on_some_inputs": False})
     if not is_random:
         return None
     if not trial.case.operator.has_sums(trial.direction):
         return wrong_maximum(first)
     role = first.linear_operand
-    traced = trace_worst_element(first, run, role) if role else None
+    traced = trace_worst_element(first, role) if role else None
     if traced and traced.kind is Cause.WRONG_INDEX:
         return traced
     return misplaced_results(first) or _lost_terms(trial, inputs, first, vary) or traced
 
 
 def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, Finding | None]:
-    """Returns where a kernel fails, and why. With `others` None, the case is not varied.
-
-    `others` are further cases that fail alike.
-    """
+    """Returns where and why a kernel fails. `others` fail alike; None forbids varying the case."""
     judgement, inputs = examine(trial)
     judged = judgement.findings[0] if judgement.findings and not judgement.passed else None
     kind = judged.kind if judged else None
@@ -206,8 +194,10 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     near = [first]
     far: list[Sample] = []
     if others is not None and not isinstance(kind, Imprecision):
-        near += _failing_samples(trial, inputs, _larger(trial.case))
-        cases = [*others, *_with_larger_stride_groups_or_padding(trial.case)]
+        most = max(_MOST_TERMS, 2 * trial.case.terms)
+        larger = (case for case in _variations(trial.case, _larger) if case.terms <= most)
+        near += _failing_samples(trial, inputs, larger)
+        cases = [*others, *_variations(trial.case, _larger_stride_groups_or_padding)]
         far += _failing_samples(trial, inputs, cases)
     found = None
     with reference.quiet():

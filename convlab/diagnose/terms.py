@@ -1,13 +1,13 @@
 """Traces one wrong element to the inputs that it really sums, by bisection. It works at any size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from convlab import reference
-from convlab.diagnose.sample import CallKernel, Sample
+from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
 from convlab.problem.tensors import RESULT_NAMES
@@ -16,8 +16,7 @@ from convlab.reference.adjoint import factor_gradient
 _MOST_TERMS = 6
 
 
-@dataclass(frozen=True)
-class _Term:
+class _Term(NamedTuple):
     """One input element, and its factor in the traced element as measured and as it should be."""
 
     source: tuple[int, ...]
@@ -25,24 +24,21 @@ class _Term:
     want: float
 
 
-@dataclass(frozen=True)
-class _Trace:
+class _Trace(NamedTuple):
     """The element `at` of a result, as a function of the operand `role`."""
 
     sample: Sample
-    run: CallKernel
     role: str
     at: tuple[int, ...]
 
     def values(self, data: np.ndarray) -> tuple[float, float]:
         """Returns the traced element as the kernel gives it and as it should be, with no bias."""
-        got, want = self.sample.run_without_bias(self.run, **{self.role: data})
+        got, want = self.sample.without_bias(self.role, data)
         return got[self.at], want[self.at]
 
-    def wrong_terms(self, start: int, stop: int) -> Iterator[_Term]:
-        """Yields each input element in a flat range whose share of the traced element is wrong."""
-        sample, data = self.sample, self.sample.tensors[self.role]
-        kept = np.zeros(data.size)
+    def wrong_terms(self, data: np.ndarray, start: int, stop: int) -> Iterator[_Term]:
+        """Yields each element in a flat range of `data` whose share of the traced one is wrong."""
+        sample, kept = self.sample, np.zeros(data.size)
         kept[start:stop] = data.ravel()[start:stop]
         got, want = self.values(kept.reshape(data.shape))
         if abs(got - want) <= 2 * sample.budget[self.at] + 4 * sample.roundoff * abs(want):
@@ -52,18 +48,18 @@ class _Trace:
             yield _Term(source, got / (data[source] or np.nan), want / (data[source] or np.nan))
             return
         middle = (start + stop) // 2
-        yield from self.wrong_terms(start, middle)
-        yield from self.wrong_terms(middle, stop)
+        yield from self.wrong_terms(data, start, middle)
+        yield from self.wrong_terms(data, middle, stop)
 
 
-def trace_worst_element(sample: Sample, run: CallKernel, role: str) -> Finding | None:
+def trace_worst_element(sample: Sample, role: str) -> Finding | None:
     """Finds the wrong terms of the worst element. The result must be linear in `role`."""
     errors = np.where(sample.bad, abs(sample.got - sample.want), 0)
     if not np.isfinite(errors).all():
         return None
     at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    trace, data = _Trace(sample, run, role, at), sample.tensors[role]
-    terms = list(islice(trace.wrong_terms(0, data.size), _MOST_TERMS))
+    trace, data = _Trace(sample, role, at), sample.tensors[role]
+    terms = list(islice(trace.wrong_terms(data, 0, data.size), _MOST_TERMS))
     if not terms or not all(_is_linear(trace, term) for term in terms):
         return None
     names = [f"{role}{list(term.source)}" for term in terms]
@@ -79,18 +75,19 @@ def trace_worst_element(sample: Sample, run: CallKernel, role: str) -> Finding |
     extra = next((term for term in terms if not term.want and abs(term.got) > floor), None)
     if lacks_all and not is_complete:
         # The terms that are missing may have been replaced by others further on.
-        extra = _stray_term(trace)
+        others = np.where(_true_terms(trace), 0, data)
+        extra = next(trace.wrong_terms(others, 0, data.size), None)
     if extra:
         numbers["source"] = f"{role}{list(extra.source)}"
         is_max = sample.case.operator.selects
         if (is_max or sample.case.activation != "none") and _true_terms(trace)[extra.source]:
             kind = Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED
             return Finding(kind, numbers)
-        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _stray_term_origin(trace, extra)})
+        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _origin(trace, extra)})
     if lacks_all:
         return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
-    term, name = next((t, n) for t, n in zip(terms, names, strict=True) if abs(t.got) > floor)
-    return _wrong_factor(trace, terms, term, numbers | {"source": name})
+    term = next(term for term in terms if abs(term.got) > floor)
+    return _wrong_factor(trace, terms, term, numbers | {"source": f"{role}{list(term.source)}"})
 
 
 def _is_linear(trace: _Trace, term: _Term) -> bool:
@@ -115,15 +112,7 @@ def _true_terms(trace: _Trace) -> np.ndarray:
     return factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
 
 
-def _stray_term(trace: _Trace) -> _Term | None:
-    """Returns an input element that the kernel sums although it is no term."""
-    data, sample = trace.sample.tensors[trace.role], trace.sample
-    tensors = sample.tensors | {trace.role: np.where(_true_terms(trace), 0, data)}
-    others = replace(trace, sample=replace(sample, tensors=tensors))
-    return next(others.wrong_terms(0, data.size), None)
-
-
-def _stray_term_origin(trace: _Trace, term: _Term) -> str:
+def _origin(trace: _Trace, term: _Term) -> str:
     """Names where a stray term lies, by the outermost axis along which it is out of place."""
     terms = _true_terms(trace)
     if trace.sample.case.operator.windows != "tiled" and terms.any():
@@ -137,20 +126,23 @@ def _stray_term_origin(trace: _Trace, term: _Term) -> str:
 def _wrong_factor(
     trace: _Trace, terms: list[_Term], term: _Term, numbers: dict[str, str]
 ) -> Finding:
-    sample = trace.sample
+    sample, operator = trace.sample, trace.sample.case.operator
     ratios = [one.got / one.want for one in terms if one.want]
-    is_mean = sample.case.operator.averages and sample.direction == "forward"
+    is_mean = operator.averages and sample.direction == "forward"
     has_all = is_mean and len(terms) >= min(_true_terms(trace).sum(), _MOST_TERMS)
     if has_all and np.allclose(ratios, ratios[0], 1e-2):
         return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
-    if sample.case.operator.has_weight and not sample.settings.format.is_half:
+    if operator.has_weight and not sample.settings.format.is_half:
         role = "x" if sample.direction == "backward_weight" else "weight"
         tensor, factors = sample.tensors[role], (term.got, term.want)
         matches = [np.argwhere(np.isclose(tensor, factor, 1e-6, 0)) for factor in factors]
         if all(len(found) == 1 for found in matches):
             got, want = (f"{role}{found[0].tolist()}" for found in matches)
             return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": got, "due": want})
-    is_sum = not sample.case.operator.averages
-    if is_sum and (times := round(ratios[0])) > 1 and np.allclose(ratios, times, 1e-2):
+    if (
+        not operator.averages
+        and (times := round(ratios[0])) > 1
+        and np.allclose(ratios, times, 1e-2)
+    ):
         return Finding(Cause.COUNTED_AGAIN, numbers | {"times": times})
     return Finding(Cause.WRONG_FACTOR, numbers | {"got": term.got, "want": term.want})

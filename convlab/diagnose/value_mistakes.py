@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from math import isfinite, log2, sqrt
+from math import isfinite, log2, prod, sqrt
 
 import numpy as np
 
 from convlab.diagnose.mistakes import Mistakes, editing, padded_with
 from convlab.diagnose.positions import along_axis
-from convlab.diagnose.sample import CallKernel, Sample
+from convlab.diagnose.sample import Sample
 from convlab.epilogues.activations import ACTIVATION_RANGES, ceiling
 from convlab.findings.text import distinct_numbers
 
@@ -18,7 +18,7 @@ _BLOCKS = (16, 8, 4, 32, 64, 2)
 _MOST_PIECES = 64
 
 
-def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: CallKernel) -> Mistakes:
+def value_mistakes(sample: Sample, other_inputs: Sequence[Sample]) -> Mistakes:
     """Yields each mistake with its sentence. Its numbers are fitted, and the caller checks the fit."""
     if not np.isfinite(sample.got[sample.bad]).all():
         return
@@ -28,8 +28,8 @@ def value_mistakes(sample: Sample, other_inputs: Sequence[Sample], run: CallKern
         yield from _clamped_results(failing)
     yield from _misplaced_activations(sample)
     if not ceiling(sample.case):
-        yield from _clamped_or_flushed_inputs(sample, run)
-    yield from _flushed_results(sample, run)
+        yield from _clamped_or_flushed_inputs(sample)
+    yield from _flushed_results(sample)
 
 
 def _roundest(low: float, high: float) -> float:
@@ -184,12 +184,10 @@ def _misplaced_activations(sample: Sample) -> Mistakes:
         pieces["row of the kernel"] = partial(_taps, case.rank - 1)
     bias_orders = (False, True) if case.bias else (False,)
     for step, piece, bias_first in product(steps, pieces, bias_orders):
-        compute = partial(_clamped_by_pieces, pieces[piece], steps[step], bias_first)
-        yield f"It {step} after each {piece}, before the sum is complete", partial(compute, True)
-        yield (
-            f"It {step} separately for each {piece}, and then adds them up",
-            partial(compute, False),
-        )
+        clamped = partial(_clamp_pieces, pieces[piece], steps[step], bias_first)
+        yield f"It {step} after each {piece}, before the sum is complete", partial(clamped, True)
+        words = f"It {step} separately for each {piece}, and then adds them up"
+        yield words, partial(clamped, False)
 
 
 def _channel_blocks(block: int, sample: Sample) -> np.ndarray:
@@ -203,11 +201,10 @@ def _channel_blocks(block: int, sample: Sample) -> np.ndarray:
 def _taps(axes: int, sample: Sample) -> np.ndarray:
     """Numbers the weight's elements by their tap along the first axes."""
     kernel = sample.case.kernel
-    taps = np.arange(np.prod(kernel[:axes]))
-    return taps.reshape(*kernel[:axes], *(1,) * (len(kernel) - axes))
+    return np.arange(prod(kernel[:axes])).reshape(*kernel[:axes], *(1,) * (len(kernel) - axes))
 
 
-def _clamped_by_pieces(
+def _clamp_pieces(
     number_pieces: Callable[[Sample], np.ndarray],
     limits: tuple[float, float],
     bias_first: bool,
@@ -228,13 +225,11 @@ def _clamped_by_pieces(
     return _activated(sample, total + (0 if bias_first else bias))
 
 
-def _flush_threshold(
-    sample: Sample, run: CallKernel, tensors: dict[str, np.ndarray], role: str
-) -> float | None:
+def _flush_threshold(sample: Sample, tensors: dict[str, np.ndarray], role: str) -> float | None:
     """Bisects for the factor on one of the tensors below which the kernel gives only zeros."""
 
     def gives_zero(factor: float) -> bool:
-        return not run(tensors | {role: tensors[role] * factor}).any()
+        return not sample.call_kernel(tensors | {role: tensors[role] * factor}).any()
 
     below, above = 2.0 ** (-24 if sample.settings.dtype == "float16" else -100), 8.0
     if not gives_zero(below) or gives_zero(above):
@@ -256,7 +251,7 @@ def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
     return tensors | ({"bias": 0 * tensors["bias"]} if "bias" in tensors else {})
 
 
-def _clamped_or_flushed_inputs(sample: Sample, run: CallKernel) -> Mistakes:
+def _clamped_or_flushed_inputs(sample: Sample) -> Mistakes:
     """Measures, on inputs that are all of one size, where the kernel clamps or drops a value."""
     tensors = _unit_inputs(sample)
     size, large = (2.0**15, 2.0**7) if sample.settings.dtype == "float16" else (2.0**40, 2.0**30)
@@ -265,7 +260,7 @@ def _clamped_or_flushed_inputs(sample: Sample, run: CallKernel) -> Mistakes:
         ends, ones = [], np.ones_like(tensors[role])
         for sign in (-1, 1):
             want = sample.reference(**tensors | {role: sign * ones})
-            got = run(tensors | {role: sign * size * ones})
+            got = sample.call_kernel(tensors | {role: sign * size * ones})
             end = (got * want).sum() / ((want**2).sum() or np.nan)
             is_clamped = 0 < end < size / 2
             ends.append(sign * (_roundest(end * 0.998, end * 1.002) if is_clamped else np.inf))
@@ -274,17 +269,17 @@ def _clamped_or_flushed_inputs(sample: Sample, run: CallKernel) -> Mistakes:
             yield f"It clamps {role} {_range_words(*ends)}", editing(role, edit)
         # The other factor is made large, so that no product and no result is small.
         inputs = tensors | {name: tensors[name] * large for name in factors}
-        if limit := _flush_threshold(sample, run, inputs | {role: np.sign(tensors[role])}, role):
+        if limit := _flush_threshold(sample, inputs | {role: np.sign(tensors[role])}, role):
             words = f"It takes values of {role} that are smaller than about {limit:.3g} for zero"
             yield words, editing(role, partial(_flushed, limit))
 
 
-def _flushed_results(sample: Sample, run: CallKernel) -> Mistakes:
+def _flushed_results(sample: Sample) -> Mistakes:
     if sample.got[sample.bad].any():
         return
     tensors, role = _unit_inputs(sample), sample.case.operator.factors(sample.direction)[0]
     largest = abs(np.nan_to_num(sample.reference(**tensors), posinf=0, neginf=0)).max()
     tensors[role] = tensors[role] / (largest or 1)
-    if limit := _flush_threshold(sample, run, tensors, role):
+    if limit := _flush_threshold(sample, tensors, role):
         words = f"It sets results that are smaller than about {limit:.3g} to zero"
         yield words, lambda s: _flushed(limit, s.want)

@@ -1,7 +1,6 @@
 """Helpers that turn torch's correct kernel into a faulty one."""
 
 from collections.abc import Callable
-from functools import wraps
 
 from torch import Tensor
 
@@ -16,13 +15,7 @@ SLIDING = ("conv", "max_pool", "avg_pool", "lp_pool")
 
 def only_for(*operators: str) -> Callable[[Forward], Forward]:
     """Plants a fault in some operators, and leaves the others correct."""
-
-    def plant(fault: Forward) -> Forward:
-        return wraps(fault)(
-            lambda call: fault(call) if call.case.op in operators else correct(call)
-        )
-
-    return plant
+    return lambda fault: lambda call: fault(call) if call.case.op in operators else correct(call)
 
 
 def edited(call: Call, edit: Edit) -> KernelOutput:
