@@ -1,14 +1,13 @@
 """Traces one wrong element to the inputs that it really sums, by bisection. It works at any size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from convlab import reference
-from convlab.diagnose.neighbours import answer
-from convlab.diagnose.sample import CallKernel, Sample
+from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
 from convlab.problem.tensors import RESULT_NAMES
@@ -17,8 +16,7 @@ from convlab.reference.adjoint import factor_gradient
 _MOST_TERMS = 6
 
 
-@dataclass(frozen=True)
-class _Term:
+class _Term(NamedTuple):
     """One input element, and its factor in the traced element as measured and as it should be."""
 
     source: tuple[int, ...]
@@ -26,50 +24,42 @@ class _Term:
     want: float
 
 
-@dataclass(frozen=True)
-class _Trace:
+class _Trace(NamedTuple):
+    """The element `at` of a result, as a function of the operand `role`."""
+
     sample: Sample
-    run: CallKernel
     role: str
     at: tuple[int, ...]
 
     def values(self, data: np.ndarray) -> tuple[float, float]:
         """Returns the traced element as the kernel gives it and as it should be, with no bias."""
-        sample, given = self.sample, {self.role: data}
-        if sample.case.adds_bias(sample.direction):
-            given["bias"] = 0 * sample.tensors["bias"]
-        return self.run(sample.tensors | given)[self.at], answer(sample, **given)[self.at]
+        got, want = self.sample.without_bias(self.role, data)
+        return got[self.at], want[self.at]
 
-    def only(self, start: int, stop: int) -> np.ndarray:
-        data = self.sample.tensors[self.role]
-        kept = np.zeros(data.size)
+    def wrong_terms(self, data: np.ndarray, start: int, stop: int) -> Iterator[_Term]:
+        """Yields each element in a flat range of `data` whose share of the traced one is wrong."""
+        sample, kept = self.sample, np.zeros(data.size)
         kept[start:stop] = data.ravel()[start:stop]
-        return kept.reshape(data.shape)
-
-    def wrong_terms(self, start: int, stop: int) -> Iterator[_Term]:
-        """Yields each input element in a flat range whose share of the traced element is wrong."""
-        sample, data = self.sample, self.sample.tensors[self.role]
-        got, want = self.values(self.only(start, stop))
-        room = 2 * sample.budget[self.at] + 4 * sample.settings.format.roundoff * abs(want)
-        if abs(got - want) <= room:
+        got, want = self.values(kept.reshape(data.shape))
+        if abs(got - want) <= 2 * sample.budget[self.at] + 4 * sample.roundoff * abs(want):
             return
         if stop - start == 1:
             source = tuple(map(int, np.unravel_index(start, data.shape)))
             yield _Term(source, got / (data[source] or np.nan), want / (data[source] or np.nan))
             return
         middle = (start + stop) // 2
-        yield from self.wrong_terms(start, middle)
-        yield from self.wrong_terms(middle, stop)
+        yield from self.wrong_terms(data, start, middle)
+        yield from self.wrong_terms(data, middle, stop)
 
 
-def traced_element(sample: Sample, run: CallKernel, role: str) -> Finding | None:
-    """Says how one of the most wrong elements comes about. The result must be linear in `role`."""
+def trace_worst_element(sample: Sample, role: str) -> Finding | None:
+    """Finds the wrong terms of the worst element. The result must be linear in `role`."""
     errors = np.where(sample.bad, abs(sample.got - sample.want), 0)
     if not np.isfinite(errors).all():
         return None
     at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    trace, data = _Trace(sample, run, role, at), sample.tensors[role]
-    terms = list(islice(trace.wrong_terms(0, data.size), _MOST_TERMS))
+    trace, data = _Trace(sample, role, at), sample.tensors[role]
+    terms = list(islice(trace.wrong_terms(data, 0, data.size), _MOST_TERMS))
     if not terms or not all(_is_linear(trace, term) for term in terms):
         return None
     names = [f"{role}{list(term.source)}" for term in terms]
@@ -85,21 +75,19 @@ def traced_element(sample: Sample, run: CallKernel, role: str) -> Finding | None
     extra = next((term for term in terms if not term.want and abs(term.got) > floor), None)
     if lacks_all and not is_complete:
         # The terms that are missing may have been replaced by others further on.
-        extra = _replacement(trace)
+        others = np.where(_true_terms(trace), 0, data)
+        extra = next(trace.wrong_terms(others, 0, data.size), None)
     if extra:
         numbers["source"] = f"{role}{list(extra.source)}"
-        if (sample.case.operator.selects or sample.case.activation != "none") and _due(trace)[
-            extra.source
-        ]:
-            is_max = sample.case.operator.selects
-            return Finding(
-                Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED, numbers
-            )
-        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _place(trace, extra)})
+        is_max = sample.case.operator.selects
+        if (is_max or sample.case.activation != "none") and _true_terms(trace)[extra.source]:
+            kind = Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED
+            return Finding(kind, numbers)
+        return Finding(Cause.READS_ELSEWHERE, numbers | {"place": _origin(trace, extra)})
     if lacks_all:
         return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
-    term, name = next((t, n) for t, n in zip(terms, names, strict=True) if abs(t.got) > floor)
-    return _wrong_factor(trace, terms, term, numbers | {"source": name})
+    term = next(term for term in terms if abs(term.got) > floor)
+    return _wrong_factor(trace, terms, term, numbers | {"source": f"{role}{list(term.source)}"})
 
 
 def _is_linear(trace: _Trace, term: _Term) -> bool:
@@ -113,33 +101,24 @@ def _is_linear(trace: _Trace, term: _Term) -> bool:
     return True
 
 
-def _due(trace: _Trace) -> np.ndarray:
+def _true_terms(trace: _Trace) -> np.ndarray:
     """Marks the input elements that are terms of the traced element."""
     sample, one = trace.sample, np.zeros_like(trace.sample.want)
     one[trace.at] = 1
     if not sample.case.operator.is_linear:
         # Any window that holds the element may send it a gradient.
-        return np.asarray(reference.assembled(sample.case, "forward", {"x": one}) == 1)
+        return reference.assembled(sample.case, "forward", {"x": one}) == 1
     positive = {name: abs(tensor) + 1 for name, tensor in sample.tensors.items()}
-    return np.asarray(
-        factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
-    )
+    return factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
 
 
-def _replacement(trace: _Trace) -> _Term | None:
-    """Returns an input element that the kernel sums although it is no term."""
-    data, sample = trace.sample.tensors[trace.role], trace.sample
-    others = sample.with_tensors({trace.role: np.where(_due(trace), 0, data)})
-    return next(_Trace(others, trace.run, trace.role, trace.at).wrong_terms(0, data.size), None)
-
-
-def _place(trace: _Trace, term: _Term) -> str:
+def _origin(trace: _Trace, term: _Term) -> str:
     """Names where a stray term lies, by the outermost axis along which it is out of place."""
-    due = _due(trace)
-    if trace.sample.case.operator.windows != "tiled" and due.any():
-        if not due[term.source[0]].any():
+    terms = _true_terms(trace)
+    if trace.sample.case.operator.windows != "tiled" and terms.any():
+        if not terms[term.source[0]].any():
             return "from the wrong batch elements"
-        if not due[:, term.source[1]].any():
+        if not terms[:, term.source[1]].any():
             return "from the wrong channels"
     return "elements that do not belong in the sum"
 
@@ -147,23 +126,21 @@ def _place(trace: _Trace, term: _Term) -> str:
 def _wrong_factor(
     trace: _Trace, terms: list[_Term], term: _Term, numbers: dict[str, str]
 ) -> Finding:
-    sample = trace.sample
+    sample, operator = trace.sample, trace.sample.case.operator
     ratios = [one.got / one.want for one in terms if one.want]
-    is_mean = sample.case.operator.averages and sample.direction == "forward"
-    has_all = is_mean and len(terms) >= min(_due(trace).sum(), _MOST_TERMS)
+    is_mean = operator.averages and sample.direction == "forward"
+    has_all = is_mean and len(terms) >= min(_true_terms(trace).sum(), _MOST_TERMS)
     if has_all and np.allclose(ratios, ratios[0], 1e-2):
         return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
-    if sample.case.operator.has_weight and not sample.settings.format.is_half:
+    if operator.has_weight and not sample.settings.format.is_half:
         role = "x" if sample.direction == "backward_weight" else "weight"
-        matches = [
-            np.argwhere(np.isclose(sample.tensors[role], factor, 1e-6, 0))
-            for factor in (term.got, term.want)
-        ]
+        tensor, factors = sample.tensors[role], (term.got, term.want)
+        matches = [np.argwhere(np.isclose(tensor, factor, 1e-6, 0)) for factor in factors]
         if all(len(found) == 1 for found in matches):
-            used, due = (f"{role}{found[0].tolist()}" for found in matches)
-            return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": used, "due": due})
+            got, want = (f"{role}{found[0].tolist()}" for found in matches)
+            return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": got, "due": want})
     if (
-        not sample.case.operator.averages
+        not operator.averages
         and (times := round(ratios[0])) > 1
         and np.allclose(ratios, times, 1e-2)
     ):
