@@ -4,7 +4,13 @@ import torch
 from torch.nn import functional as F
 
 from convlab.backends import im2col
-from convlab.backends._steps import covered, cut, finish, padded_input, windows
+from convlab.backends._steps import (
+    apply_epilogues,
+    pad_with_overhang,
+    padded_input,
+    slice_spatial,
+    windows,
+)
 from convlab.backends.torch import forward
 from convlab.kernels.call import values_of
 
@@ -55,19 +61,19 @@ def splits_into_bfloat16(call):
     x_high, w_high = x.bfloat16().float(), weight.bfloat16().float()
     x_low, w_low = (x - x_high).bfloat16().float(), (weight - w_high).bfloat16().float()
     pairs = ((x_low, w_high), (x_high, w_low), (x_high, w_high))
-    return finish(sum(forward(plain.with_tensors(x=a, weight=b)) for a, b in pairs), call).to(
-        call.x.dtype
-    )
+    return apply_epilogues(
+        sum(forward(plain.with_tensors(x=a, weight=b)) for a, b in pairs), call
+    ).to(call.x.dtype)
 
 
 def running_sum(narrow, block=1):
     def kernel(call):
-        rows, filters = im2col.rows(call).double(), im2col.filters(call).double()
+        rows, filters = im2col.input_matrix(call).double(), im2col.weight_matrix(call).double()
         total = 0
         for start in range(0, rows.shape[-1], block):
             total = total + rows[..., start : start + block] @ filters[:, start : start + block]
             total = straight_through(total, narrow(total))
-        return finish(im2col.as_output(total, call), call).to(call.x.dtype)
+        return apply_epilogues(im2col.as_output(total, call), call).to(call.x.dtype)
 
     return kernel
 
@@ -88,27 +94,33 @@ def by_dft_in_float16(call):
     rows, filters = rows.unflatten(1, (case.groups, -1)), filters.unflatten(0, (case.groups, -1))
     products = half(torch.einsum("ngchfr,gkcrf->ngkhf", rows, filters).flatten(1, 2))
     y = (products @ matrix.conj()).real / width
-    return finish(y[..., :: taps.stride][..., : taps.out].half().double(), call).to(call.x.dtype)
+    return apply_epilogues(y[..., :: taps.stride][..., : taps.out].half().double(), call).to(
+        call.x.dtype
+    )
 
 
 def _divisors(call):
     ones = call.x.new_ones(1, 1, *call.case.size, dtype=torch.float64)
-    counted = windows(covered(ones, call.case, float(call.case.count_pad), 0), call.case)
+    counted = windows(pad_with_overhang(ones, call.case, float(call.case.count_pad), 0), call.case)
     return counted.flatten(-call.case.rank).sum(-1).clamp(min=1)
 
 
 def averages_in_its_dtype(call):
-    taps = windows(covered(call.x, call.case, 0, 0), call.case).flatten(-call.case.rank)
+    taps = windows(pad_with_overhang(call.x, call.case, 0, 0), call.case).flatten(-call.case.rank)
     return sum(taps.unbind(-1)) * (1 / _divisors(call)).to(call.x.dtype)
 
 
 def averages_by_integral_image(call):
-    sums = covered(call.x.to(torch.promote_types(call.x.dtype, torch.float32)), call.case, 0, 0)
+    sums = pad_with_overhang(
+        call.x.to(torch.promote_types(call.x.dtype, torch.float32)), call.case, 0, 0
+    )
     sums = F.pad(sums.cumsum(2).cumsum(3), (1, 0, 1, 0))
     (height, width), steps = call.case.kernel, call.case.stride
     boxes = sums[..., height:, width:] - sums[..., :-height, width:]
     boxes = boxes - sums[..., height:, :-width] + sums[..., :-height, :-width]
-    return (cut(boxes, [slice(None, None, s) for s in steps]) / _divisors(call)).to(call.x.dtype)
+    return (slice_spatial(boxes, [slice(None, None, s) for s in steps]) / _divisors(call)).to(
+        call.x.dtype
+    )
 
 
 CONV = "op = conv; dilation = 1"

@@ -8,7 +8,10 @@ import torch
 from torch.nn import functional as F
 
 import convlab
+from convlab.diagnose.study import study
 from convlab.findings.patterns import Cause, When, Where
+from convlab.judge.trial import Trial
+from convlab.kernels.call import Kernel
 
 CONV = "op = conv; batch = 2; channels = 8; out_channels = 4; size = (11, 14); kernel = 3; device = cpu"
 
@@ -130,3 +133,16 @@ def test_the_explanation_does_not_depend_on_the_clock():
     with mock.patch("time.monotonic", lambda: 1000 * clock()):
         fast_clock = convlab.explain(sweep, backend="fault_odd_stride")
     assert normal.when and fast_clock.record() == normal.record()
+
+
+def test_a_bias_mistake_is_tried_on_a_row_that_has_no_bias():
+    def kernel(call):
+        if call.case.bias:
+            return F.conv1d(call.x, call.weight, 2 * call.tensors["bias"])
+        return 1.5 * F.conv1d(call.x, call.weight)
+
+    first, other = convlab.cases(
+        "op = conv; channels = 3; size = 20; kernel = 3; bias = [true, false]"
+    )
+    _, cause = study(Trial(first.case, first.settings, Kernel(kernel)), [other.case])
+    assert cause.numbers["mistake"] == "It adds the bias twice"

@@ -15,7 +15,7 @@ import convlab
 from convlab import Case
 from convlab.backends._load import load
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision, Remark
-from convlab.judge.offline import Recorded
+from convlab.judge.offline import DumpedKernel
 from convlab.judge.trial import Trial
 from convlab.kernels.call import Kernel
 from convlab.sweeps.hunt import random_rows
@@ -310,7 +310,7 @@ def test_compare_takes_a_spread_nan_as_run_does():
 
 
 def answered_dump(row, folder, kernel, sets="*"):
-    recorded = Recorded(row.case, row.settings, folder)
+    recorded = DumpedKernel(row.case, row.settings, folder)
     recorded.dump()
     dtype = getattr(torch, row.settings.format.storage)
     for place in folder.glob(sets):

@@ -25,13 +25,13 @@ def padded_input(call: Call) -> Tensor:
     return pad(call.x, call.case.padding, call.case.pad_mode)
 
 
-def covered(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
+def pad_with_overhang(x: Tensor, case: Case, value: float, overhang: float) -> Tensor:
     """Pads a tensor with `value`, and then with `overhang` as far as the windows reach."""
     ends = [(0, axis.overhang) for axis in case.axes]
     return pad(pad(x, case.padding, value=value), ends, value=overhang)
 
 
-def cut(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
+def slice_spatial(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
     """Returns a view with a slice of each spatial axis."""
     return tensor[(slice(None), slice(None), *parts)]
 
@@ -47,7 +47,7 @@ def activate(y: Tensor, case: Case) -> Tensor:
     return y if case.activation == "none" else getattr(functional, case.activation)(y)
 
 
-def finish(y: Tensor, call: Call) -> Tensor:
+def apply_epilogues(y: Tensor, call: Call) -> Tensor:
     """Adds the bias, then applies the activation."""
     if call.case.bias:
         y = y + call.tensors["bias"].reshape(-1, *(1,) * call.case.rank)

@@ -5,7 +5,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from convlab.backends._steps import cut, finish, padded_input
+from convlab.backends._steps import apply_epilogues, padded_input, slice_spatial
 from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 from convlab.text.units import shape_text
@@ -21,7 +21,7 @@ def forward(call: Call) -> Tensor:
     # Dilation puts zeros between the taps, and the filter is padded to the input's size.
     taps = [slice(0, axis.span, axis.dilation) for axis in case.axes]
     weight = x.new_zeros(*call.weight.shape[:2], *size)
-    cut(weight, taps).copy_(call.weight)
+    slice_spatial(weight, taps).copy_(call.weight)
 
     # The conjugate makes it a correlation: deep learning's convolution does not flip the filter.
     x_spectrum = torch.fft.rfftn(x, dim=dims).unflatten(1, (case.groups, -1))
@@ -31,7 +31,7 @@ def forward(call: Call) -> Tensor:
 
     # Every position was computed. Keep each stride's, up to where windows wrap around the end.
     kept = [slice(0, (axis.out - 1) * axis.stride + 1, axis.stride) for axis in case.axes]
-    return finish(cut(y, kept), call)
+    return apply_epilogues(slice_spatial(y, kept), call)
 
 
 def workspace(case: Case) -> int:

@@ -4,12 +4,12 @@ from math import prod
 
 from torch import Tensor
 
-from convlab.backends._steps import finish, padded_input, windows
+from convlab.backends._steps import apply_epilogues, padded_input, windows
 from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 
 
-def rows(call: Call) -> Tensor:
+def input_matrix(call: Call) -> Tensor:
     """Returns the input as (batch, group, window, channel * tap)."""
     case = call.case
     taps = windows(padded_input(call), case)  # batch, channel, *output, *kernel
@@ -17,7 +17,7 @@ def rows(call: Call) -> Tensor:
     return taps.transpose(2, 3).flatten(3)
 
 
-def filters(call: Call) -> Tensor:
+def weight_matrix(call: Call) -> Tensor:
     """Returns the weight as (group, channel * tap, filter)."""
     return call.weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
 
@@ -29,11 +29,11 @@ def as_output(products: Tensor, call: Call) -> Tensor:
 
 def forward(call: Call) -> Tensor:
     call.notes.append("im2col and matmul")
-    return finish(as_output(rows(call) @ filters(call), call), call)
+    return apply_epilogues(as_output(input_matrix(call) @ weight_matrix(call), call), call)
 
 
 def workspace(case: Case) -> int:
-    """Counts the elements of `rows`."""
+    """Counts the elements of `input_matrix`."""
     return case.batch * case.channels * prod(case.output_size) * prod(case.kernel)
 
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from convlab.backends._steps import cut, finish, pad, padded_input
+from convlab.backends._steps import apply_epilogues, pad, padded_input, slice_spatial
 from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 from convlab.problem.spatial import MOST_POINTS
@@ -44,7 +44,7 @@ def output_transform(m: Tensor, case: Case) -> Tensor:
     # Lay the tiles side by side, and drop what hangs over the edge.
     y = y.permute(0, -1, *(dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)))
     covered = [count * m for count, m in zip(case.tile_counts, case.winograd_tile, strict=True)]
-    return cut(y.reshape(case.batch, -1, *covered), map(slice, case.output_size))
+    return slice_spatial(y.reshape(case.batch, -1, *covered), map(slice, case.output_size))
 
 
 def products(call: Call) -> Tensor:
@@ -65,7 +65,7 @@ def _forward(transformed_tiles: Callable[[Call], Tensor], call: Call) -> Tensor:
         raise NotImplementedError(f"a transformed tile is limited to {MOST_POINTS + 1} a side")
     tile, kernel = shape_text(case.winograd_tile), shape_text(case.kernel)
     call.notes.append(f"F({tile}, {kernel})")
-    return finish(output_transform(transformed_tiles(call), case), call)
+    return apply_epilogues(output_transform(transformed_tiles(call), case), call)
 
 
 _OPERATORS = {

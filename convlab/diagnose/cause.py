@@ -25,7 +25,7 @@ def _fit(sample: Sample, compute: Mistake) -> _Fit | None:
     """Compares a mistake with the kernel's result. Returns None if it does not apply."""
     try:
         other = compute(sample)
-    except ValueError:
+    except (ValueError, KeyError):
         return None
     agrees, unknown = sample.agrees(other), np.isnan(other)
     # An element that is barely off would agree with anything near the truth.

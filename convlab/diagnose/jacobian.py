@@ -24,13 +24,13 @@ class Jacobian(NamedTuple):
 
 def measure_jacobian(sample: Sample) -> Jacobian | None:
     """Returns None if the case is too large, or the kernel does more than leave terms out."""
-    role = sample.linear_operand
-    if role is None or max(sample.tensors[role].size, sample.got.size // 4) > _MOST_ELEMENTS:
+    operand = sample.linear_operand
+    if operand is None or max(sample.tensors[operand].size, sample.got.size // 4) > _MOST_ELEMENTS:
         return None
-    data, source = sample.tensors[role].ravel(), sample.case.operands(sample.settings)[role]
+    data, source = sample.tensors[operand].ravel(), sample.case.operands(sample.settings)[operand]
     got, want = np.empty((2, sample.got.size, data.size))
     for place, one_hot in enumerate(np.eye(data.size)):
-        given, true = map(np.ravel, sample.without_bias(role, one_hot.reshape(source.shape)))
+        given, true = map(np.ravel, sample.without_bias(operand, one_hot.reshape(source.shape)))
         got[:, place], want[:, place], largest = given, true, abs(true).max()
         if ((abs(given - true) > 2**-6 * largest) & (abs(given) > 1e-5 * largest)).any():
             return None
@@ -69,7 +69,7 @@ def unread_slices(jacobian: Jacobian) -> Finding | None:
         unread = project(lost, [dim])
         if unread.any() and read.any() and not (unread & project(read, [dim])).any():
             places = _places_text(noun, np.flatnonzero(unread).tolist())
-            return Finding(Cause.NEVER_READS, {"places": places, "role": source.name})
+            return Finding(Cause.NEVER_READS, {"places": places, "operand": source.name})
     return None
 
 

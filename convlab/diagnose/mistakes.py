@@ -17,7 +17,8 @@ from convlab.problem.tensors import SHAPED_LIKE
 
 Edit = Callable[[np.ndarray], np.ndarray]
 Mistake = Callable[[Sample], np.ndarray]
-"""Computes a mistaken result. It raises ValueError where it does not apply."""
+"""Computes a mistaken result. It raises ValueError where it does not apply, or KeyError where the
+sample lacks its operand."""
 Mistakes = Iterator[tuple[str, Mistake]]
 """Mistakes, each with the sentence that describes it."""
 
@@ -43,13 +44,13 @@ _GROUP_EDITS: dict[str, Edit] = {
 }
 
 
-def editing(role: str, edit: Edit) -> Mistake:
+def editing(operand: str, edit: Edit) -> Mistake:
     """Returns the mistake of editing an operand, or the result if that is shaped like the operand."""
 
     def compute(sample: Sample) -> np.ndarray:
-        if role == SHAPED_LIKE[sample.direction]:
+        if operand == SHAPED_LIKE[sample.direction]:
             return edit(sample.want)
-        return sample.reference(**{role: edit(sample.tensors[role])})
+        return sample.reference(**{operand: edit(sample.tensors[operand])})
 
     return compute
 
@@ -162,10 +163,10 @@ def _as_operator(op: str, sample: Sample, **more: Any) -> np.ndarray:
     return sample.reference(Case(**shared | more | {"op": op}))
 
 
-def _gradient_masked_by(role: str, sample: Sample) -> np.ndarray:
+def _gradient_masked_by(operand: str, sample: Sample) -> np.ndarray:
     if sample.direction == "forward":
         raise ValueError
-    dy = sample.tensors["dy"] * (sample.tensors[role] > 0)
+    dy = sample.tensors["dy"] * (sample.tensors[operand] > 0)
     return sample.reference(sample.case.replace(activation="none"), dy=dy)
 
 
@@ -308,9 +309,9 @@ def _epilogue_mistakes(case: Case) -> Mistakes:
     for name in FIELDS["activation"].choices if "activation" in case.operator.fields else ():
         words = "It ignores the activation" if name == "none" else f"It applies {name}{instead}"
         yield words, _with(activation=name)
-    for role in ("dy", "x") if case.activation != "none" else ():
-        words = f"It masks the gradient by the sign of {role}, not of the sum"
-        yield words, partial(_gradient_masked_by, role)
+    for operand in ("dy", "x") if case.activation != "none" else ():
+        words = f"It masks the gradient by the sign of {operand}, not of the sum"
+        yield words, partial(_gradient_masked_by, operand)
 
 
 def _layout_mistakes(case: Case) -> Mistakes:

@@ -36,8 +36,8 @@ def run(inputs=INPUTS):
     exact = {name: torch.tensor(inputs[name], dtype=torch.float64) for name in inputs}
     exact = {name: tensor.to(DEVICE, DTYPES[name]) for name, tensor in exact.items()}
     fenced = {name: Fenced(SHAPES[name], STRIDES[name], DTYPES[name], DEVICE) for name in SHAPES}
-    given = dict(case=CASE, direction=DIRECTION, out=fenced["out"].blank().tensor)
-    given |= {name: fenced[name].holding(exact[name], POISON[name]).tensor for name in exact}
+    given = dict(case=CASE, direction=DIRECTION, out=fenced["out"].as_output().tensor)
+    given |= {name: fenced[name].as_input(exact[name], POISON[name]).tensor for name in exact}
     if LEAF:
         given[LEAF].requires_grad_()
     answer = kernel(**{name: given.get(name) for name in ARGUMENTS})
@@ -171,7 +171,7 @@ def reproducer(
     if sum(map(prod, shapes)) > _MOST_ELEMENTS:
         return None
     code, arguments = _kernel(trial, source)
-    tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
+    tensors = {operand: HOST.read(tensor) for operand, tensor in inputs.tensors.items()}
     derived = ("rank", "input_shape", "weight_shape", "output_shape", "output_size")
     fields = {name: getattr(case, name) for name in (*FIELDS, *derived)}
     fields["points"] = plain(case.points)
@@ -188,11 +188,13 @@ def reproducer(
         "STRIDES": {name: strides_of(spec, settings.layout) for name, spec in specs.items()},
         "DTYPES": {name: torch_dtype(spec) for name, spec in specs.items()},
         "POISON": {name: spec.poison for name, spec in trial.inputs.specs.items()},
-        "INPUTS": {role: tensor.tolist() for role, tensor in tensors.items()},
+        "INPUTS": {operand: tensor.tolist() for operand, tensor in tensors.items()},
         **_expectations(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
     }
     if earlier:
-        constants["EARLIER_INPUTS"] = {role: one.tolist() for role, one in earlier.tensors.items()}
+        constants["EARLIER_INPUTS"] = {
+            operand: one.tolist() for operand, one in earlier.tensors.items()
+        }
     text = Row(case, Row.of(case.brief() | vars(settings) | {"backend": "torch"}).settings).text
     parts = [
         f"# The smallest failing case that convlab found. Run this file, or hand it to pytest.\n# {text}\n",

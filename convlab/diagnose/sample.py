@@ -82,9 +82,9 @@ class Sample:
         """Returns the kernel's result with some tensors replaced."""
         return self.call_kernel(self.tensors | tensors)
 
-    def without_bias(self, role: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def without_bias(self, operand: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the kernel's result and the reference for other data and a bias of zero."""
-        given = {role: data}
+        given = {operand: data}
         if self.case.adds_bias(self.direction):
             given["bias"] = 0 * self.tensors["bias"]
         return self.run(**given), self.reference(**given)

@@ -10,15 +10,15 @@ from convlab.problem.tensors import RESULT_NAMES
 
 def wrong_on_zeros(sample: Sample) -> Finding | None:
     """Explains a wrong result for an input of zeros, which should give the bias or zero."""
-    case, role = sample.case, "x" if sample.direction == "forward" else "dy"
-    zeros = {role: 0 * sample.tensors[role]}
+    case, operand = sample.case, "x" if sample.direction == "forward" else "dy"
+    zeros = {operand: 0 * sample.tensors[operand]}
     got, want = sample.run(**zeros), sample.reference(**zeros)
     off = abs(got - want) > 2 * sample.budget + 4 * sample.roundoff * abs(want)
     if not off.any():
         return None
     at = tuple(np.argwhere(off)[0].tolist())
     element = Element(RESULT_NAMES[sample.direction], at, got[at], want[at])
-    numbers = {"element": element, "role": role}
+    numbers = {"element": element, "operand": operand}
     if case.adds_bias(sample.direction):
         bias, shown = sample.tensors["bias"], off & (got != 0) & (want != 0)
         if got[at] and np.isin(got[off & (got != 0)], bias).all():

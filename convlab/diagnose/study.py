@@ -26,9 +26,9 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault, Imprecision
 from convlab.findings.patterns import Cause
 from convlab.findings.violation import ViolationError
-from convlab.judge.decide import examine
-from convlab.judge.further_inputs import FurtherInputs
-from convlab.judge.grading import Graded
+from convlab.judge.decide import decide_with_inputs
+from convlab.judge.grading import BlockErrors
+from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.trial import Trial
@@ -55,16 +55,16 @@ def _sample(trial: Trial, inputs: Inputs) -> Sample | None:
     run, shape = trial.references.as_run(inputs, outcome), trial.case.result_shape(trial.direction)
     want, budget, bad = np.empty(shape), np.zeros(shape), np.empty(shape, bool)
 
-    def watch(graded: Graded) -> None:
+    def watch(graded: BlockErrors) -> None:
         at, host = graded.block.index, trial.references.ws.to_host
         want[at], bad[at] = host(graded.want), host(graded.used > 1)
         if graded.block.norm is not None:
-            budget[at] = host(run.grader.budget.of(graded.block, graded.want))
+            budget[at] = host(run.budget.of(graded.block, graded.want))
         if graded.bad_indices is not None:
             bad[at] |= host(graded.bad_indices)
 
-    run.grade(watch=watch)
-    tensors = {role: HOST.read(tensor) for role, tensor in inputs.tensors.items()}
+    run.grade(on_block=watch)
+    tensors = {operand: HOST.read(tensor) for operand, tensor in inputs.tensors.items()}
     indices = None if outcome.indices is None else HOST.peek(outcome.indices)
     got, call = HOST.read(outcome.values), partial(_call_kernel, trial)
     return Sample(trial.case, trial.settings, tensors, got, want, budget, bad, indices, call)
@@ -132,7 +132,7 @@ def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Find
 
 def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
     """Yields runs of the same case on random inputs, and on larger and smaller ones."""
-    further = FurtherInputs(trial.case, trial.settings)
+    further = InputPlan(trial.case, trial.settings)
     signed = source.with_fills("signed", **dict.fromkeys(source.recipes, "uniform"))
     roles = (further.factors[0], "bias") if trial.direction == "forward" else further.factors[:1]
     scaled = [signed.scaled(f"{factor}", dict.fromkeys(roles, factor)) for factor in (1 / 2, 2)]
@@ -164,8 +164,8 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
         return None
     if not trial.case.operator.has_sums(trial.direction):
         return wrong_maximum(first)
-    role = first.linear_operand
-    traced = trace_worst_element(first, role) if role else None
+    operand = first.linear_operand
+    traced = trace_worst_element(first, operand) if operand else None
     if traced and traced.kind is Cause.WRONG_INDEX:
         return traced
     return misplaced_results(first) or _lost_terms(trial, inputs, first, vary) or traced
@@ -173,13 +173,13 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
 
 def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, Finding | None]:
     """Returns where and why a kernel fails. `others` fail alike; None forbids varying the case."""
-    judgement, inputs = examine(trial)
+    judgement, inputs = decide_with_inputs(trial)
     judged = judgement.findings[0] if judgement.findings and not judgement.passed else None
     kind = judged.kind if judged else None
     if kind is BrokenRule.USES_EARLIER_CALL:
         # Its errors lie wherever the two calls differ, and it would keep a variation's inputs too.
         return None, judged
-    base = FurtherInputs(trial.case, trial.settings).base
+    base = InputPlan(trial.case, trial.settings).base
     first = None
     if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:
         # Random inputs tell mistakes apart that agree on zeros, ones or small integers.

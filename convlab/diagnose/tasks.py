@@ -34,12 +34,12 @@ class Reproduce(TrialRequest[str | None]):
 
     def run(self, trial: "Trial") -> str | None:
         from convlab.diagnose.reproducer import reproducer
-        from convlab.judge.decide import examine
+        from convlab.judge.decide import decide_with_inputs
 
         main = trial.inputs.draw()
         if not self.may_run:
             return reproducer(trial, main, self.source)
-        judgement, inputs = examine(trial)
+        judgement, inputs = decide_with_inputs(trial)
         kinds = [finding.kind for finding in judgement.findings]
         earlier = main if BrokenRule.USES_EARLIER_CALL in kinds else None
         return reproducer(trial, inputs, self.source, earlier)

@@ -25,15 +25,15 @@ class _Term(NamedTuple):
 
 
 class _Trace(NamedTuple):
-    """The element `at` of a result, as a function of the operand `role`."""
+    """The element `at` of a result, as a function of the operand `operand`."""
 
     sample: Sample
-    role: str
+    operand: str
     at: tuple[int, ...]
 
     def values(self, data: np.ndarray) -> tuple[float, float]:
         """Returns the traced element as the kernel gives it and as it should be, with no bias."""
-        got, want = self.sample.without_bias(self.role, data)
+        got, want = self.sample.without_bias(self.operand, data)
         return got[self.at], want[self.at]
 
     def wrong_terms(self, data: np.ndarray, start: int, stop: int) -> Iterator[_Term]:
@@ -52,17 +52,17 @@ class _Trace(NamedTuple):
         yield from self.wrong_terms(data, middle, stop)
 
 
-def trace_worst_element(sample: Sample, role: str) -> Finding | None:
-    """Finds the wrong terms of the worst element. The result must be linear in `role`."""
+def trace_worst_element(sample: Sample, operand: str) -> Finding | None:
+    """Finds the wrong terms of the worst element. The result must be linear in `operand`."""
     errors = np.where(sample.bad, abs(sample.got - sample.want), 0)
     if not np.isfinite(errors).all():
         return None
     at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    trace, data = _Trace(sample, role, at), sample.tensors[role]
+    trace, data = _Trace(sample, operand, at), sample.tensors[operand]
     terms = list(islice(trace.wrong_terms(data, 0, data.size), _MOST_TERMS))
     if not terms or not all(_is_linear(trace, term) for term in terms):
         return None
-    names = [f"{role}{list(term.source)}" for term in terms]
+    names = [f"{operand}{list(term.source)}" for term in terms]
     numbers = {"result": f"{RESULT_NAMES[sample.direction]}{list(at)}", "source": names[0]}
     is_complete = len(terms) < _MOST_TERMS
     # What is left after these terms are accounted for is rounding, or else the fault is no sum.
@@ -78,7 +78,7 @@ def trace_worst_element(sample: Sample, role: str) -> Finding | None:
         others = np.where(_true_terms(trace), 0, data)
         extra = next(trace.wrong_terms(others, 0, data.size), None)
     if extra:
-        numbers["source"] = f"{role}{list(extra.source)}"
+        numbers["source"] = f"{operand}{list(extra.source)}"
         is_max = sample.case.operator.selects
         if (is_max or sample.case.activation != "none") and _true_terms(trace)[extra.source]:
             kind = Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED
@@ -87,12 +87,12 @@ def trace_worst_element(sample: Sample, role: str) -> Finding | None:
     if lacks_all:
         return Finding(Cause.LEAVES_OUT, numbers | {"sources": (names, is_complete)})
     term = next(term for term in terms if abs(term.got) > floor)
-    return _wrong_factor(trace, terms, term, numbers | {"source": f"{role}{list(term.source)}"})
+    return _wrong_factor(trace, terms, term, numbers | {"source": f"{operand}{list(term.source)}"})
 
 
 def _is_linear(trace: _Trace, term: _Term) -> bool:
     """Says whether a term keeps its factor on other values, as a term that is indexed wrongly does."""
-    data = np.zeros_like(trace.sample.tensors[trace.role])
+    data = np.zeros_like(trace.sample.tensors[trace.operand])
     for value in (1.0, -0.5):
         data[term.source] = value
         size = max(abs(term.got), abs(term.want))
@@ -109,7 +109,7 @@ def _true_terms(trace: _Trace) -> np.ndarray:
         # Any window that holds the element may send it a gradient.
         return reference.assembled(sample.case, "forward", {"x": one}) == 1
     positive = {name: abs(tensor) + 1 for name, tensor in sample.tensors.items()}
-    return factor_gradient(sample.case, sample.direction, trace.role, positive, one) != 0
+    return factor_gradient(sample.case, sample.direction, trace.operand, positive, one) != 0
 
 
 def _origin(trace: _Trace, term: _Term) -> str:
@@ -133,12 +133,14 @@ def _wrong_factor(
     if has_all and np.allclose(ratios, ratios[0], 1e-2):
         return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
     if operator.has_weight and not sample.settings.format.is_half:
-        role = "x" if sample.direction == "backward_weight" else "weight"
-        tensor, factors = sample.tensors[role], (term.got, term.want)
+        operand = "x" if sample.direction == "backward_weight" else "weight"
+        tensor, factors = sample.tensors[operand], (term.got, term.want)
         matches = [np.argwhere(np.isclose(tensor, factor, 1e-6, 0)) for factor in factors]
         if all(len(found) == 1 for found in matches):
-            got, want = (f"{role}{found[0].tolist()}" for found in matches)
-            return Finding(Cause.WRONG_INDEX, numbers | {"role": role, "used": got, "due": want})
+            got, want = (f"{operand}{found[0].tolist()}" for found in matches)
+            return Finding(
+                Cause.WRONG_INDEX, numbers | {"operand": operand, "used": got, "expected": want}
+            )
     if (
         not operator.averages
         and (times := round(ratios[0])) > 1

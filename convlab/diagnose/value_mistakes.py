@@ -225,11 +225,11 @@ def _clamp_pieces(
     return _activated(sample, total + (0 if bias_first else bias))
 
 
-def _flush_threshold(sample: Sample, tensors: dict[str, np.ndarray], role: str) -> float | None:
+def _flush_threshold(sample: Sample, tensors: dict[str, np.ndarray], operand: str) -> float | None:
     """Bisects for the factor on one of the tensors below which the kernel gives only zeros."""
 
     def gives_zero(factor: float) -> bool:
-        return not sample.call_kernel(tensors | {role: tensors[role] * factor}).any()
+        return not sample.call_kernel(tensors | {operand: tensors[operand] * factor}).any()
 
     below, above = 2.0 ** (-24 if sample.settings.dtype == "float16" else -100), 8.0
     if not gives_zero(below) or gives_zero(above):
@@ -246,8 +246,11 @@ def _flushed(limit: float, values: np.ndarray) -> np.ndarray:
 
 def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
     """Returns the inputs with no bias, and each brought to a size near 1 by a power of two."""
-    sizes = {role: abs(tensor).max() or 1 for role, tensor in sample.tensors.items()}
-    tensors = {role: t / 2.0 ** np.ceil(np.log2(sizes[role])) for role, t in sample.tensors.items()}
+    sizes = {operand: abs(tensor).max() or 1 for operand, tensor in sample.tensors.items()}
+    tensors = {
+        operand: t / 2.0 ** np.ceil(np.log2(sizes[operand]))
+        for operand, t in sample.tensors.items()
+    }
     return tensors | ({"bias": 0 * tensors["bias"]} if "bias" in tensors else {})
 
 
@@ -256,30 +259,32 @@ def _clamped_or_flushed_inputs(sample: Sample) -> Mistakes:
     tensors = _unit_inputs(sample)
     size, large = (2.0**15, 2.0**7) if sample.settings.dtype == "float16" else (2.0**40, 2.0**30)
     factors = sample.case.operator.factors(sample.direction)
-    for role in factors if sample.case.operator.has_sums(sample.direction) else ():
-        ends, ones = [], np.ones_like(tensors[role])
+    for operand in factors if sample.case.operator.has_sums(sample.direction) else ():
+        ends, ones = [], np.ones_like(tensors[operand])
         for sign in (-1, 1):
-            want = sample.reference(**tensors | {role: sign * ones})
-            got = sample.call_kernel(tensors | {role: sign * size * ones})
+            want = sample.reference(**tensors | {operand: sign * ones})
+            got = sample.call_kernel(tensors | {operand: sign * size * ones})
             end = (got * want).sum() / ((want**2).sum() or np.nan)
             is_clamped = 0 < end < size / 2
             ends.append(sign * (_roundest(end * 0.998, end * 1.002) if is_clamped else np.inf))
         if isfinite(min(ends, key=abs)):
             edit = partial(np.clip, min=ends[0], max=ends[1])
-            yield f"It clamps {role} {_range_words(*ends)}", editing(role, edit)
+            yield f"It clamps {operand} {_range_words(*ends)}", editing(operand, edit)
         # The other factor is made large, so that no product and no result is small.
         inputs = tensors | {name: tensors[name] * large for name in factors}
-        if limit := _flush_threshold(sample, inputs | {role: np.sign(tensors[role])}, role):
-            words = f"It takes values of {role} that are smaller than about {limit:.3g} for zero"
-            yield words, editing(role, partial(_flushed, limit))
+        if limit := _flush_threshold(
+            sample, inputs | {operand: np.sign(tensors[operand])}, operand
+        ):
+            words = f"It takes values of {operand} that are smaller than about {limit:.3g} for zero"
+            yield words, editing(operand, partial(_flushed, limit))
 
 
 def _flushed_results(sample: Sample) -> Mistakes:
     if sample.got[sample.bad].any():
         return
-    tensors, role = _unit_inputs(sample), sample.case.operator.factors(sample.direction)[0]
+    tensors, operand = _unit_inputs(sample), sample.case.operator.factors(sample.direction)[0]
     largest = abs(np.nan_to_num(sample.reference(**tensors), posinf=0, neginf=0)).max()
-    tensors[role] = tensors[role] / (largest or 1)
-    if limit := _flush_threshold(sample, tensors, role):
+    tensors[operand] = tensors[operand] / (largest or 1)
+    if limit := _flush_threshold(sample, tensors, operand):
         words = f"It sets results that are smaller than about {limit:.3g} to zero"
         yield words, lambda s: _flushed(limit, s.want)

@@ -64,15 +64,15 @@ class Cause(Enum):
     )
     PADDING_VALUE = ("It pads with {value:.3g}, not with 0", _ON_ZEROS)
     ADDS_SOMETHING = (
-        "It adds something that does not come from {role}",
-        "with {role} all zero, {element:comparison}",
+        "It adds something that does not come from {operand}",
+        "with {operand} all zero, {element:comparison}",
     )
     OVERWRITES = (
         "Of several {parts} only the {which} counts, as if it stores where it should add",
         "that gives every term that it keeps",
     )
     NEVER_READS = (
-        "In the example, it never reads {places} of {role}",
+        "In the example, it never reads {places} of {operand}",
         "all its other terms are right",
     )
     READS_ELSEWHERE = ("It reads {place}", _TAKES_IN + ", which is none of its terms")
@@ -90,8 +90,8 @@ class Cause(Enum):
         "in the example, it divides {source} in {result} by {got:.4g}, not by {want:.4g}",
     )
     WRONG_INDEX = (
-        "It indexes {role} wrongly",
-        "in the example, it multiplies {source} in {result} by {used}, not by {due}",
+        "It indexes {operand} wrongly",
+        "in the example, it multiplies {source} in {result} by {used}, not by {expected}",
     )
     WRONG_FACTOR = (
         "It gives terms the wrong factor",

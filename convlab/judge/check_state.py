@@ -12,8 +12,8 @@ from convlab.judge.budget import Budget
 from convlab.judge.computation import Computation
 from convlab.judge.error_sample import ErrorSample, rms
 from convlab.judge.evidence import Evidence, Run
-from convlab.judge.further_inputs import FurtherInputs
 from convlab.judge.grading import ErrorStats
+from convlab.judge.input_plan import InputPlan
 from convlab.judge.recipes import InputSet
 from convlab.judge.special_values import has_special_inputs, misplaced_special
 
@@ -43,7 +43,7 @@ class CheckState(Computation):
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.main_run = evidence, evidence.main_run
         super().__init__(self.main_run.case, self.main_run.settings)
-        self.plan = FurtherInputs(self.case, self.settings)
+        self.plan = InputPlan(self.case, self.settings)
         self.over_budget: list[RunSummary] = []
         """The runs with finite results that are outside their budgets."""
         self.imprecision: tuple[Finding, RunSummary] | None = None

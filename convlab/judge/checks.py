@@ -14,7 +14,7 @@ from convlab.findings.kinds import Fault
 from convlab.judge.budget import Budget
 from convlab.judge.check_state import CheckState, FaultFoundError, RunSummary
 from convlab.judge.error_sample import ErrorSample, rms
-from convlab.judge.further_inputs import LEAST_STALLING_TERMS, PROBE_DRAWS
+from convlab.judge.input_plan import LEAST_STALLING_TERMS, PROBE_DRAWS
 from convlab.judge.magnitudes import check_magnitudes, check_other_runs, run_patterns
 from convlab.judge.probe import Probe
 from convlab.judge.rounding import check_rounding, check_scale_and_offset

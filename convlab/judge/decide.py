@@ -65,7 +65,7 @@ def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judg
     return _judge_on(trial, trial.inputs.draw(), warm, name_kernels)[0]
 
 
-def examine(
+def decide_with_inputs(
     trial: Trial, warm: bool = False, name_kernels: bool = False
 ) -> tuple[Judgement, Inputs]:
     """Returns the verdict, and the inputs on which the kernel fails, if it does."""

@@ -10,7 +10,7 @@ import numpy as np
 from convlab import reference
 from convlab.judge.budget import narrowed
 from convlab.judge.evidence import Run
-from convlab.judge.grading import Graded
+from convlab.judge.grading import BlockErrors
 from convlab.problem.settings import DTYPES, Format
 from convlab.reference.workspace import HOST
 
@@ -48,7 +48,7 @@ class ErrorSample:
         places = _chosen_places(run) if places is None else places
         columns, ws = np.zeros((4, places.shape[1])), run.ws
 
-        def collect(graded: Graded) -> None:
+        def collect(graded: BlockErrors) -> None:
             block = graded.block
             bounds = np.array([(part.start, part.stop) for part in block.index])
             inside = ((places >= bounds[:, :1]) & (places < bounds[:, 1:])).all(0)
@@ -59,7 +59,7 @@ class ErrorSample:
             for column, array in zip(columns, arrays, strict=False):
                 column[inside] = ws.to_host(array[local])
 
-        run.grade(watch=collect)
+        run.grade(on_block=collect)
         # NaN and infinity have checks of their own.
         columns[:, ~np.isfinite(columns).all(0)] = 0
         terms = run.case.terms_per_element(run.direction)
@@ -121,11 +121,11 @@ def _chosen_places(run: Run) -> np.ndarray:
         return np.indices(shape).reshape(len(shape), -1)
     chosen = [np.random.default_rng(0).integers(run.size, size=_MOST_ELEMENTS)]
 
-    def add_worst(graded: Graded) -> None:
+    def add_worst(graded: BlockErrors) -> None:
         for scores in (graded.error, graded.used):
             corner = [part.start for part in graded.block.index]
             at = np.add(run.ws.highest(scores), corner)
             chosen.append(np.ravel_multi_index(tuple(at[:, None]), shape))
 
-    run.grade(watch=add_worst)
+    run.grade(on_block=add_worst)
     return np.array(np.unravel_index(np.unique(np.concatenate(chosen)), shape))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Remark
 from convlab.judge.budget import Budget
-from convlab.judge.grading import ErrorStats, Grader, Watch
+from convlab.judge.grading import ErrorStats, Grader, OnBlock
 from convlab.judge.recipes import InputSet
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
@@ -40,21 +40,17 @@ class Run:
     def direction(self) -> str:
         return self.settings.direction
 
-    @property
-    def grader(self) -> Grader:
-        return Grader(self.case, self.settings, self.ws, self.budget)
-
     @cached_property
     def stats(self) -> ErrorStats:
         return self.grade()
 
     def grade(
-        self, budget: Budget | None = None, watch: Watch = None, blocks: Iterable[Block] = ()
+        self, budget: Budget | None = None, on_block: OnBlock = None, blocks: Iterable[Block] = ()
     ) -> ErrorStats:
         """Grades the result again, by another budget or against other blocks."""
         grader = Grader(self.case, self.settings, self.ws, budget or self.budget)
         blocks = blocks or self.reference()
-        return grader.grade(blocks, self.values, self.indices, self.tensors.get("x"), watch)
+        return grader.grade(blocks, self.values, self.indices, self.tensors.get("x"), on_block)
 
     @property
     def size(self) -> int:

@@ -17,7 +17,7 @@ from convlab.reference.workspace import Array, Workspace
 
 
 @dataclass(frozen=True)
-class Graded:
+class BlockErrors:
     """A block's errors. `used` is the error in budgets, and infinite where no budget applies."""
 
     block: Block
@@ -28,7 +28,7 @@ class Graded:
     bad_indices: Array = None
 
 
-Watch = Callable[[Graded], None] | None
+OnBlock = Callable[[BlockErrors], None] | None
 
 
 @dataclass
@@ -69,9 +69,9 @@ class Grader:
     budget: Budget
 
     def grade(
-        self, blocks: Iterable[Block], values: Array, indices: Array, x: Array, watch: Watch
+        self, blocks: Iterable[Block], values: Array, indices: Array, x: Array, on_block: OnBlock
     ) -> ErrorStats:
-        """Returns the statistics of a result's errors. `indices` need `x`. `watch` gets each block."""
+        """Returns the statistics of a result's errors. `indices` need `x`. `on_block` gets each block."""
         stats = ErrorStats()
         has_ties = self.case.operator.selects and self.settings.direction != "forward"
         sums = np.zeros((2, *values.shape[:2])) if has_ties else None
@@ -88,8 +88,8 @@ class Grader:
                     if not stats.bad_index and bad.any():
                         found = self.ws.peek(indices, block.index)
                         stats.bad_index = self._top_element(block, bad, found, want)
-                if watch:
-                    watch(Graded(block, got, want, error, used, bad))
+                if on_block:
+                    on_block(BlockErrors(block, got, want, error, used, bad))
             if sums is not None and sums.any():
                 stats.tie_gradient_error = float(np.nanmax(abs(sums[0]) / sums[1], initial=0))
         return stats

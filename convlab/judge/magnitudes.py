@@ -8,7 +8,7 @@ from convlab.findings.kinds import Fault, Imprecision
 from convlab.judge.check_state import CheckState, FaultFoundError, RunSummary
 from convlab.judge.error_sample import ErrorSample, Level
 from convlab.judge.evidence import Run
-from convlab.judge.further_inputs import FLOAT16, FLOAT16_TRANSFORM, Scaling
+from convlab.judge.input_plan import FLOAT16, FLOAT16_TRANSFORM, Scaling
 from convlab.judge.recipes import WIDE_THRESHOLD_MARGIN, InputSet
 from convlab.judge.rounding import chance_margin, noise_floor
 from convlab.problem.settings import DTYPES

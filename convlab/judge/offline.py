@@ -14,7 +14,7 @@ from convlab.findings.violation import ViolationError
 from convlab.judge.compare import checked_tensors
 from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Evidence, Run
-from convlab.judge.further_inputs import FurtherInputs
+from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import InputMaker, Inputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.references import References
@@ -27,7 +27,7 @@ from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
 
 
-class Recorded(Evidence):
+class DumpedKernel(Evidence):
     """The evidence of a kernel whose inputs and results are files, in a folder for each set."""
 
     under_development = True
@@ -49,7 +49,7 @@ class Recorded(Evidence):
 
     @cached_property
     def _planned(self) -> dict[Path, InputSet]:
-        sets = (self._main_inputs, *FurtherInputs(self.case, self.settings).all_sets())
+        sets = (self._main_inputs, *InputPlan(self.case, self.settings).all_sets())
         return {self._folder_of(inputs): inputs for inputs in sets}
 
     def dump(self) -> int:

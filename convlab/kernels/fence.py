@@ -36,14 +36,14 @@ class Fenced:
         self._filler: Any = _BLANK[dtype.itemsize]
         self.tensor = self._buffer.as_strided(shape, strides, margin).detach()
 
-    def holding(self, values: Tensor, poison: float) -> "Fenced":
+    def as_input(self, values: Tensor, poison: float) -> "Fenced":
         """Fills the tensor with an input, and the margins with poison."""
         self.tensor.copy_(values)
         self._margins.fill_(poison)
         self._filler = bits(self._buffer.new_full((1,), poison))
         return self
 
-    def blank(self) -> "Fenced":
+    def as_output(self) -> "Fenced":
         """Makes it an output for a kernel to write into."""
         bits(self._buffer)[:] = self._filler
         return self

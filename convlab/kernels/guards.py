@@ -19,7 +19,7 @@ def fenced_call(
 ) -> KernelResult:
     """Calls a kernel on fenced copies of its inputs, and checks that it leaves them as they were."""
     copies = {
-        name: Fenced(x.shape, x.stride(), x.dtype, x.device).holding(x, poisons[name])
+        name: Fenced(x.shape, x.stride(), x.dtype, x.device).as_input(x, poisons[name])
         for name, x in tensors.items()
     }
     result = call({name: copy.tensor for name, copy in copies.items()})

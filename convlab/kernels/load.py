@@ -110,7 +110,7 @@ def _call(
         result_settings = settings if "dy" in wanted else replace(settings, direction="forward")
         spec = call.case.result(result_settings)
         strides = strides_of(spec, settings.layout)
-        out = Fenced(spec.shape, strides, torch_dtype(spec), call.x.device).blank()
+        out = Fenced(spec.shape, strides, torch_dtype(spec), call.x.device).as_output()
         offered["out"] = out.tensor
     try:
         answer = function(**{argument: offered.get(argument) for argument in wanted})

@@ -8,7 +8,7 @@ from convlab.reference.workspace import Array
 
 
 def factor_gradient(
-    case: Case, direction: str, role: str, tensors: Tensors, coefficients: Array
+    case: Case, direction: str, operand: str, tensors: Tensors, coefficients: Array
 ) -> Array:
     """Returns the gradient of Σ coefficients · result by one factor, before any activation.
 
@@ -16,5 +16,5 @@ def factor_gradient(
     The same holds for any operator that `is_linear`.
     """
     plain = case.replace(bias=False, activation="none")
-    other = next(name for name, like in SHAPED_LIKE.items() if like == role)
+    other = next(name for name, like in SHAPED_LIKE.items() if like == operand)
     return reference.assembled(plain, other, {**tensors, SHAPED_LIKE[direction]: coefficients})

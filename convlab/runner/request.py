@@ -19,7 +19,7 @@ from convlab.text.errors import ConvlabError
 from convlab.workers.job import T, Task
 
 if TYPE_CHECKING:
-    from convlab.judge.offline import Recorded
+    from convlab.judge.offline import DumpedKernel
     from convlab.judge.trial import Trial
 
 
@@ -69,10 +69,10 @@ class FolderRequest(Request[T]):
     folder: Path
     preload = ("convlab.judge.offline",)
 
-    def recorded(self) -> "Recorded":
-        from convlab.judge.offline import Recorded
+    def dumped_kernel(self) -> "DumpedKernel":
+        from convlab.judge.offline import DumpedKernel
 
-        return Recorded(self.case, self.settings, self.folder)
+        return DumpedKernel(self.case, self.settings, self.folder)
 
 
 class Dump(FolderRequest[int]):
@@ -84,7 +84,7 @@ class Dump(FolderRequest[int]):
         if self.settings.why_unsupported:
             return 0
         try:
-            count = attempt(self, lambda _: self.recorded().dump())
+            count = attempt(self, lambda _: self.dumped_kernel().dump())
         except OSError as error:
             raise ConvlabError(f"cannot write to {self.folder}: {error.strerror}") from None
         if isinstance(count, Judgement):
@@ -95,7 +95,7 @@ class Dump(FolderRequest[int]):
 class CompareDump(FolderRequest[Checked]):
     def __call__(self) -> Checked:
         reason = self.settings.why_unsupported
-        judgement = Judgement("unsupported", reason) if reason else self.recorded().judge()
+        judgement = Judgement("unsupported", reason) if reason else self.dumped_kernel().judge()
         return Checked(judgement, installed_versions())
 
 

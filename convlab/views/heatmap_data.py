@@ -7,7 +7,7 @@ import numpy as np
 
 from convlab.judge.budget import ulp
 from convlab.judge.evidence import Run
-from convlab.judge.grading import Graded, Grader
+from convlab.judge.grading import BlockErrors
 from convlab.judge.verdict import Judgement
 from convlab.reference.workspace import Array, Index
 from convlab.text.errors import ConvlabError
@@ -54,12 +54,12 @@ class Planes:
     """Whether the inputs are those of a further check, because they show the fault better."""
 
 
-def _error_in(grader: Grader, graded: Graded, measure: str) -> Array:
-    ws, xp, error = grader.ws, grader.ws.xp, graded.error
+def _error_in(run: Run, graded: BlockErrors, measure: str) -> Array:
+    ws, xp, error = run.ws, run.ws.xp, graded.error
     if measure == "relative":
         error = error / abs(graded.want)
     elif measure == "ulps":
-        error = error / ulp(ws, graded.want, grader.settings.format)
+        error = error / ulp(ws, graded.want, run.settings.format)
     elif measure == "budget":
         error = graded.used
     error = xp.where(xp.isinf(graded.error), np.inf, xp.where(graded.error > 0, error, 0.0))
@@ -70,9 +70,8 @@ def error_planes(
     run: Run, judgement: Judgement, measure: str, at: tuple[int, ...] | None
 ) -> Planes:
     """Reduces a run to heatmaps. Without `at`, it grades twice to show the worst slice."""
-    grader = run.grader
-    ws, xp = grader.ws, grader.ws.xp
-    shape = grader.case.result_shape(grader.settings.direction)
+    ws, xp = run.ws, run.ws.xp
+    shape = run.case.result_shape(run.settings.direction)
     leading = shape[:-2]
     if at is not None and (
         len(at) != len(leading) or any(not 0 <= i < n for i, n in zip(at, leading, strict=True))
@@ -81,27 +80,27 @@ def error_planes(
     plane, projection = ReducedPlane(shape[-2:], extra_layers=2), ReducedPlane(shape[-2:])
     by_slice, used_by_slice = np.zeros(leading), np.zeros(leading)
 
-    def add_block(graded: Graded) -> None:
-        where, scores = graded.block.index, _error_in(grader, graded, measure)
+    def add_block(graded: BlockErrors) -> None:
+        where, scores = graded.block.index, _error_in(run, graded, measure)
         projection.add(where[-2:], ws.to_host(xp.max(scores, axis=tuple(range(len(leading))))))
-        used = scores if measure == "budget" else _error_in(grader, graded, "budget")
+        used = scores if measure == "budget" else _error_in(run, graded, "budget")
         for total, part in ((by_slice, scores), (used_by_slice, used)):
             worst = ws.to_host(xp.max(part, axis=(-2, -1)))
             total[where[:-2]] = np.maximum(total[where[:-2]], worst)
         if at is not None:
             add_to_slice(at, graded)
 
-    def add_to_slice(wanted: tuple[int, ...], graded: Graded) -> None:
+    def add_to_slice(wanted: tuple[int, ...], graded: BlockErrors) -> None:
         where = graded.block.index
         if all(part.start <= i < part.stop for i, part in zip(wanted, where, strict=False)):
             local = tuple(i - part.start for i, part in zip(wanted, where, strict=False))
-            layers = (_error_in(grader, graded, measure), graded.want, graded.got)
+            layers = (_error_in(run, graded, measure), graded.want, graded.got)
             plane.add(where[-2:], *(ws.to_host(layer[local]) for layer in layers))
 
-    run.grade(watch=add_block)
+    run.grade(on_block=add_block)
     if at is None:
         worst = at = tuple(map(int, np.unravel_index(used_by_slice.argmax(), leading)))
-        run.grade(watch=lambda graded: add_to_slice(worst, graded))
+        run.grade(on_block=lambda graded: add_to_slice(worst, graded))
     columns = _columns(leading)
     slices = ReducedPlane((by_slice.size // columns, columns))
     slices.add((slice(0, None), slice(0, None)), by_slice.reshape(-1, columns))

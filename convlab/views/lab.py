@@ -91,8 +91,8 @@ class SharedResources:
 
 
 def _answer_bytes(answer: Any) -> int:
-    sheets = [getattr(answer, name, None) for name in ("plane", "projection", "slices")]
-    return 20_000 + sum(sheet.layers.nbytes for sheet in sheets if sheet)
+    planes = [getattr(answer, name, None) for name in ("plane", "projection", "slices")]
+    return 20_000 + sum(plane.layers.nbytes for plane in planes if plane)
 
 
 @dataclass(frozen=True)

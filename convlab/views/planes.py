@@ -18,9 +18,9 @@ class Heatmaps(TrialRequest[Planes]):
     """The slice, or None for the one with the worst element."""
 
     def run(self, trial: "Trial") -> Planes | Judgement:
-        from convlab.judge.decide import examine
+        from convlab.judge.decide import decide_with_inputs
 
-        judgement, inputs = examine(trial, warm=True, name_kernels=True)
+        judgement, inputs = decide_with_inputs(trial, warm=True, name_kernels=True)
         outcome = trial.result(inputs)
         if outcome is None:
             return judgement

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from convlab.backends import im2col
-from convlab.backends._steps import covered, cut, finish, pad, windows
+from convlab.backends._steps import apply_epilogues, pad, pad_with_overhang, slice_spatial, windows
 from convlab.backends.faults.planting import SLIDING, edited, only_for, operand_fault, result_fault
 from convlab.backends.torch import forward as correct
 from convlab.kernels.call import Call, KernelOutput, values_of
@@ -22,7 +22,7 @@ def _on_padded(call: Call, x: Tensor) -> KernelOutput:
     """Returns the result for an input that is padded already."""
     case = call.case
     values = values_of(correct(call.with_tensors(x=x).with_fields(size=x.shape[2:], padding=0)))
-    values = cut(values, map(slice, case.output_size))
+    values = slice_spatial(values, map(slice, case.output_size))
     return edited(call, lambda _: values)
 
 
@@ -51,16 +51,16 @@ def _nearest_middle(marks: Tensor) -> int:
 
 @only_for("conv")
 def one_term(call: Call) -> KernelOutput:
-    rows, filters = im2col.rows(call), im2col.filters(call)
+    rows, filters = im2col.input_matrix(call), im2col.weight_matrix(call)
     products = rows @ filters
     # A term on padding is zero, and leaving it out would change nothing.
-    is_real = im2col.rows(call.with_tensors(x=torch.ones_like(call.x)))[0, 0] != 0
+    is_real = im2col.input_matrix(call.with_tensors(x=torch.ones_like(call.x)))[0, 0] != 0
     if not is_real.any():
         return correct(call)
     window = _nearest_middle(is_real.any(1))
     term = _nearest_middle(is_real[window])
     products[0, 0, window, 0] = _zeroed(rows[0, 0, window], term) @ filters[0, :, 0]
-    return finish(im2col.as_output(products, call), call)
+    return apply_epilogues(im2col.as_output(products, call), call)
 
 
 @only_for(*SLIDING, "conv_transpose")
@@ -106,7 +106,7 @@ def ceil_overhang(call: Call) -> KernelOutput:
 @only_for(*SLIDING)
 def no_dilation(call: Call) -> KernelOutput:
     dense = values_of(correct(call.with_fields(dilation=1)))
-    return edited(call, lambda _: cut(dense, map(slice, call.case.output_size)))
+    return edited(call, lambda _: slice_spatial(dense, map(slice, call.case.output_size)))
 
 
 def no_bias(call: Call) -> KernelOutput:
@@ -116,7 +116,7 @@ def no_bias(call: Call) -> KernelOutput:
 def bias_after_activation(call: Call) -> KernelOutput:
     if "activation" not in call.case.operator.fields:
         return correct(call)
-    return finish(values_of(no_bias(call)), call.with_fields(activation="none"))
+    return apply_epilogues(values_of(no_bias(call)), call.with_fields(activation="none"))
 
 
 def swapped_groups(call: Call) -> KernelOutput:
@@ -150,7 +150,7 @@ def window_index(call: Call) -> KernelOutput:
     result = correct(call)
     if not isinstance(result, tuple):
         return result
-    taps = windows(covered(call.x, call.case, -inf, -inf), call.case)
+    taps = windows(pad_with_overhang(call.x, call.case, -inf, -inf), call.case)
     return result[0], taps.flatten(-call.case.rank).argmax(-1)
 
 
@@ -168,12 +168,12 @@ def half_sum(call: Call) -> KernelOutput:
         # Only the complete sum passes through float16.
         is_exact = call.case.operator.selects or call.settings.format.is_half
         return correct(call) if is_exact else edited(call, lambda y: y.half().to(y.dtype))
-    rows, filters = im2col.rows(call), im2col.filters(call)
+    rows, filters = im2col.input_matrix(call), im2col.weight_matrix(call)
     total = torch.zeros((), dtype=torch.float16, device=rows.device)
     for term in range(rows.shape[-1]):
         product = rows[..., term, None].float() * filters[:, None, term].float()
         total = (total + product).half()
-    return finish(im2col.as_output(total.to(rows.dtype), call), call)
+    return apply_epilogues(im2col.as_output(total.to(rows.dtype), call), call)
 
 
 def tf32_inputs(call: Call) -> KernelOutput:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from convlab.backends._steps import activate, finish
+from convlab.backends._steps import activate, apply_epilogues
 from convlab.backends.faults.planting import edited, only_for, operand_fault, result_fault
 from convlab.backends.torch import forward as correct
 from convlab.kernels.call import Call, KernelOutput, values_of
@@ -28,7 +28,9 @@ def activation_per_block(call: Call) -> KernelOutput:
         return correct(call)
     blocks = torch.arange(call.weight.shape[1], device=call.x.device) // 4
     wide = torch.promote_types(call.x.dtype, torch.float32)
-    y = finish(call.x.new_zeros(case.output_shape, dtype=wide), call.with_fields(activation="none"))
+    y = apply_epilogues(
+        call.x.new_zeros(case.output_shape, dtype=wide), call.with_fields(activation="none")
+    )
     plain = call.with_fields(bias=False, activation="none").with_tensors(x=call.x.to(wide))
     for block in range(int(blocks[-1]) + 1):
         weight = call.weight * (blocks == block).view(-1, *(1,) * case.rank)

@@ -58,7 +58,7 @@ class Scaling(NamedTuple):
         yield from (self._replace(powers=less) for less in dict.fromkeys(choices) if any(less))
 
 
-class FurtherInputs(Computation):
+class InputPlan(Computation):
     def filled(self, fill: str) -> InputSet:
         return InputSet.filled(self.case, self.direction, fill)
 
