@@ -23,7 +23,7 @@ from convlab.notebook.cells import Cell, lessons, read_notebook, write_notebook
 from convlab.notebook.exports import to_jupyter
 from convlab.notebook.prose import prose
 from convlab.problem.row import Row
-from convlab.tiles.coverage import kinds, tile_costs
+from convlab.tiles.coverage import position_kinds, tile_costs
 from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
 from convlab.tiles.receptive import stack_layers
 from convlab.views.catalog.errors import ErrorParams
@@ -177,7 +177,7 @@ def test_shapes_shows_the_cases_own_numbers():
     )
     assert "⌊(10 + 1 + 0 − 3) / 4⌋ + 1 = <b>3</b>" in text
     (axis,) = Case(op="conv", size=7, kernel=2, stride=3, padding=((1, 0),)).axes
-    assert "".join(kind[0] for kind in kinds(axis)) == "piuiiuii"
+    assert "".join(kind[0] for kind in position_kinds(axis)) == "piuiiuii"
 
 
 def test_a_large_plane_keeps_its_worst_element():
