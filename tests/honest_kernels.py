@@ -4,14 +4,9 @@ import torch
 from torch.nn import functional as F
 
 from convlab.backends import im2col
-from convlab.backends._steps import (
-    apply_epilogues,
-    pad_with_overhang,
-    padded_input,
-    slice_spatial,
-    windows,
-)
+from convlab.backends._steps import apply_epilogues, pad_with_overhang, padded_input, slice_spatial
 from convlab.backends.torch import forward
+from convlab.formats.lowering import windows
 from convlab.kernels.call import values_of
 
 

@@ -4,7 +4,8 @@ from math import prod
 
 from torch import Tensor
 
-from convlab.backends._steps import apply_epilogues, padded_input, windows
+from convlab.backends._steps import apply_epilogues, padded_input
+from convlab.formats.lowering import windows
 from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 

@@ -8,7 +8,8 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from convlab.backends._steps import apply_epilogues, pad, padded_input, slice_spatial
+from convlab.backends._steps import TORCH, apply_epilogues, pad, padded_input
+from convlab.formats.lowering import output_transform
 from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
 from convlab.problem.spatial import MOST_POINTS
@@ -37,16 +38,6 @@ def input_tiles(call: Call) -> Tensor:
     return x.permute(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)
 
 
-def output_transform(m: Tensor, case: Case) -> Tensor:
-    """Applies the output transform to M, which is (batch, value, tile, channel)."""
-    rank = case.rank
-    y = transformed(m.reshape(case.batch, *case.alphas, *case.tile_counts, -1), case, "AT", 1)
-    # Lay the tiles side by side, and drop what hangs over the edge.
-    y = y.permute(0, -1, *(dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis)))
-    covered = [count * m for count, m in zip(case.tile_counts, case.winograd_tile, strict=True)]
-    return slice_spatial(y.reshape(case.batch, -1, *covered), map(slice, case.output_size))
-
-
 def products(call: Call) -> Tensor:
     """Returns M: the transformed tiles times the transformed filters, summed over channels."""
     case, values = call.case, prod(call.case.alphas)
@@ -65,7 +56,7 @@ def _forward(transformed_tiles: Callable[[Call], Tensor], call: Call) -> Tensor:
         raise NotImplementedError(f"a transformed tile is limited to {MOST_POINTS + 1} a side")
     tile, kernel = shape_text(case.winograd_tile), shape_text(case.kernel)
     call.notes.append(f"F({tile}, {kernel})")
-    return apply_epilogues(output_transform(transformed_tiles(call), case), call)
+    return apply_epilogues(output_transform(TORCH, case, transformed_tiles(call)), call)
 
 
 _OPERATORS = {

@@ -1,8 +1,9 @@
 """Keeps the runs of one row so far, which the checks share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.findings.finding import Finding
@@ -16,6 +17,9 @@ from convlab.judge.grading import ErrorStats
 from convlab.judge.input_plan import InputPlan
 from convlab.judge.recipes import InputSet
 from convlab.judge.special_values import has_special_inputs, misplaced_special
+
+if TYPE_CHECKING:
+    from convlab.judge.shrink_probe import Shrinker
 
 _COSTLY_TERMS = 50_000_000
 # Errors above this share of a typical result may come from arithmetic in float16.
@@ -43,7 +47,6 @@ class CheckState(Computation):
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.main_run = evidence, evidence.main_run
         super().__init__(self.main_run.case, self.main_run.settings)
-        self.plan = InputPlan(self.case, self.settings)
         self.over_budget: list[RunSummary] = []
         """The runs with finite results that are outside their budgets."""
         self.imprecision: tuple[Finding, RunSummary] | None = None
@@ -52,7 +55,15 @@ class CheckState(Computation):
         self.exact_on_probes: bool | None = None
         self.has_specials = has_special_inputs(self.main_run)
         self._rescaled: list[ErrorSample] = []
-        self.shrinker = cache(evidence.shrinker)
+
+    @cached_property
+    def plan(self) -> InputPlan:
+        return InputPlan(self.case, self.settings)
+
+    @cached_property
+    def shrinker(self) -> Callable[[InputSet], "Shrinker | None"]:
+        """Returns a failed probe's shrinker, which keeps its progress from check to check."""
+        return cache(self.evidence.shrinker)
 
     @property
     def thorough(self) -> bool:

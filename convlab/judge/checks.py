@@ -43,7 +43,7 @@ def check_main_run(state: CheckState) -> None:
 
 def run_probes(state: CheckState) -> None:
     """Runs the kernel on small integers, where a direct sum is exact in any order."""
-    if not state.has_sums:
+    if not state.has_sums or not _probe_draws(state):
         return
     probe = Probe(state.case, state.settings)
     for inputs in probe.input_sets(PROBE_DRAWS):
@@ -59,7 +59,7 @@ def run_probes(state: CheckState) -> None:
             state.failed_probes.append(inputs)
             if not state.evidence.runs_any_inputs:
                 state.fail_on(probe.wrong_on_integers(run), run)
-    if state.operator.selects and _probe_draws(state):
+    if state.operator.selects:
         state.run_and_record(state.plan.ties)
 
 

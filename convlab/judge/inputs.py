@@ -122,7 +122,8 @@ def _filled_tensor(recipe: Recipe, seed: int, spec: TensorSpec, device: torch.de
     """Returns a filled tensor. It must not be written to, since a small one is a view of its pool."""
     name, shape, count, dtype = spec.name, spec.shape, prod(spec.shape), torch_dtype(spec)
     length = min(max(1 << count.bit_length(), 4096), _POOL)
-    pool = _pool(recipe._replace(scale=1.0), seed, name, length, dtype, device)
+    unscaled = recipe if recipe.scale == 1 else recipe._replace(scale=1.0)
+    pool = _pool(unscaled, seed, name, length, dtype, device)
     if recipe.scale != 1:
         pool = pool[:count] * recipe.scale
     if count <= _POOL and recipe.fill not in ("special", "sparse", "large_first"):

@@ -7,7 +7,7 @@ from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
 from convlab.problem.operator import WINDOW_FIELDS, Operator
 from convlab.problem.settings import Format
-from convlab.problem.tensors import TensorSpec
+from convlab.problem.tensors import TensorSpec, image_axes
 from convlab.reference import pooling
 from convlab.reference.block import Block, Blocks, Tensors
 from convlab.reference.workspace import Array, Workspace
@@ -23,7 +23,7 @@ class MaxPool(Operator):
 
     def tensor_spec(self, name: str, shape: Shape, kind: Format) -> TensorSpec:
         # A maximum may pass over NaN, but not over infinity.
-        return super().tensor_spec(name, shape, kind)._replace(poison=inf)
+        return TensorSpec(name, shape, kind, image_axes(shape), poison=inf)
 
     def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
         if direction == "forward":

@@ -51,7 +51,11 @@ class Case:
             raise ConvlabError(f"a case needs {'an op' if op is None else 'a size'}")
         op = choice("op", op, OPERATORS)
         names, values = OPERATORS[op].fields, {**DEFAULTS, "op": op}
+        counts, others = _counts_and_others(op)
         for name, value in given.items():
+            if type(value) is int and name in names and name in counts:
+                values[name] = value
+                continue
             if name not in FIELDS:
                 raise ConvlabError(f"a case has no field {shown(name)}.{hint(name, FIELDS)}")
             if value is None:
@@ -63,7 +67,6 @@ class Case:
                 raise ConvlabError(f"{op} has no {name}, but it is set to {spelled(value)}")
         if values["out_channels"] is None:
             values["out_channels"] = values["channels"]
-        counts, others = _counts_and_others(op)
         for name in counts:
             values[name] = whole(name, values[name], 1, FIELDS[name].most)
         values |= _geometry(op, _Key([values[name] for name in others]))
@@ -179,9 +182,10 @@ class Case:
 
     def result(self, settings: Settings) -> TensorSpec:
         """Describes what a kernel returns: the output, or a gradient."""
-        like, shape = SHAPED_LIKE[settings.direction], self.result_shape(settings.direction)
-        spec = self.operator.tensor_spec(like, shape, settings.format)
-        return spec._replace(name=RESULT_NAMES[settings.direction])
+        direction = settings.direction
+        shape = self.result_shape(direction)
+        spec = self.operator.tensor_spec(SHAPED_LIKE[direction], shape, settings.format)
+        return TensorSpec(RESULT_NAMES[direction], *spec[1:])
 
     def is_gated(self, direction: str) -> bool:
         """Says whether the result is a gradient that the forward pass routes, stops or scales."""

@@ -14,7 +14,7 @@ from convlab.problem.fields import Field, declare
 from convlab.problem.geometry import Axis, Shape
 from convlab.problem.settings import Format
 from convlab.problem.spatial import SpatialFields
-from convlab.problem.tensors import TensorSpec
+from convlab.problem.tensors import TensorSpec, image_axes
 
 if TYPE_CHECKING:
     from convlab.problem.case import Case
@@ -115,10 +115,7 @@ class Operator(ABC):
 
     def tensor_spec(self, name: str, shape: Shape, kind: Format) -> TensorSpec:
         """Describes an operand of a row whose dtype is `kind`."""
-        if len(shape) == 1:
-            return TensorSpec(name, shape, kind, ("channel",))
-        lines = ("slice", "row", "column")[2 - len(shape) :]
-        return TensorSpec(name, shape, kind, ("batch element", "channel", *lines))
+        return TensorSpec(name, shape, kind, image_axes(shape))
 
     def total_terms(self, case: Case) -> int:
         """Counts the terms that the whole forward pass sums or compares."""

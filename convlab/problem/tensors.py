@@ -32,3 +32,10 @@ class TensorSpec(NamedTuple):
 
     def is_channels_last(self, layout: str) -> bool:
         return layout == "channels_last" and len(self.shape) > 2 and not self.has_fixed_layout
+
+
+def image_axes(shape: Shape) -> tuple[str, ...]:
+    """Names the axes of a (batch, channel, *spatial) tensor, or of one with a value per channel."""
+    if len(shape) == 1:
+        return ("channel",)
+    return ("batch element", "channel", *("slice", "row", "column")[2 - len(shape) :])

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from convlab.backends import im2col
-from convlab.backends._steps import apply_epilogues, pad, pad_with_overhang, slice_spatial, windows
+from convlab.backends._steps import apply_epilogues, pad, pad_with_overhang, slice_spatial
 from convlab.backends.faults.planting import SLIDING, edited, only_for, operand_fault, result_fault
 from convlab.backends.torch import forward as correct
+from convlab.formats.lowering import windows
 from convlab.kernels.call import Call, KernelOutput, values_of
 
 

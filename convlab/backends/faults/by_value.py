@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from convlab.backends._steps import activate, apply_epilogues
+from convlab.backends._steps import TORCH, apply_epilogues
 from convlab.backends.faults.planting import edited, only_for, operand_fault, result_fault
 from convlab.backends.torch import forward as correct
+from convlab.formats.lowering import activate
 from convlab.kernels.call import Call, KernelOutput, values_of
 
 
@@ -35,7 +36,7 @@ def activation_per_block(call: Call) -> KernelOutput:
     for block in range(int(blocks[-1]) + 1):
         weight = call.weight * (blocks == block).view(-1, *(1,) * case.rank)
         part = plain.with_tensors(weight=weight.to(wide))
-        y = activate(y + values_of(correct(part)), case)
+        y = activate(TORCH, case, y + values_of(correct(part)))
     return y.to(call.x.dtype)
 
 
