@@ -9,12 +9,12 @@ from convlab.ui.state import State, go
 
 CARDS = {
     "Is my kernel right?": (
-        "Hold every element of a sweep of shapes against float64, and see which shapes fail.",
+        "Compare every element of a sweep of shapes with float64, and see which shapes fail.",
         "Find a planted fault",
         Link("sweep", {"sweep": "megengine-group-conv", "backend": "fault_partial_tile"}),
     ),
     "Bug or rounding?": (
-        "Or another padding rule? See the same layer in each framework, and where they part.",
+        "Or another padding rule? See the same layer in each framework, and where they differ.",
         "Port a layer",
         Link("port", {}),
     ),

@@ -80,6 +80,7 @@ def loops(case, x, weight=None, bias=None):
             elif "avg" in case.op:
                 y[n, k, *out] = sum(found) / max(counted if case.count_pad else len(found), 1)
             else:
+                assert case.op == "conv"
                 y[n, k, *out] = sum(found)
     if case.bias:
         y += bias.reshape(-1, *(1,) * case.rank)
@@ -130,6 +131,7 @@ def _torch_forward(case, x, weight, bias):
             total = function("conv")(powers, ones, groups=case.channels, **window)[crop]
             y = total.clamp(min=1e-300) ** (1 / case.lp_order) * (total != 0)
         else:
+            assert case.op == "avg_pool"
             ones = x.new_ones(case.channels, 1, *case.kernel)
             counted = _padded(torch.ones_like(x), case.padding, value=float(case.count_pad))
             total, count = (

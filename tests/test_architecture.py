@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 import convlab
 from convlab.backends._load import load
+from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.judge.decide import decide
@@ -90,3 +91,15 @@ def test_jupyter_shows_a_case_with_its_shapes():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert "<th>output</th><td>1×2×3×4</td>" in ast.literal_eval(shown.stdout)
+
+
+def test_a_new_activation_runs_and_is_refused_by_the_formats_that_lack_it(monkeypatch):
+    monkeypatch.setitem(ACTIVATION_RANGES, "hardtanh", (-1.0, 1.0))
+    (row,) = convlab.cases(
+        "op = conv; channels = 4; size = (8, 9); kernel = 3; activation = 'hardtanh'"
+    )
+    assert decide(Trial(row.case, row.settings, load("im2col"))).verdict == "rounding"
+    assert "F.hardtanh(y)" in EXPORTS["pytorch"][1](row)
+    for form in ("keras", "onnx", "benchdnn"):
+        with pytest.raises(ExportError, match="has no hardtanh"):
+            EXPORTS[form][1](row)

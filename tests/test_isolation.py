@@ -202,15 +202,15 @@ CHANGES = [
 ]
 # The judge calls `same` after each call of a kernel, so a spy there sees the judge's state.
 SPY = """
-from convlab.judge import guards
-kept, same = [], guards.same_bits
+from convlab.judge import repeatability
+kept, same = [], repeatability.same_bits
 def keep(context):
     kept.append(context)
     context.__enter__()
 def spy(a, b):
     assert not changed(), "it reached the judge"
     return same(a, b)
-guards.same_bits = spy
+repeatability.same_bits = spy
 def right(x): return x.unfold(2, 2, 1).amax(3)
 """
 

@@ -276,7 +276,7 @@ def _pooling_mistakes(case: Case) -> Mistakes:
         words = "It divides by the strides, not by the window"
         yield words, lambda s: _window_sums(s) / prod(s.case.stride)
         yield "It repeats the border where zeros belong", padded_with(mode="edge")
-    if case.operator.selects:
+    if case.operator.selects_largest:
         maxima: dict[str, Mistake] = {
             "It pads with zero, not with -inf": padded_with(),
             "Its maximum starts from zero, not from -inf": lambda s: np.maximum(s.want, 0),

@@ -130,7 +130,7 @@ def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget)
                 budget[block.index] = np.nan_to_num(left, posinf=0)
         constants: dict[str, Any] = {}
         if not case.operator.is_linear and direction != "forward":
-            if case.operator.selects:
+            if case.operator.selects_largest:
                 constants["PLANE_SUMS"] = want.reshape(*want.shape[:2], -1).sum(2)
             # Any share of a tie is correct: the budget spans them all.
             for block in reference.blocks(case, direction, tensors):

@@ -42,7 +42,7 @@ def wrong_on_zeros(sample: Sample) -> Finding | None:
 
 def misplaced_results(sample: Sample) -> Finding | None:
     """Finds whether the wrong elements hold the true values of other elements."""
-    if sample.settings.format.is_half or sample.case.operator.selects:
+    if sample.settings.format.is_half or sample.case.operator.selects_largest:
         # Too many values are equal by chance.
         return _other_channel_order(sample)
     got, order = sample.got[sample.bad], np.argsort(sample.want, axis=None)

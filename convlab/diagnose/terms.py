@@ -79,7 +79,7 @@ def trace_worst_element(sample: Sample, operand: str) -> Finding | None:
         extra = next(trace.wrong_terms(others, 0, data.size), None)
     if extra:
         numbers["source"] = f"{operand}{list(extra.source)}"
-        is_max = sample.case.operator.selects
+        is_max = sample.case.operator.selects_largest
         if (is_max or sample.case.activation != "none") and _true_terms(trace)[extra.source]:
             kind = Cause.GRADIENT_MISROUTED if is_max else Cause.GRADIENT_NOT_STOPPED
             return Finding(kind, numbers)

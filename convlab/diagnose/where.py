@@ -28,7 +28,7 @@ def where(samples: Sequence[Sample]) -> Finding | None:
     if max(sample.bad_count for sample in samples) == 1 and max(s.bad.size for s in samples) > 8:
         at = {"tensor": RESULT_NAMES[first.direction], "at": np.argwhere(first.bad)[0]}
         return Finding(Where.SINGLE_ELEMENT, at)
-    linear = first.case.activation == "none" and not first.case.operator.selects
+    linear = first.case.activation == "none" and not first.case.operator.selects_largest
     has_terms = all(s.tensors[operand].any() for s in samples for operand in s.tensors)
     has_many = sum(s.bad_count for s in samples) > 8
     if linear and has_terms and has_many and all(s.sums_to_zero[s.bad].all() for s in samples):

@@ -6,7 +6,7 @@ from math import inf
 from convlab.problem.case import Case
 from convlab.problem.fields import Field, declare
 from convlab.problem.geometry import Shape
-from convlab.reference.block import Block, Blocks, Tensors, finite, finite_size
+from convlab.reference.block import Block, Blocks, Tensors, finite, finite_magnitude
 from convlab.reference.workspace import Array, Workspace
 
 ACTIVATION_RANGES = {"none": (-inf, inf), "relu": (0.0, inf), "relu6": (0.0, 6.0)}
@@ -29,7 +29,7 @@ class Activation:
     def forward(self, ws: Workspace, case: Case, tensors: Tensors, block: Block) -> Block:
         low, high = ACTIVATION_RANGES[case.activation]
         inner, value = block.nearest, block.value.clip(low, high)
-        rounded = block.rounded or partial(finite_size, ws, block, block.value)
+        rounded = block.rounded or partial(finite_magnitude, ws, block, block.value)
         nearest = inner and (lambda got: inner(got).clip(low, high))
 
         def overshoot() -> Array:

@@ -4,7 +4,7 @@ from functools import partial
 
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
-from convlab.reference.block import Block, Blocks, Tensors, finite_size
+from convlab.reference.block import Block, Blocks, Tensors, finite_magnitude
 from convlab.reference.workspace import Array, Workspace
 
 
@@ -19,7 +19,7 @@ class Bias:
         value, inner = block.value + added, block.nearest
         nearest = inner and (lambda got: inner(got) + added)
         # The sum may have been rounded before the bias was added.
-        rounded = partial(finite_size, ws, block, value, block.value)
+        rounded = partial(finite_magnitude, ws, block, value, block.value)
         return Block(block.index, value, block.norm, rounded, nearest)
 
     def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Blocks) -> Array:

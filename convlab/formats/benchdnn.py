@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from convlab.formats import explicit
-from convlab.formats.code import ExportError, writer_for
+from convlab.formats.code import ExportError, activation_for, writer_for
 from convlab.formats.imports import Import
 from convlab.problem.geometry import span
 from convlab.problem.row import Row
@@ -249,7 +249,7 @@ def write(row: Row) -> str:
     }
     tag = "axb" if settings.layout == "channels_last" else "abx"
     if is_conv:
-        post = next(word for word, name in _POST_OPS.items() if name == case.activation)
+        post = activation_for({name: word for word, name in _POST_OPS.items()}, case, "benchdnn")
         options = f"--{kind} --reset --stag={tag} --dtag={tag}"
         options += f" --attr-post-ops={post}" if post else ""
         head = f"g{case.groups}mb{case.batch}_ic{case.channels}oc{case.out_channels}"

@@ -34,3 +34,10 @@ def keywords(**values: tuple[Any, Any]) -> str:
 def kernel_function(imports: str, case: Case, *lines: str) -> str:
     body = "".join(f"    {line}\n" for line in lines)
     return f"{imports}\n\ndef kernel({', '.join(case.tensor_shapes())}):\n{body}"
+
+
+def activation_for(table: Mapping[str, T], case: Case, target: str) -> T:
+    """Returns a format's entry for the case's activation, and refuses one that has none."""
+    if case.activation not in table:
+        raise ExportError(f"{target} has no {case.activation}")
+    return table[case.activation]

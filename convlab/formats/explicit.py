@@ -51,7 +51,7 @@ def split_padding(case: Case, kept: list[tuple[int, int]], target: str) -> tuple
     size = [n + sum(pair) for n, pair in zip(case.size, rest, strict=True)]
     if min(size) < 1:
         raise ExportError(f"{target} cannot crop away the whole input")
-    fill = "-inf" if case.operator.selects else case.pad_mode
+    fill = "-inf" if case.operator.selects_largest else case.pad_mode
     step = f"First pad the input by {spelled(rest)} with {fill}, where a negative number crops."
     return case.replace(size=size, padding=kept, pad_mode="zeros"), step
 

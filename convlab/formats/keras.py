@@ -3,12 +3,20 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from convlab.formats.code import ExportError, kernel_function, keywords, short, writer_for
+from convlab.formats.code import (
+    ExportError,
+    activation_for,
+    kernel_function,
+    keywords,
+    short,
+    writer_for,
+)
 from convlab.formats.onnx_nodes import PAD_MODES
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 
 _IMPORTS = "import numpy as np\nfrom keras import layers, ops\n"
+_ACTIVATIONS = {"none": None, "relu": "relu", "relu6": "relu6"}
 
 
 def _sliced(dim: int, part: str) -> str:
@@ -43,7 +51,7 @@ def _convolution(case: Case) -> list[str]:
         dilation_rate=(case.dilation, 1),
         groups=(case.groups, 1),
         use_bias=(case.bias, True),
-        activation=(case.activation, "none"),
+        activation=(activation_for(_ACTIVATIONS, case, "Keras"), None),
     )
     lines += [
         f"layer = layers.Conv{case.rank}D({case.out_channels}, {short(case.kernel)}{options})",

@@ -38,26 +38,26 @@ class Target:
         """Notes the path that torch selects for a convolution."""
 
 
-def pad(to: Target, name: str, x: Any, pairs: Iterable[tuple[int, int]], **how: Any) -> Any:
+def pad(target: Target, name: str, x: Any, pairs: Iterable[tuple[int, int]], **how: Any) -> Any:
     """Pads the last axes by (before, after) pairs. A negative number crops, before any `mode` copies."""
     sides = [side for pair in reversed(list(pairs)) for side in pair]
     steps = [(tuple([max(s, 0) for s in sides]), how), (tuple([min(s, 0) for s in sides]), {})]
     for amounts, options in reversed(steps) if "mode" in how else steps:
-        x = to.named(name, to.F.pad(x, amounts, **options)) if any(amounts) else x
+        x = target.named(name, target.F.pad(x, amounts, **options)) if any(amounts) else x
     return x
 
 
-def pad_input(to: Target, case: Case, x: Any) -> Any:
+def pad_input(target: Target, case: Case, x: Any) -> Any:
     mode = {} if case.pad_mode == "zeros" else {"mode": case.pad_mode}
-    return pad(to, "x", x, case.padding, **mode)
+    return pad(target, "x", x, case.padding, **mode)
 
 
 def pad_with_overhang(
-    to: Target, name: str, x: Any, case: Case, value: Any = 0, overhang: Any = 0
+    target: Target, name: str, x: Any, case: Case, value: Any = 0, overhang: Any = 0
 ) -> Any:
     """Pads a tensor to exactly what the windows cover."""
-    x = pad(to, name, x, case.padding, value=value)
-    return pad(to, name, x, [(0, axis.overhang) for axis in case.axes], value=overhang)
+    x = pad(target, name, x, case.padding, value=value)
+    return pad(target, name, x, [(0, axis.overhang) for axis in case.axes], value=overhang)
 
 
 def windows(x: Any, case: Case) -> Any:
@@ -67,132 +67,142 @@ def windows(x: Any, case: Case) -> Any:
     return x
 
 
-def add_bias(to: Target, case: Case, y: Any, tensors: Tensors) -> Any:
-    return to.named("y", y + tensors["bias"].view(-1, *(1,) * case.rank)) if case.bias else y
+def add_bias(target: Target, case: Case, y: Any, tensors: Tensors) -> Any:
+    return target.named("y", y + tensors["bias"].view(-1, *(1,) * case.rank)) if case.bias else y
 
 
-def activate(to: Target, case: Case, y: Any) -> Any:
-    return y if case.activation == "none" else getattr(to.F, case.activation)(y)
+def activate(target: Target, case: Case, y: Any) -> Any:
+    return y if case.activation == "none" else getattr(target.F, case.activation)(y)
 
 
-def _operator(to: Target, case: Case) -> Any:
-    return getattr(to.F, f"{case.op}{case.rank}d")
+def _operator(target: Target, case: Case) -> Any:
+    return getattr(target.F, f"{case.op}{case.rank}d")
 
 
 def _convolve(
-    to: Target, case: Case, x: Any, tensors: Tensors, adds_bias: bool, **more: Shape
+    target: Target, case: Case, x: Any, tensors: Tensors, adds_bias: bool, **more: Shape
 ) -> Any:
     none, weight, bias = (0,) * case.rank, tensors["weight"], tensors["bias"] if adds_bias else None
     padding = case.even_padding or none
-    to.note_convolution(x, bias, padding, more.get("output_padding", none))
+    target.note_convolution(x, bias, padding, more.get("output_padding", none))
     window = {"stride": case.stride, "padding": padding, "dilation": case.dilation}
-    return to.named("y", _operator(to, case)(x, weight, bias, **window, groups=case.groups, **more))
+    return target.named(
+        "y", _operator(target, case)(x, weight, bias, **window, groups=case.groups, **more)
+    )
 
 
-def _conv(to: Target, case: Case, tensors: Tensors) -> Any:
+def _conv(target: Target, case: Case, tensors: Tensors) -> Any:
     x = tensors["x"]
     if not case.even_padding:
-        to.note("padded explicitly")
-        x = pad_input(to, case, x)
-    return _convolve(to, case, x, tensors, case.bias)
+        target.note("padded explicitly")
+        x = pad_input(target, case, x)
+    return _convolve(target, case, x, tensors, case.bias)
 
 
-def _conv_transpose(to: Target, case: Case, tensors: Tensors) -> Any:
+def _conv_transpose(target: Target, case: Case, tensors: Tensors) -> Any:
     x = tensors["x"]
     if case.even_padding:
-        return _convolve(to, case, x, tensors, case.bias, output_padding=case.output_padding)
-    to.note("cropped explicitly")
+        return _convolve(target, case, x, tensors, case.bias, output_padding=case.output_padding)
+    target.note("cropped explicitly")
     crop = [(-axis.before, -axis.after) for axis in case.axes]
-    return add_bias(to, case, pad(to, "y", _convolve(to, case, x, tensors, False), crop), tensors)
+    return add_bias(
+        target, case, pad(target, "y", _convolve(target, case, x, tensors, False), crop), tensors
+    )
 
 
 def _torch_can_pad(case: Case) -> bool:
     return bool(case.even_padding) and all(2 * axis.before <= axis.kernel for axis in case.axes)
 
 
-def _pool(to: Target, case: Case, x: Any, is_padded: bool, **more: Any) -> Any:
+def _pool(target: Target, case: Case, x: Any, is_padded: bool, **more: Any) -> Any:
     """Calls torch's pooling on an input that may have been padded already."""
     padding = {} if is_padded else {"padding": case.even_padding, "ceil_mode": case.ceil}
-    return _operator(to, case)(x, short(case.kernel), stride=case.stride, **padding, **more)
+    return _operator(target, case)(x, short(case.kernel), stride=case.stride, **padding, **more)
 
 
-def _max_pool(to: Target, case: Case, tensors: Tensors) -> Any:
+def _max_pool(target: Target, case: Case, tensors: Tensors) -> Any:
     x, is_padded = tensors["x"], not _torch_can_pad(case)
-    to.note(f"max_pool{case.rank}d")
+    target.note(f"max_pool{case.rank}d")
     if is_padded:
-        to.note("padded explicitly")
-        x = pad_with_overhang(to, "x", x, case, -to.torch.inf, -to.torch.inf)
-    result = _pool(to, case, x, is_padded, dilation=case.dilation, return_indices=case.indices)
+        target.note("padded explicitly")
+        x = pad_with_overhang(target, "x", x, case, -target.torch.inf, -target.torch.inf)
+    result = _pool(target, case, x, is_padded, dilation=case.dilation, return_indices=case.indices)
     if not case.indices:
-        return to.named("y", result)
-    y, indices = to.named("y, indices", result)
-    places = to.named("places", to.torch.unravel_index(indices, x.shape[2:])) if is_padded else ()
+        return target.named("y", result)
+    y, indices = target.named("y, indices", result)
+    places = (
+        target.named("places", target.torch.unravel_index(indices, x.shape[2:]))
+        if is_padded
+        else ()
+    )
     for dim, axis in enumerate(case.axes if is_padded else ()):
-        place, first = to.named("place", places[dim] - axis.before), axis.kept.start
+        place, first = target.named("place", places[dim] - axis.before), axis.kept.start
         # Where -inf ties with the padding before it, the first real tap is meant.
         place = place.maximum((place - first) % axis.dilation + first)
-        indices = to.named("indices", indices * axis.size + place if dim else place)
+        indices = target.named("indices", indices * axis.size + place if dim else place)
     return y, indices
 
 
-def _avg_pool(to: Target, case: Case, tensors: Tensors) -> Any:
+def _avg_pool(target: Target, case: Case, tensors: Tensors) -> Any:
     x, is_dilated = tensors["x"], max(case.dilation) > 1
     is_small = case.rank == 3 and any(axis.size < axis.kernel for axis in case.axes)
-    to.note("mean of unfolded windows" if is_dilated else f"avg_pool{case.rank}d")
+    target.note("mean of unfolded windows" if is_dilated else f"avg_pool{case.rank}d")
     if _torch_can_pad(case) and not is_dilated and not is_small:
-        x = to.widened(x, only_on_cpu=True) if case.rank == 3 else x
-        return to.named("y", _pool(to, case, x, False, count_include_pad=case.count_pad))
+        x = target.widened(x, only_on_cpu=True) if case.rank == 3 else x
+        return target.named("y", _pool(target, case, x, False, count_include_pad=case.count_pad))
 
     def means(padded: Any) -> Any:
         if is_dilated:
             return windows(padded, case).mean(tuple(range(-case.rank, 0)))
-        return _pool(to, case, padded, True)
+        return _pool(target, case, padded, True)
 
-    x = to.widened(x)
-    to.note("padded explicitly")
-    counted = to.named("counted", x.new_ones(1, 1, *case.size))
-    counted = pad_with_overhang(to, "counted", counted, case, int(case.count_pad))
-    share = to.named("share", means(counted))
-    y = means(pad_with_overhang(to, "x", x, case))
-    return to.named("y", y / share.masked_fill(share.eq(0), 1))
+    x = target.widened(x)
+    target.note("padded explicitly")
+    counted = target.named("counted", x.new_ones(1, 1, *case.size))
+    counted = pad_with_overhang(target, "counted", counted, case, int(case.count_pad))
+    share = target.named("share", means(counted))
+    y = means(pad_with_overhang(target, "x", x, case))
+    return target.named("y", y / share.masked_fill(share.eq(0), 1))
 
 
-def _lp_pool(to: Target, case: Case, tensors: Tensors) -> Any:
+def _lp_pool(target: Target, case: Case, tensors: Tensors) -> Any:
     order, is_dilated = case.operator.degree(case), max(case.dilation) > 1
-    to.note("norm of unfolded windows" if is_dilated else f"lp_pool{case.rank}d")
+    target.note("norm of unfolded windows" if is_dilated else f"lp_pool{case.rank}d")
     # Torch's operator has no padding, no dilation and no absolute value, and it scales up a window
     # that `ceil` has cut short.
-    x = pad_with_overhang(to, "x", to.widened(tensors["x"]), case)
+    x = pad_with_overhang(target, "x", target.widened(tensors["x"]), case)
     if is_dilated:
         taps = tuple(range(-case.rank, 0))
-        return to.named("y", to.torch.linalg.vector_norm(windows(x, case), order, taps))
-    return to.named(
-        "y", _operator(to, case)(x.abs(), order, short(case.kernel), stride=case.stride)
+        return target.named("y", target.torch.linalg.vector_norm(windows(x, case), order, taps))
+    return target.named(
+        "y", _operator(target, case)(x.abs(), order, short(case.kernel), stride=case.stride)
     )
 
 
-def _adaptive_pool(to: Target, case: Case, tensors: Tensors) -> Any:
-    to.note(f"{case.op}{case.rank}d")
-    return to.named("y", _operator(to, case)(tensors["x"], short(case.out_size)))
+def _adaptive_pool(target: Target, case: Case, tensors: Tensors) -> Any:
+    target.note(f"{case.op}{case.rank}d")
+    return target.named("y", _operator(target, case)(tensors["x"], short(case.out_size)))
 
 
-def output_transform(to: Target, case: Case, m: Any) -> Any:
+def output_transform(target: Target, case: Case, m: Any) -> Any:
     """Applies Winograd's Aᵀ along each axis of M, which is (batch, value, tile, channel)."""
     rank, tile, counts, y = case.rank, case.winograd_tile, case.tile_counts, m
     for dim, (matrix, alpha) in enumerate(zip(matrices(case, "AT"), case.alphas, strict=True)):
-        y = to.named(
+        y = target.named(
             "y", m.new_tensor(matrix) @ y.reshape(case.batch * prod(tile[:dim]), alpha, -1)
         )
     # The tiles are laid side by side, and what hangs over the edge is dropped.
     order = (dim for axis in range(rank) for dim in (1 + rank + axis, 1 + axis))
-    y = to.named("y", y.reshape(case.batch, *tile, *counts, -1).permute(0, -1, *order))
+    y = target.named("y", y.reshape(case.batch, *tile, *counts, -1).permute(0, -1, *order))
     y = y.reshape(case.batch, -1, *(count * side for count, side in zip(counts, tile, strict=True)))
-    return to.named("y", y[(..., *map(slice, case.output_size))])
+    return target.named("y", y[(..., *map(slice, case.output_size))])
 
 
-def _winograd_output(to: Target, case: Case, tensors: Tensors) -> Any:
-    to.note("matmul per axis")
-    return add_bias(to, case, output_transform(to, case, to.widened(tensors["x"])), tensors)
+def _winograd_output(target: Target, case: Case, tensors: Tensors) -> Any:
+    target.note("matmul per axis")
+    return add_bias(
+        target, case, output_transform(target, case, target.widened(tensors["x"])), tensors
+    )
 
 
 LOWERINGS: dict[str, Callable[[Target, Case, Tensors], Any]] = {

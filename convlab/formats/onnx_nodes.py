@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from convlab.formats.code import ExportError, writer_for
+from convlab.formats.code import ExportError, activation_for, writer_for
 from convlab.problem.case import Case
 from convlab.text.errors import ImpossibleError
 
@@ -114,9 +114,7 @@ _ACTIVATIONS = {"none": [], "relu": [Node("Relu", {})], "relu6": [Node("Clip", {
 
 def nodes(case: Case, auto: str | None = None) -> list[Node]:
     """Returns a chain of nodes, with the padding as `auto_pad` if that is given."""
-    if case.activation not in _ACTIVATIONS:
-        raise ExportError(f"ONNX has no {case.activation}")
-    return writer_for(_NODES, case, "ONNX")(case, auto) + _ACTIVATIONS[case.activation]
+    return writer_for(_NODES, case, "ONNX")(case, auto) + activation_for(_ACTIVATIONS, case, "ONNX")
 
 
 def connect(

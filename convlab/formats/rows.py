@@ -136,6 +136,7 @@ class CsvTable:
         self.headings = next(self._rows(), (0, []))[1]
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        """Yields each row with its line number. It skips repeated headings, and refuses extra cells."""
         count = len(self.headings)
         for line, cells in self._rows():
             if "".join(cells[count:]).strip():

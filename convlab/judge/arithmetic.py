@@ -28,7 +28,7 @@ _FORMATS = {
 
 @dataclass(frozen=True)
 class Emulation:
-    """An honest kernel that passes some of its values through a narrower format."""
+    """A correct kernel that passes some of its values through a narrower format."""
 
     format_name: str
     truncates: bool
@@ -93,7 +93,7 @@ def plausible_emulations(row: Computation, sample: ErrorSample) -> Iterator[Emul
     """Yields the emulations whose errors would be about as large as the sample's, simplest first."""
     choices = [row.factors, row.factors_and_bias, *((name,) for name in row.factors_and_bias)]
     if not row.operator.is_linear and not row.is_forward:
-        choices += [("x", "dy")] if row.operator.selects else [("x",), ("x", "dy")]
+        choices += [("x", "dy")] if row.operator.selects_largest else [("x",), ("x", "dy")]
     # Narrowing the inputs of a maximum gives the same values, and makes new ties too.
     has_indices = row.case.indices and row.is_forward
     worst = Level.of(sample.relative).worst / row.degree

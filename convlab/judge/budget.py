@@ -1,4 +1,4 @@
-"""Computes how much error honest arithmetic can explain, element by element."""
+"""Computes how much error correct arithmetic can explain, element by element."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

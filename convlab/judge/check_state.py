@@ -96,7 +96,7 @@ class CheckState(Computation):
     @cached_property
     def emulation(self) -> Emulation | None:
         """The narrower arithmetic that gives the base run's result, if one is found."""
-        needed = self.operator.selects or self.base.inputs is None
+        needed = self.operator.selects_largest or self.base.inputs is None
         if self.base.stats.passes or (self.is_costly and not needed):
             return None
         candidates = plausible_emulations(self, self.base_errors)

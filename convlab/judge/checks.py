@@ -59,23 +59,25 @@ def run_probes(state: CheckState) -> None:
             state.failed_probes.append(inputs)
             if not state.evidence.runs_any_inputs:
                 state.fail_on(probe.wrong_on_integers(run), run)
-    if state.operator.selects:
+    if state.operator.selects_largest:
         state.run_and_record(state.plan.ties)
 
 
 def _probe_draws(state: CheckState) -> int:
     """Says how often to probe. Equal integers hide a misplaced term, so a suspect gets more draws."""
-    developing = state.evidence.under_development
-    budget_is_blind = (
+    under_development = state.evidence.under_development
+    budget_can_hide_a_term = (
         state.format.is_half
         or state.dtype == "tf32"
         or state.settings.fill in ("ones", "integers")
         or state.terms > _MOST_VISIBLE_TERMS
         or state.case.activation != "none"
     )
-    if state.over_budget or (developing and (budget_is_blind or state.operator.selects)):
+    if state.over_budget or (
+        under_development and (budget_can_hide_a_term or state.operator.selects_largest)
+    ):
         return PROBE_DRAWS
-    return int(developing or budget_is_blind)
+    return int(under_development or budget_can_hide_a_term)
 
 
 def check_zeros(state: CheckState) -> None:
@@ -83,7 +85,7 @@ def check_zeros(state: CheckState) -> None:
     if not state.thorough or not (run := state.evidence.run(state.plan.zeros)):
         return
     is_zero, bias = not run.values.any(), state.case.bias
-    if is_zero and not bias and not state.operator.selects:
+    if is_zero and not bias and not state.operator.selects_largest:
         return
     state.record(run)
     # The bias itself may be truncated to bfloat16.

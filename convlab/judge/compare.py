@@ -10,8 +10,8 @@ import psutil
 
 from convlab import reference
 from convlab.judge.budget import budget_for, narrowed, near_thresholds
-from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Evidence, Run, wrong_form
+from convlab.judge.run_checks import run_checks
 from convlab.judge.verdict import Judgement
 from convlab.kernels.dense import unreadable_form
 from convlab.problem.case import Case
@@ -149,4 +149,4 @@ def judge_user_tensors(
             tensors = {n: narrowed(HOST, HOST.read(t), settings.format) for n, t in tensors.items()}
         other = _user_run(case, settings, tensors, values, indices)
         run = min(other, run, key=lambda one: (not one.stats.passes, one.stats.over))
-    return judge(SingleResult(run))[0], run
+    return run_checks(SingleResult(run))[0], run

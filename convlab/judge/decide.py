@@ -7,11 +7,11 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Remark
 from convlab.findings.text import inputs_text
 from convlab.findings.violation import ViolationError
-from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Evidence, Run
-from convlab.judge.guards import check_repeats, later_inputs, reused_inputs
 from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
+from convlab.judge.repeatability import check_repeats, later_inputs, reused_inputs
+from convlab.judge.run_checks import run_checks
 from convlab.judge.shrink_probe import Shrinker
 from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
@@ -62,7 +62,7 @@ class CallableKernel(Evidence):
 
 def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judgement:
     """Returns the verdict on a row. `warm` and `name_kernels` are as for `execute`."""
-    return _judge_on(trial, trial.inputs.draw(), warm, name_kernels)[0]
+    return _run_and_judge(trial, trial.inputs.draw(), warm, name_kernels)[0]
 
 
 def decide_with_inputs(
@@ -70,13 +70,14 @@ def decide_with_inputs(
 ) -> tuple[Judgement, Inputs]:
     """Returns the verdict, and the inputs on which the kernel fails, if it does."""
     main = trial.inputs.draw()
-    judgement, failing = _judge_on(trial, main, warm, name_kernels)
+    judgement, failing = _run_and_judge(trial, main, warm, name_kernels)
     return judgement, main if failing in (None, main.drawn_from) else trial.inputs.draw(failing)
 
 
-def _judge_on(
+def _run_and_judge(
     trial: Trial, inputs: Inputs, warm: bool, name_kernels: bool
 ) -> tuple[Judgement, InputSet | None]:
+    """Runs the kernel, checks that it repeats, and returns the verdict with the failing inputs."""
     try:
         outcome = trial.run(inputs, warm or trial.device.type != "cpu", name_kernels)
         evidence = CallableKernel(trial, inputs, outcome)
@@ -84,8 +85,9 @@ def _judge_on(
             check_repeats(evidence.main_run, lambda: trial.run(inputs, poisoned=False).values)
     except ViolationError as error:
         return Judgement("wrong", findings=(error.finding,)), None
-    judgement, failing = judge(evidence)
+    judgement, failing = run_checks(evidence)
     is_fault = judgement.verdict == "wrong" and isinstance(judgement.findings[0].kind, Fault)
+    # A kernel that is right only on its first inputs may have kept one of them.
     is_wrong_later = is_fault and trial.kernel.guarded and evidence.main_run.stats.passes
     if is_wrong_later and (reused := reused_inputs(trial, inputs)):
         judgement = Judgement("wrong", findings=(reused, *judgement.findings[1:]))

@@ -124,7 +124,7 @@ def _chosen_places(run: Run) -> np.ndarray:
     def add_worst(graded: BlockErrors) -> None:
         for scores in (graded.error, graded.used):
             corner = [part.start for part in graded.block.index]
-            at = np.add(run.ws.highest(scores), corner)
+            at = np.add(run.ws.argmax_index(scores), corner)
             chosen.append(np.ravel_multi_index(tuple(at[:, None]), shape))
 
     run.grade(on_block=add_worst)

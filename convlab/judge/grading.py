@@ -73,7 +73,7 @@ class Grader:
     ) -> ErrorStats:
         """Returns the statistics of a result's errors. `indices` need `x`. `on_block` gets each block."""
         stats = ErrorStats()
-        has_ties = self.case.operator.selects and self.settings.direction != "forward"
+        has_ties = self.case.operator.selects_largest and self.settings.direction != "forward"
         sums = np.zeros((2, *values.shape[:2])) if has_ties else None
         with reference.quiet():
             for block in blocks:
@@ -100,11 +100,11 @@ class Grader:
         xp = self.ws.xp
         error = got - want
         xp.abs(error, out=error)
-        largest = self.ws.largest(error)
+        largest = self.ws.max_value(error)
         mismatch = None
         if not isfinite(largest):
             error, mismatch = self._grade_specials(stats, block, got, want, error)
-            largest = self.ws.largest(error)
+            largest = self.ws.max_value(error)
         used = error
         if largest:
             stats.max_abs_error = max(stats.max_abs_error, largest)
@@ -117,7 +117,7 @@ class Grader:
                 used = in_sum / self.budget.of(block, want)
                 if mismatch is not None:
                     used = xp.where(error > 0, used, 0.0)
-            most = self.ws.largest(used)
+            most = self.ws.max_value(used)
             if most > 1:
                 stats.over += int(xp.count_nonzero(used > 1))
                 found = self._top_element(block, xp.where(used > 1, error, 0.0), got, want)
@@ -171,7 +171,7 @@ class Grader:
             total[block.index[:2]] += self.ws.to_host(part.sum(tuple(range(2, part.ndim))))
 
     def _top_element(self, block: Block, scores: Array, got: Array, want: Array) -> Element:
-        place = self.ws.highest(scores)
+        place = self.ws.argmax_index(scores)
         at = tuple(int(i) + part.start for i, part in zip(place, block.index, strict=True))
         name = RESULT_NAMES[self.settings.direction]
         return Element(name, at, float(got[place]), float(want[place]))

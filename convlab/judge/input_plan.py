@@ -32,7 +32,7 @@ class Range(NamedTuple):
 
 
 WIDE = Range("", -40, 40, 80)
-"""The range within which no honest algorithm nears the limits of float32 or bfloat16."""
+"""The range within which no correct algorithm nears the limits of float32 or bfloat16."""
 FLOAT16 = Range("-float16", -14, 15, 15)
 """The range for a kernel, of any dtype, that may hold its values in float16."""
 FLOAT16_TRANSFORM = Range("-transform", 0, 6, 11)
@@ -69,7 +69,7 @@ class InputPlan(Computation):
         if not self.ceiling:
             return uniform
         # A larger bias would push whole channels out of the range between the thresholds.
-        power = self._branch_power
+        power = self._power_to_reach_ceiling
         factors = {self.scaled_operand: 2.0**power, "bias": 2.0 ** min(power, 1)}
         return uniform.scaled("branches", factors)
 
@@ -135,7 +135,9 @@ class InputPlan(Computation):
     def below_ceiling(self) -> Iterator[Scaling]:
         """Yields a scaling under which no sum reaches the activation's ceiling, if it has one."""
         if self.ceiling:
-            yield Scaling("below-6", False, (0, self._branch_power - 3)[-len(self.factors) :])
+            yield Scaling(
+                "below-6", False, (0, self._power_to_reach_ceiling - 3)[-len(self.factors) :]
+            )
 
     def scalings(self, span: Range) -> Iterator[Scaling]:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
@@ -153,7 +155,7 @@ class InputPlan(Computation):
             # The mean of many signed values that small would underflow.
             power = min(span.least + self.terms.bit_length() - 3, -6)
             yield Scaling(f"{small}-positive", False, (power,), "positive")
-        if self.operator.selects:
+        if self.operator.selects_largest:
             # A finite number that stands in for -inf wins only over a whole window below it.
             more = span.most_for_result - top
             yield Scaling(f"{large}-negative", True, (top,), "far_negative", more)
@@ -191,7 +193,7 @@ class InputPlan(Computation):
         if self.has_sums:
             yield from Probe(self.case, self.settings).input_sets(PROBE_DRAWS)
             yield from list(self.rescaled())[:_DUMPED_RESCALINGS]
-            if self.operator.selects:
+            if self.operator.selects_largest:
                 yield self.ties
             if self.terms > LEAST_STALLING_TERMS:
                 yield self.ones
@@ -203,11 +205,11 @@ class InputPlan(Computation):
             top -= max(floor(log2(self.operator.peak(self.case, direction)) + 0.5), 0)
         if self.ceiling and direction == "forward":
             # Far beyond the ceiling, every budget would be larger than it.
-            return min(top, self._branch_power + 5)
+            return min(top, self._power_to_reach_ceiling + 5)
         return top
 
     @cached_property
-    def _branch_power(self) -> int:
+    def _power_to_reach_ceiling(self) -> int:
         """The power of two at which the sums of uniform inputs spread as far as the ceiling."""
         return round(log2((self.ceiling or 1) / self.operator.deviation(self.case)))
 

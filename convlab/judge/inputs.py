@@ -20,6 +20,8 @@ from convlab.reference.workspace import Workspace
 # A large tensor repeats one pool of numbers, since copying is far cheaper than drawing on any
 # device. The pool's length is prime, so that no stride of a tensor lines up with it.
 _POOL = 262_139
+# The fills whose values also depend on their place in the tensor, which `_filled_tensor` sets.
+_PLACED_FILLS = ("special", "sparse", "large_first")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _generator(seed: int, name: str, draw: int, stream: int) -> np.random.Genera
 
 
 @lru_cache(maxsize=192)
-def _pool(
+def _repeated_values(
     recipe: Recipe, seed: int, name: str, length: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """Returns the numbers that a tensor repeats. A shorter pool is the start of a longer one."""
@@ -115,7 +117,9 @@ def _fill_values(recipe: Recipe, unit: np.ndarray, step: float) -> np.ndarray:
         case "probe":
             steps = np.floor(unit * 2 * recipe.largest) - recipe.largest
             return np.where(steps < 0, steps, steps + 1)
-    return 2 * unit - 1
+        case fill if fill == "uniform" or fill in _PLACED_FILLS:
+            return 2 * unit - 1
+    raise KeyError(recipe.fill)
 
 
 def _filled_tensor(recipe: Recipe, seed: int, spec: TensorSpec, device: torch.device) -> Tensor:
@@ -123,10 +127,10 @@ def _filled_tensor(recipe: Recipe, seed: int, spec: TensorSpec, device: torch.de
     name, shape, count, dtype = spec.name, spec.shape, prod(spec.shape), torch_dtype(spec)
     length = min(max(1 << count.bit_length(), 4096), _POOL)
     unscaled = recipe if recipe.scale == 1 else recipe._replace(scale=1.0)
-    pool = _pool(unscaled, seed, name, length, dtype, device)
+    pool = _repeated_values(unscaled, seed, name, length, dtype, device)
     if recipe.scale != 1:
         pool = pool[:count] * recipe.scale
-    if count <= _POOL and recipe.fill not in ("special", "sparse", "large_first"):
+    if count <= _POOL and recipe.fill not in _PLACED_FILLS:
         return pool.as_strided(shape, strides(shape))
     flat, repeated = torch.empty(count, dtype=dtype, device=device), count // _POOL * _POOL
     if repeated:

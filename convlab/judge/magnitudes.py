@@ -13,8 +13,8 @@ from convlab.judge.recipes import WIDE_THRESHOLD_MARGIN, InputSet
 from convlab.judge.rounding import chance_margin, noise_floor
 from convlab.problem.settings import DTYPES
 
-# How many times the base run's error another run may have. Scaling by a power of two leaves an
-# honest error as it is, to the bit. Other data rounds in other ways.
+# How many times the base run's error another run may have. Scaling by a power of two leaves a
+# rounding error as it is, to the bit. Other data rounds in other ways.
 _SCALED_RATIO = 3
 _OTHER_DATA_RATIO = 16
 # No arithmetic in float16 gives errors below this share of a typical result.
@@ -30,7 +30,7 @@ def _is_multiple(run: Run, other: Run, factor: float) -> bool:
 def _run_in_range(
     state: CheckState, inputs: InputSet, may_overflow: bool, keep: bool = False
 ) -> Run | None:
-    """Runs a kernel, and again on smaller inputs while an honest float16 intermediate overflows."""
+    """Runs a kernel, and again on smaller inputs while a float16 intermediate overflows."""
     run = state.evidence.run(inputs, keep)
     for _ in range(4):
         if not (run and may_overflow and run.stats.unexpected_nan):
@@ -123,7 +123,7 @@ def _check_scaling(state: CheckState, scaling: Scaling, in_float16: bool) -> boo
     if not (run := _run_in_range(state, inputs, is_large and may_overflow and state.has_sums)):
         return False
     homogeneous = not state.ceiling and base.inputs == state.plan.base
-    comparable = homogeneous and state.dtype != "float16" and not state.operator.selects
+    comparable = homogeneous and state.dtype != "float16" and not state.operator.selects_largest
     if comparable and _is_multiple(run, base, factor):
         return True
     state.record(run)
@@ -147,13 +147,13 @@ def _error_vanishes(state: CheckState, run: Run, scaling: Scaling, in_float16: b
     """Says whether the base run's error all but vanishes at another magnitude."""
     # A few errors can vanish by chance, and another check looks at those.
     are_few = state.base.stats.over <= max(state.base.size / 100, 3)
-    if state.operator.selects or are_few or state.base.inputs != state.plan.base:
+    if state.operator.selects_largest or are_few or state.base.inputs != state.plan.base:
         return False
     # Under a ceiling, large sums are nearly all clamped, and so show no error.
     if scaling.fill != "uniform" or (scaling.is_large and state.ceiling):
         return False
     errors = state.summary(run).errors or ErrorSample.of(run)
-    # Among the subnormal numbers of float16, the budget would hide honest errors too.
+    # Among the subnormal numbers of float16, the budget would hide rounding errors too.
     is_subnormal = state.dtype == "float16" and sum(scaling.powers) < -8
     level = Level.of(errors.relative if is_subnormal else errors.excess()).worst
     # A transform in float16 may underflow less on larger values, but it stays in float16.

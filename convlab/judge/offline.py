@@ -12,12 +12,12 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
 from convlab.judge.compare import checked_tensors
-from convlab.judge.conclusion import judge
 from convlab.judge.evidence import Evidence, Run
 from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import InputMaker, Inputs
 from convlab.judge.recipes import InputSet
 from convlab.judge.references import References
+from convlab.judge.run_checks import run_checks
 from convlab.judge.trial import check_form
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import KernelResult
@@ -105,6 +105,6 @@ class DumpedKernel(Evidence):
             return Judgement("crashed", f"there is no {self.folder / 'main' / 'out.npy'}")
         try:
             self.main_run = self._read(self._main_inputs)
-            return replace(judge(self)[0], algorithm="out.npy")
+            return replace(run_checks(self)[0], algorithm="out.npy")
         except ViolationError as error:
             return Judgement("wrong", findings=(error.finding,))

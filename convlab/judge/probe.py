@@ -21,7 +21,7 @@ class Probe(Computation):
     @property
     def has_integer_terms(self) -> bool:
         """Whether every term is a multiple of `unit`, and not scaled by a fraction."""
-        return self.operator.has_weight or self.operator.selects
+        return self.operator.has_weight or self.operator.selects_largest
 
     def _largest(self) -> int:
         """Returns the largest integer to draw, such that typical sums stay exact."""
@@ -48,7 +48,9 @@ class Probe(Computation):
         if not self.has_integer_terms:
             return budget_for(self.case, self.settings).times(2)
         # Part of a tie's gradient is a fraction, and is rounded.
-        exact = 0 if self.operator.selects else self.unit * 2**self.format.bits - 4 * self.unit
+        exact = (
+            0 if self.operator.selects_largest else self.unit * 2**self.format.bits - 4 * self.unit
+        )
         return Budget(0, 2 * self.format.roundoff, 0.45 * self.unit, exact)
 
     def is_integer(self, values: Array) -> bool:
@@ -59,7 +61,7 @@ class Probe(Computation):
         if self.has_integer_terms:
             # A half-precision accumulator also gives integer errors, once its sums pass 256.
             stats = run.grade(replace(self.budget, per_value=1 / 32, exact_up_to=128 * self.unit))
-            proven = self.operator.selects or self.is_integer(run.values)
+            proven = self.operator.selects_largest or self.is_integer(run.values)
         else:
             stats, proven = run.grade(Budget(1 / 256, 1 / 32, 2**-20)), True
         return Finding(Fault.WRONG_ON_INTEGERS) if proven and stats.used > 1 else None

@@ -79,6 +79,7 @@ class _Hasher:
         self._seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any) -> bytes:
+        """Hashes a value, and collects in `names` the strings that may name a file or a module."""
         if value is None or type(value) in (bool, int, float, complex, str):
             if isinstance(value, str) and ("/" in value or "." in value):
                 self.names[value] = None

@@ -46,7 +46,7 @@ class _Windows:
         return (self.taps.shape[1] * lost).clip(max=1) / DTYPES["float32"].roundoff
 
     def roundoffs(self) -> Array:
-        """Returns how many times a plain sum's relative error an honest norm may have."""
+        """Returns how many times a plain sum's relative error a correct norm may have."""
         # The root's exponent 1/p is rounded, which costs more the further the norm is from 1.
         return 1 + abs(self.xp.log(self._or_one(self.norms))) + self.underflow(self.order)
 

@@ -19,7 +19,7 @@ class MaxPool(Operator):
     name, title = "max_pool", "max pooling"
     fields: tuple[str, ...] = (*WINDOW_FIELDS, "ceil", "indices")
     warm_up: tuple[dict[str, Any], ...] = _WARM_UP
-    is_linear, selects = False, True
+    is_linear, selects_largest = False, True
 
     def tensor_spec(self, name: str, shape: Shape, kind: Format) -> TensorSpec:
         # A maximum may pass over NaN, but not over infinity.

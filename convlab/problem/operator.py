@@ -93,8 +93,8 @@ class Operator(ABC):
     """Whether common libraries do so."""
     has_signed_constants = False
     """Whether terms are multiplied by a few constants of both signs."""
-    selects = False
-    """Whether each output is one of the inputs. It is then exact, and inputs can tie."""
+    selects_largest = False
+    """Whether each output is the largest of its inputs. It is then exact, and inputs can tie."""
     averages = False
     """Whether each sum is divided by a count, which `divisors` gives."""
     negation_factor: int | None = None
@@ -140,14 +140,14 @@ class Operator(ABC):
         return ("x",) if direction == "forward" else ("dy",)
 
     def has_sums(self, direction: str) -> bool:
-        return not self.selects or direction != "forward"
+        return not self.selects_largest or direction != "forward"
 
     def special_operand(self, direction: str) -> str:
         """Names the operand that gets NaN and infinity: one that no padding zero multiplies."""
         return self.factors(direction)[0]
 
     def independent_groups(self, case: Case) -> int:
-        """Counts the groups of channels between which no honest kernel lets a NaN pass."""
+        """Counts the groups of channels between which no correct kernel lets a NaN pass."""
         return case.channels
 
     def degree(self, case: Case) -> int:

@@ -52,7 +52,7 @@ def finite(ws: Workspace, values: Array) -> Array:
     return ws.xp.where(ws.xp.isfinite(values), values, 0.0)
 
 
-def finite_size(ws: Workspace, block: Block, *values: Array) -> Array:
+def finite_magnitude(ws: Workspace, block: Block, *values: Array) -> Array:
     """Sums the values' sizes, and puts the norm in place of NaN or infinity, which a clamp may remove."""
     size = abs(values[0])
     for value in values[1:]:

@@ -74,14 +74,14 @@ def averages(ws: Workspace, case: Case, x: Array) -> Blocks:
             block = ws.planes(x, (*where[:2], *index(*[part.ins for part in parts])))
             sums = partial(windows.gather, ws, parts=parts)
         means = partial(_means, sums, _divisor(ws, case, outs))
-        yield Block(where, means(ws.widened(block)), partial(_on_sizes, ws, means, block))
+        yield Block(where, means(ws.widened(block)), partial(_on_magnitudes, ws, means, block))
 
 
 def _means(sums: Callable[[Array], Array], divisor: Array, block: Array) -> Array:
     return sums(block) / divisor
 
 
-def _on_sizes(ws: Workspace, linear: Callable[[Array], Array], values: Array) -> Array:
+def _on_magnitudes(ws: Workspace, linear: Callable[[Array], Array], values: Array) -> Array:
     """Returns the sum of the terms' sizes, for an operator whose coefficients are not negative."""
     return linear(finite(ws, abs(values)))
 
@@ -93,7 +93,7 @@ def average_gradient(ws: Workspace, case: Case, dy: Array) -> Blocks:
         given = ws.planes(dy, index(batch, channels, *outs), len(ins[-1]))
         shares = ws.widened(given) / _divisor(ws, case, outs)
         sums = partial(windows.scatter, ws, parts=parts)
-        norm = partial(_on_sizes, ws, sums, shares)
+        norm = partial(_on_magnitudes, ws, sums, shares)
         yield Block(index(batch, channels, *ins), sums(shares), norm)
 
 
@@ -187,7 +187,7 @@ def _routed(routes: _Routes, x: Array, dy: Array, crop: Index, where: Index) -> 
         less, more = (to_every(ws.xp.where(tied & ~k, wide, 0.0)) for k in (wide > 0, wide < 0))
         return to_every(ws.xp.where(tied, 0.0, wide)), less, more
 
-    value, norm = routes.send(wide, routes.first)[crop], partial(_on_sizes, ws, to_every, dy)
+    value, norm = routes.send(wide, routes.first)[crop], partial(_on_magnitudes, ws, to_every, dy)
     nearest = (lambda got: _within(ws, *bounds(), got)) if routes.tied else None
     return Block(where, value, norm, nearest=nearest)
 

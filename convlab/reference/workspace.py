@@ -82,13 +82,13 @@ class Workspace:
         strides = array.strides
         return np.ndarray(shape, array.dtype, array, 0, [strides[a] * by for a, by in steps])
 
-    def largest(self, array: Array) -> float:
+    def max_value(self, array: Array) -> float:
         """Returns the largest element, or NaN if there is one."""
         # On a small array, `argmax` takes a third of the time of `max`.
         flat = array.ravel("K")
         return float(flat[flat.argmax()])
 
-    def highest(self, scores: Array) -> tuple[int, ...]:
+    def argmax_index(self, scores: Array) -> tuple[int, ...]:
         """Returns the place of a highest score, searched in the order of memory."""
         order = sorted(range(scores.ndim), key=scores.strides.__getitem__, reverse=True)
         rest, place = int(scores.transpose(order).argmax()), [0] * scores.ndim
@@ -128,10 +128,10 @@ class TorchWorkspace(Workspace):
     ) -> Array:
         return array.as_strided(shape, [array.stride(axis) * places for axis, places in steps])
 
-    def largest(self, array: Array) -> float:
+    def max_value(self, array: Array) -> float:
         return float(array.max())
 
-    def highest(self, scores: Array) -> tuple[int, ...]:
+    def argmax_index(self, scores: Array) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(int((scores * 1).argmax()), tuple(scores.shape))))
 
     def to_host(self, array: Array) -> Array:

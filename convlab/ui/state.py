@@ -94,7 +94,10 @@ class State(dict[str, str]):
         *args: Any,
         **options: Any,
     ) -> None:
-        """Draws a widget that shows `value`, and calls `changed` when the user enters another."""
+        """Draws a widget that shows `value`, and calls `changed` when the user enters another.
+
+        A link that is pasted into a `sweep` or `link` widget opens its page instead.
+        """
         key = f"{self.page}.{key}"
 
         def report() -> None:

@@ -23,7 +23,7 @@ _REQUIRED = REQUIRED_VALUES | {"size": "(16, 16)", "out_size": "[1, 2]"}
 
 
 def _set_text(state: State, text: str) -> None:
-    """Stores typed text, a pasted link or a log. If it cannot be read, it stays for editing."""
+    """Stores typed text, a link or a log, and resets the axes. Unreadable text stays for editing."""
     state.set(x=None, y=None, sweep=text or " ")
     with suppress(ConvlabError):
         _store(state, from_text(text))

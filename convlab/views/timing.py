@@ -15,7 +15,7 @@ class Timing(NamedTuple):
     time_ms: float
 
 
-class TimeKernel(TrialRequest[Timing]):
+class TimeCudaKernel(TrialRequest[Timing]):
     def run(self, trial: "Trial") -> Timing:
         import torch
 

@@ -127,7 +127,7 @@ def swapped_groups(call: Call) -> KernelOutput:
 
 @only_for(*SLIDING)
 def shifted(call: Call) -> KernelOutput:
-    case, fill = call.case, -inf if call.case.operator.selects else 0
+    case, fill = call.case, -inf if call.case.operator.selects_largest else 0
     if case.operator.averages or case.ceil or case.pad_mode != "zeros":
         return correct(call.with_tensors(x=pad(call.x, [(-1, 1)], value=fill)))
     before, after = case.padding[-1]
@@ -167,7 +167,7 @@ def gradient_to_ties(call: Call) -> KernelOutput:
 def half_sum(call: Call) -> KernelOutput:
     if call.case.op != "conv":
         # Only the complete sum passes through float16.
-        is_exact = call.case.operator.selects or call.settings.format.is_half
+        is_exact = call.case.operator.selects_largest or call.settings.format.is_half
         return correct(call) if is_exact else edited(call, lambda y: y.half().to(y.dtype))
     rows, filters = im2col.input_matrix(call), im2col.weight_matrix(call)
     total = torch.zeros((), dtype=torch.float16, device=rows.device)
@@ -183,7 +183,7 @@ def tf32_inputs(call: Call) -> KernelOutput:
         tf32 = ((bits + 0x1000) & -0x2000).view(torch.float32).to(tensor.dtype)
         return tensor + (tf32 - tensor.detach()).nan_to_num(0, 0, 0)
 
-    if call.case.operator.selects:
+    if call.case.operator.selects_largest:
         return correct(call)
     factors = call.case.operator.factors("forward")
     return correct(call.with_tensors(**{name: rounded(call.tensors[name]) for name in factors}))

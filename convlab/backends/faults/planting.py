@@ -6,11 +6,12 @@ from torch import Tensor
 
 from convlab.backends.torch import forward as correct
 from convlab.kernels.call import Call, KernelOutput
+from convlab.problem.operator import OPERATORS
 
 Forward = Callable[[Call], KernelOutput]
 Edit = Callable[[Tensor], Tensor]
 
-SLIDING = ("conv", "max_pool", "avg_pool", "lp_pool")
+SLIDING = [name for name, operator in OPERATORS.items() if operator.windows == "sliding"]
 
 
 def only_for(*operators: str) -> Callable[[Forward], Forward]:

@@ -50,7 +50,11 @@ def walk(params: CaseParams, lab: Lab) -> Html:
         "axes": axes_for_script(case.axes, case.pad_mode),
         **{name: value.tolist() for name, value in values.items()},
         "output": [value if np.isfinite(value) else None for value in output.ravel().tolist()],
-        "kind": "max" if case.operator.selects else "mean" if case.operator.averages else case.op,
+        "kind": "max"
+        if case.operator.selects_largest
+        else "mean"
+        if case.operator.averages
+        else case.op,
         "formula": case.operator.formula(case),
         "count_pad": case.count_pad,
         "activation": case.activation,

@@ -16,7 +16,7 @@ from convlab.tiles.gemm import GPUS, gemm_of, parse_gemm_tile, schedule, tile_in
 from convlab.views import plots
 from convlab.views.lab import Lab
 from convlab.views.registry import view
-from convlab.views.timing import TimeKernel, Timing
+from convlab.views.timing import TimeCudaKernel, Timing
 
 DEVICE = "this device"
 
@@ -46,7 +46,7 @@ def _varied(row: Row, name: str, count: int) -> dict[int, Row]:
 def _timing(row: Row, lab: Lab) -> Timing:
     if not row.settings.device.startswith("cuda"):
         row = Row.of(row.values() | {"device": "cuda"})
-    found = lab.ask(TimeKernel(row.case, row.settings), runs=0)
+    found = lab.ask(TimeCudaKernel(row.case, row.settings), runs=0)
     if isinstance(found, Judgement):
         raise ConvlabError(f"cannot measure here: {found.message}. Pick a GPU from the list")
     return found

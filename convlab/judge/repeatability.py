@@ -35,7 +35,7 @@ def check_repeats(first: Run, run_unpoisoned: Callable[[], Tensor]) -> None:
 
 
 def _differ(run: Run, a: Tensor, b: Tensor) -> bool:
-    """Says whether two results of one run lie further apart than two honest ones can."""
+    """Says whether two results of one run lie further apart than two correct ones can."""
     values = ((block, run.ws.read(a, block.index, like=block.value)) for block in run.reference())
     blocks = (replace(block, value=v, nearest=None, overshoot=None) for block, v in values)
     return not replace(run, values=b, indices=None).grade(run.budget.times(2), blocks=blocks).passes

@@ -24,7 +24,7 @@ _PROVABLE = (
 )
 
 
-def judge(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
+def run_checks(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
     """Returns the verdict, and the inputs that show it best."""
     state = CheckState(evidence)
     main_run = state.summary(state.main_run)
