@@ -139,8 +139,11 @@ def test_torchs_layer_is_read_only_where_it_computes_the_same():
     (row,) = convlab.trace(layer, x)
     assert row.case == read_layer("pytorch", "nn.LPPool2d(4, 3, 2)", tuple(x.shape))
     assert convlab.compare(row.case, layer(x), x)
-    for other in ("nn.LPPool2d(3, 3, 2)", "nn.LPPool2d(2, 3, 2, ceil_mode=True)"):
-        with pytest.raises(ConvlabError, match="torch's Lp pooling is not convlab's"):
+    for other, reason in (
+        ("nn.LPPool2d(3, 3, 2)", "odd"),
+        ("nn.LPPool2d(2, 3, 2, ceil_mode=True)", "ceil_mode"),
+    ):
+        with pytest.raises(ConvlabError, match=reason):
             read_layer("pytorch", other, tuple(x.shape))
 
 
@@ -153,3 +156,48 @@ def test_a_view_draws_it(name):
         "code": "F.lp_pool2d(x.abs(), 2, 3",
     }
     assert facts.get(name, "<canvas") in body
+
+
+def clamps_its_divisor(case, x, dy):
+    """A common way to keep NaN out of the gradient, which is wrong on small values."""
+    order, taps = case.lp_order, F.unfold(x.double().flatten(0, 1)[:, None], 3, stride=2)
+    norms = torch.linalg.vector_norm(taps, order, 1, keepdim=True).clamp(min=1e-4)
+    terms = dy.reshape(norms.shape) * taps.sign() * (taps.abs() / norms) ** (order - 1)
+    return F.fold(terms, case.size, 3, stride=2).reshape(x.shape).to(x.dtype)
+
+
+def test_a_gradient_that_is_wrong_on_small_values_only_is_found():
+    sweep = (
+        ROW + "; lp_order = [2, 3, 4, 8]; direction = backward_data; dtype = [float32, bfloat16]"
+    )
+    assert convlab.run(sweep, backend=clamps_its_divisor).counts == {"wrong": 8}
+
+
+def test_a_clamp_is_found_at_every_order():
+    sweep = ROW + "; lp_order = [1, 2, 4, 8, 16]"
+    assert convlab.run(sweep, backend="fault_clamped_input", direction=BOTH).counts == {"wrong": 10}
+
+
+@pytest.mark.parametrize(
+    ("got", "passes"), [(1.04427e-3, True), (0, True), (-1e-3, False), (3e-3, False)]
+)
+def test_underflow_may_lose_a_norm_but_not_more(got, passes):
+    case, x = Case(op="lp_pool", size=2, kernel=2, lp_order=16), np.full((1, 1, 2), 1e-3, "float32")
+    assert convlab.compare(case, np.full((1, 1, 1), got, "float32"), x).passed == passes
+
+
+def without_root(case, x):
+    return by_norm(case, x) ** case.lp_order
+
+
+def with_epsilon(case, x):
+    return (by_norm(case, x) ** 2 + 1e-12).sqrt()
+
+
+def test_explain_names_a_missing_root():
+    assert convlab.explain(ROW, backend=without_root).cause.startswith("It leaves out the root")
+
+
+def test_a_cause_found_on_zeros_names_no_other_inputs():
+    cause = convlab.explain(ROW, backend=with_epsilon).cause
+    assert cause.endswith("with x all zero, output[0, 0, 0, 0] = 1e-06, expected 0.")

@@ -265,6 +265,10 @@ def _convolution_mistakes(case: Case) -> Mistakes:
         yield "Its reflection repeats the border element", padded_with(mode="symmetric")
 
 
+def _with_degree(compute: Callable[[Sample, int], np.ndarray], sample: Sample) -> np.ndarray:
+    return compute(sample, sample.case.operator.degree(sample.case))
+
+
 def _pooling_mistakes(case: Case) -> Mistakes:
     if "count_pad" in case.operator.fields:
         counts = "leaves out" if case.count_pad else "counts"
@@ -285,6 +289,17 @@ def _pooling_mistakes(case: Case) -> Mistakes:
             "It takes the largest magnitude": lambda s: s.reference(x=abs(s.tensors["x"])),
         }
         yield from ((words, _only_in("forward", compute)) for words, compute in maxima.items())
+    if case.operator.takes_powers:
+        roots: dict[str, Callable[[Sample, int], np.ndarray]] = {
+            "It leaves out the root": lambda s, p: s.want**p,
+            "It takes a square root, whatever the order": lambda s, p: s.want ** (p / 2),
+            "It takes the mean of the powers, not their sum": lambda s, p: (
+                s.want / prod(s.case.kernel) ** (1 / p)
+            ),
+        }
+        yield from (
+            (words, _only_in("forward", partial(_with_degree, f))) for words, f in roots.items()
+        )
     for op in OPERATORS.values():
         if op.windows == case.operator.windows and op.name != case.op and not op.multiplies:
             yield f"It computes {op.name}", partial(_as_operator, op.name)
@@ -337,6 +352,9 @@ def known_mistakes(case: Case) -> Mistakes:
     for name in case.operator.fields:
         for value in dict.fromkeys(FIELDS[name].samples):
             yield f"It computes as with {name} = {value}", _with(**{name: value})
+        for step, word in ((1, "large"), (-1, "small")) if FIELDS[name].samples else ():
+            moved = partial(lambda n, by, c: {n: getattr(c, n) + by}, name, step)
+            yield f"It computes with {name} one too {word}", _changing(moved)
     batch_mean = _only_in("backward_weight", lambda s: s.want / s.case.batch)
     yield "It averages over the batch, where it should sum", batch_mean
     if not case.operator.multiplies:

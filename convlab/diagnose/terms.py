@@ -142,7 +142,7 @@ def _wrong_factor(
                 Cause.WRONG_INDEX, numbers | {"operand": operand, "used": got, "expected": want}
             )
     if (
-        not operator.averages
+        not (operator.averages or operator.takes_powers)
         and (times := round(ratios[0])) > 1
         and np.allclose(ratios, times, 1e-2)
     ):

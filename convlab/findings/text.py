@@ -14,6 +14,7 @@ _FILLS = {
     "positive": "positive, up to {scale}",
     "negative": "negative, down to -{scale}",
     "far_negative": "negative, from -{scale} to -{half}",
+    "away_from_zero": "random, from {half} to {scale} in magnitude",
     "ones": "all {scale}",
     "zeros": "all 0",
     "integers": "small integers",

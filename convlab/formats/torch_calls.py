@@ -52,9 +52,12 @@ def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> di
     fields |= {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
     if op == "lp_pool":
         case = Case(**fields)
-        if case.operator.degree(case) % 2 or any(axis.overhang > 0 for axis in case.axes):
+        if case.operator.degree(case) % 2:
             raise ConvlabError(
-                "torch's Lp pooling is not convlab's for an odd order, where it keeps the signs, "
-                "or for a window that ceil_mode cuts short, which it scales up"
+                "torch's Lp pooling takes no absolute value, so at an odd order it is not lp_pool"
+            )
+        if any(axis.overhang > 0 for axis in case.axes):
+            raise ConvlabError(
+                "torch's Lp pooling scales up a window that ceil_mode cuts short, and lp_pool does not"
             )
     return fields

@@ -29,6 +29,8 @@ class Budget:
     """Values up to this size need no rounding, and get nothing by `per_value`."""
     slack: Array = None
     """An extra allowance for each element of the result."""
+    in_float32: bool = False
+    """Whether terms may underflow as they do in float32."""
 
     def of(self, block: Block, value: Array) -> Array:
         size = block.magnitude(value)
@@ -37,6 +39,8 @@ class Budget:
         size *= self.per_value
         if self.per_norm and block.norm:
             size += block.norm() * self.per_norm
+        if block.underflow and self.in_float32:
+            size += block.underflow()
         size += self.floor if self.slack is None else self.slack[block.index] + self.floor
         return size
 
@@ -85,7 +89,7 @@ def _budget(terms: int, dtype: str, integer_inputs: bool) -> Budget:
     if dtype == "tf32":
         # Its factors are rounded to 11 bits before they are multiplied.
         per_norm, per_value = per_norm + 2.0**-11 * 6 / sqrt(terms), per_value + 2.0**-11 * 2
-    return Budget(per_norm, per_value, kind.tiniest)
+    return Budget(per_norm, per_value, kind.tiniest, in_float32=dtype != "float64")
 
 
 def ulp(ws: Workspace, values: Array, kind: Format) -> Array:

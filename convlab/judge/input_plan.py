@@ -20,6 +20,8 @@ _RESCALINGS = (
     *((0.9277, 0.9551), (0.8951, 1.0937), (0.9781, 0.9041)),
 )
 _DUMPED_RESCALINGS = 3
+# A little inside the exponents of float32.
+_FLOAT32_POWER = 120
 
 
 class Range(NamedTuple):
@@ -47,7 +49,7 @@ class Scaling(NamedTuple):
     powers: tuple[int, ...]
     fill: str = "uniform"
     extra_x_power: int = 0
-    """The power by which a maximum's input exceeds its gradient, which is summed."""
+    """In a gradient, the power by which x exceeds dy."""
 
     def milder(self) -> Iterator["Scaling"]:
         """Yields scalings in the same direction that stay nearer to 1, the nearest first."""
@@ -130,7 +132,9 @@ class InputPlan(Computation):
     def ranges(self) -> tuple[Range, ...]:
         """The ranges that a kernel of this dtype may be tried in, the widest first."""
         transform = (FLOAT16_TRANSFORM,) if self.operator.multiplies else ()
-        return (*(() if self.dtype == "float16" else (WIDE,)), FLOAT16, *transform)
+        # Powers of float16 values are usually taken in float32.
+        is_wide = self.dtype != "float16" or self.operator.takes_powers
+        return (*((WIDE,) if is_wide else ()), FLOAT16, *transform)
 
     def below_ceiling(self) -> Iterator[Scaling]:
         """Yields a scaling under which no sum reaches the activation's ceiling, if it has one."""
@@ -141,15 +145,15 @@ class InputPlan(Computation):
 
     def scalings(self, span: Range) -> Iterator[Scaling]:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
+        if self.operator.takes_powers:
+            yield from self._power_scalings(span)
+            return
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
-        # A power of an input leaves the range sooner, and a gradient also divides by such a power.
-        narrower = self.degree if self.is_forward else self.degree**2
-        top, least = top // narrower, -(-span.least // narrower)
         if span is WIDE:
-            yield Scaling(small, False, (2 * least // count,) * count)
+            yield Scaling(small, False, (2 * span.least // count,) * count)
         for name in self.factors if span is FLOAT16 else ():
-            powers = tuple(least if one == name else 0 for one in self.factors)
+            powers = tuple(span.least if one == name else 0 for one in self.factors)
             yield Scaling(f"{small}-{name}", False, powers)
         if span is FLOAT16 and self.operator.averages and self.terms > 16:
             # The mean of many signed values that small would underflow.
@@ -167,6 +171,29 @@ class InputPlan(Computation):
             rest = max(top - span.most, span.least)
             yield Scaling(f"{large}-{self.factors[0]}", True, (top - rest, rest))
             yield Scaling(f"{large}-{self.factors[1]}", True, (rest, top - rest))
+
+    def _power_scalings(self, span: Range) -> Iterator[Scaling]:
+        """Yields scalings that take the powers of x to both ends of the range."""
+        of_x = self._power_limits(span, self.degree)
+        of_dy = self._power_limits(span, 1 if span is WIDE else max(self.degree, 2))
+        for is_large, x, dy in zip((False, True), of_x, of_dy, strict=True):
+            name = f"{'large' if is_large else 'small'}{span.name}"
+            if self.is_forward:
+                yield Scaling(name, is_large, (x,))
+            else:
+                # A gradient divides by a power, so no window may be far smaller than the rest.
+                yield Scaling(f"{name}-x", is_large, (0,), "away_from_zero", x)
+                yield Scaling(f"{name}-dy", is_large, (dy,), "away_from_zero", -dy)
+
+    def _power_limits(self, span: Range, degree: int) -> tuple[int, int]:
+        """Returns the least and the greatest power of two whose power `degree` stays in range."""
+        stored = FLOAT16 if self.dtype == "float16" else span
+        top = self._result_power(stored, self.direction)
+        if span is FLOAT16:
+            return -(-span.least // degree), top // degree
+        least = 2 * WIDE.least if stored is WIDE else stored.least + 1
+        room = _FLOAT32_POWER - self.case.terms_per_element("forward").bit_length()
+        return max(1 - _FLOAT32_POWER // degree, least), min(room // degree, top)
 
     def scaled(self, scaling: Scaling) -> InputSet:
         powers = dict(zip(self.factors, scaling.powers, strict=True))

@@ -94,6 +94,8 @@ def _fill_values(recipe: Recipe, unit: np.ndarray, step: float) -> np.ndarray:
             return unit - 1
         case "far_negative":
             return -(1 + unit) / 2
+        case "away_from_zero":
+            return np.where(unit < 1 / 2, unit - 1, unit)
         case "rising" | "falling":
             # Saw teeth of prime length, whose steps even bfloat16 holds.
             return (np.arange(len(unit)) % 251 + 1) * (1 if recipe.fill == "rising" else -1) / 256

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import prod, sqrt
+from typing import Any
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Imprecision
@@ -47,8 +48,12 @@ def _run_in_range(
 
 def _excess_level(state: CheckState, errors: ErrorSample, in_float16: bool) -> Level:
     """Returns the error that is well beyond the budget, and beyond any underflow in float16."""
-    underflow = DTYPES["float16"].tiniest * 8 * sqrt(errors.terms) if in_float16 else 0
-    return Level.of(errors.excess(4, underflow ** (1 / state.degree)))
+    underflow: Any = DTYPES["float16"].tiniest * 8 * sqrt(errors.terms) if in_float16 else 0
+    if underflow and state.degree > 1 and state.is_forward:
+        # It is the sum of the powers that underflows, before its root is taken.
+        root = abs(errors.want).clip(max=1)
+        underflow = (root**state.degree + underflow) ** (1 / state.degree) - root
+    return Level.of(errors.excess(4, underflow))
 
 
 def _exceeds_base(state: CheckState, summary: RunSummary, ratio: float, in_float16: bool) -> bool:

@@ -5,7 +5,6 @@ from math import prod, sqrt
 from convlab.problem.case import Case
 from convlab.problem.fields import Field, declare
 from convlab.problem.operator import WINDOW_FIELDS, Operator
-from convlab.problem.settings import DTYPES
 from convlab.reference import columns, windows
 from convlab.reference.block import Block, Blocks, Tensors, finite
 from convlab.reference.windows import Box, boxes, index
@@ -40,33 +39,38 @@ class _Windows:
         shares = abs(self.taps) / self._or_one(self.norms)
         return self.xp.sign(self.taps) * shares ** (self.order - 1)
 
-    def underflow(self, power: int) -> Array:
-        """Returns the share of norm**power that float32 can lose to underflow, in roundoffs."""
-        lost = (_SMALLEST_NORMAL ** (1 / power) / self._or_one(self.norms)).clip(max=1) ** power
-        return (self.taps.shape[1] * lost).clip(max=1) / DTYPES["float32"].roundoff
-
-    def roundoffs(self) -> Array:
-        """Returns how many times a plain sum's relative error a correct norm may have."""
+    def _roundoffs(self) -> Array:
+        """Returns how many times a plain sum's relative error a norm may have."""
         # The root's exponent 1/p is rounded, which costs more the further the norm is from 1.
-        return 1 + abs(self.xp.log(self._or_one(self.norms))) + self.underflow(self.order)
+        return 1 + abs(self.xp.log(self._or_one(self.norms)))
+
+    def _lost(self, power: int) -> Array:
+        """Returns the share of norm**power that float32 can lose to underflow."""
+        lost = (_SMALLEST_NORMAL ** (1 / power) / self._or_one(self.norms)).clip(max=1) ** power
+        return (self.taps.shape[1] * lost).clip(max=1)
 
     def norm_errors(self) -> Array:
-        """Returns the size that each norm's error is in proportion to."""
-        return finite(self.ws, self.norms * self.roundoffs()).reshape(self.shape)
+        """Returns the size that each norm's rounding error is in proportion to."""
+        return finite(self.ws, self.norms * self._roundoffs()).reshape(self.shape)
 
-    def slope_errors(self, slopes: Array) -> Array:
-        """Returns the size that each slope's error is in proportion to. For p = 1 that is its limit."""
+    def norm_underflow(self) -> Array:
+        share = 1 - (1 - self._lost(self.order)) ** (1 / self.order)
+        return finite(self.ws, self.norms * share).reshape(self.shape)
+
+    def slope_errors(self, slopes: Array) -> tuple[Array, Array]:
+        """Returns the size that each slope's rounding error is in proportion to, and its underflow."""
         if self.order == 1:
-            return self.xp.ones_like(slopes)
-        of_norm = self.roundoffs() + sqrt(slopes.shape[1]) / self.order
-        of_power = self.underflow(self.order - 1) * (self.taps != 0)
-        return abs(slopes) * (1 + (self.order - 1) * of_norm) + of_power
+            # The slopes are exact. Their limit of 1 also bounds the gradient where x is 0.
+            return self.xp.ones_like(slopes), self.xp.zeros_like(slopes)
+        of_norm = self._roundoffs() + sqrt(slopes.shape[1]) / self.order
+        lost = abs(slopes) * self._lost(self.order) + self._lost(self.order - 1) * (self.taps != 0)
+        return abs(slopes) * (1 + (self.order - 1) * of_norm), lost
 
 
 class LpPool(Operator):
     name, title = "lp_pool", "Lp pooling"
     fields = (*WINDOW_FIELDS, "ceil", "lp_order")
-    is_linear = False
+    is_linear, takes_powers = False, True
 
     def degree(self, case: Case) -> int:
         return case.fields()["lp_order"]
@@ -76,7 +80,8 @@ class LpPool(Operator):
         if direction == "forward":
             for box in boxes(case.output_shape, most):
                 found = _Windows(ws, case, tensors["x"], box)
-                yield Block(index(*box), found.norms.reshape(found.shape), found.norm_errors)
+                norms = found.norms.reshape(found.shape)
+                yield Block(index(*box), norms, found.norm_errors, underflow=found.norm_underflow)
             return
         plane = max(prod(case.size), prod(case.output_size))
         for planes in boxes(case.input_shape[:2], most // plane):
@@ -86,14 +91,14 @@ class LpPool(Operator):
         self, ws: Workspace, case: Case, tensors: Tensors, planes: Box, most: int
     ) -> Block:
         order, where = self.degree(case), index(*planes, *map(range, case.size))
-        dx, scale = ws.zeros((2, *map(len, planes), *case.size))
+        dx, scale, lost = ws.zeros((3, *map(len, planes), *case.size))
         for outs in boxes(case.output_size, most // prod(map(len, planes))):
             found = _Windows(ws, case, tensors["x"], (*planes, *outs))
             dy = ws.read(tensors["dy"], index(*planes, *outs)).reshape(found.norms.shape)
             slopes = found.slopes()
-            terms, sizes = dy * slopes, abs(dy) * found.slope_errors(slopes)
+            errors = (finite(ws, abs(dy) * each) for each in found.slope_errors(slopes))
             parts = list(map(windows.reading, case.axes, outs))
-            for total, products in ((dx, terms), (scale, finite(ws, sizes))):
+            for total, products in zip((dx, scale, lost), (dy * slopes, *errors), strict=True):
                 shaped = products.reshape(-1, *case.kernel, 1, *map(len, outs))
                 target = total[(..., *index(*(part.ins for part in parts)))]
                 target += columns.folded(ws, shaped, parts).reshape(target.shape)
@@ -103,7 +108,8 @@ class LpPool(Operator):
             is_free = (ws.peek(tensors["x"], where) == 0) & ws.xp.isfinite(dx + got)
             return ws.xp.where(is_free, ws.xp.minimum(ws.xp.maximum(got, -scale), scale), dx)
 
-        return Block(where, dx, lambda: scale, nearest=nearest if order == 1 else None)
+        choice = nearest if order == 1 else None
+        return Block(where, dx, lambda: scale, nearest=choice, underflow=lambda: lost)
 
     def peak(self, case: Case, direction: str) -> float:
         return max(self.terms(case, "forward"), self.terms(case, direction))
@@ -112,7 +118,7 @@ class LpPool(Operator):
         return 1 / prod(case.kernel)
 
     def formula(self, case: Case) -> tuple[str, str, str]:
-        return f"{{}}^{self.degree(case)}", " + ", f"({{}})^(1/{self.degree(case)})"
+        return f"|{{}}|^{self.degree(case)}", " + ", f"({{}})^(1/{self.degree(case)})"
 
 
 FAMILY = (LpPool(),)

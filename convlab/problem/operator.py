@@ -95,6 +95,8 @@ class Operator(ABC):
     """Whether terms are multiplied by a few constants of both signs."""
     selects_largest = False
     """Whether each output is the largest of its inputs. It is then exact, and inputs can tie."""
+    takes_powers = False
+    """Whether inputs are raised to the power `degree`, and a root is taken of their sum."""
     averages = False
     """Whether each sum is divided by a count, which `divisors` gives."""
     negation_factor: int | None = None
@@ -151,7 +153,7 @@ class Operator(ABC):
         return case.channels
 
     def degree(self, case: Case) -> int:
-        """Returns the power to which inputs are raised on the way, which narrows their safe range."""
+        """Returns the power to which inputs are raised, which narrows their safe range."""
         return 1
 
     def peak(self, case: Case, direction: str) -> float:

@@ -26,6 +26,8 @@ class Block:
     """Where several results are right, maps a kernel's result to the nearest right one."""
     overshoot: Callable[[], Array] | None = None
     """Gives how far each sum lies outside the range of the activation that has clamped it."""
+    underflow: Callable[[], Array] | None = None
+    """Gives how far each value may be off because its terms underflow in float32."""
 
     def magnitude(self, value: Array) -> Array:
         """Returns a new array of the sizes that were rounded on the way to `value`."""
@@ -39,7 +41,9 @@ class Block:
         given = None if rounded is None else lambda: rounded + 0
         overshoot = self.overshoot and self.overshoot()
         beyond = None if overshoot is None else lambda: overshoot
-        return Block(self.index, self.value, lambda: norm, given, self.nearest, beyond)
+        underflow = self.underflow and self.underflow()
+        lost = None if underflow is None else lambda: underflow
+        return Block(self.index, self.value, lambda: norm, given, self.nearest, beyond, lost)
 
 
 Blocks = Iterator[Block]
