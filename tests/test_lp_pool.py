@@ -190,8 +190,8 @@ def without_root(case, x):
     return by_norm(case, x) ** case.lp_order
 
 
-def with_epsilon(case, x):
-    return (by_norm(case, x) ** 2 + 1e-12).sqrt()
+def padded_with_ones(case, x):
+    return by_norm(case, F.pad(x, (1, 1, 1, 1), value=1))
 
 
 def test_explain_names_a_missing_root():
@@ -199,5 +199,5 @@ def test_explain_names_a_missing_root():
 
 
 def test_a_cause_found_on_zeros_names_no_other_inputs():
-    cause = convlab.explain(ROW, backend=with_epsilon).cause
-    assert cause.endswith("with x all zero, output[0, 0, 0, 0] = 1e-06, expected 0.")
+    cause = convlab.explain(ROW + "; padding = 1", backend=padded_with_ones).cause
+    assert cause.endswith("with x all zero, output[0, 0, 0, 0] = 2.236, expected 0.")
