@@ -45,11 +45,8 @@ _DEPEND_ON_VALUES = (
     *(Fault.WRONG_ON_LARGE_VALUES, Fault.WRONG_ON_SMALL_VALUES, Fault.WRONG_ON_OTHER_SIZES),
     *(Fault.WRONG_ON_SOME_VALUES, Fault.STALLED_SUM, Fault.LOST_ON_ONE_SIGN),
 )
-# These are found on an input of zeros, whichever inputs first showed the fault.
-_FOUND_ON_ZEROS = (
-    *(Cause.WRONG_BIAS, Cause.BIAS_TIMES, Cause.BIAS_REPEATED),
-    *(Cause.PADDING_VALUE, Cause.ADDS_SOMETHING),
-)
+# These are found with one operand set to zero, whatever its fill was.
+_FOUND_ON_ZEROS = (Cause.BIAS_TIMES, Cause.BIAS_REPEATED, Cause.PADDING_VALUE, Cause.ADDS_SOMETHING)
 
 
 def _sample(trial: Trial, inputs: Inputs) -> Sample | None:
@@ -164,7 +161,7 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     if known:
         return known
     if found := wrong_on_zeros(first):
-        return found
+        return replace(found, numbers={**found.numbers, "on_some_inputs": False})
     if not is_random:
         return None
     if not trial.case.operator.has_sums(trial.direction):
@@ -218,9 +215,9 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
         source = inputs.drawn_from
         if finding is None or source is None or trial.inputs.is_main(inputs):
             return finding
-        if finding.kind in _FOUND_ON_ZEROS:
-            return finding
+        zeroed = finding.numbers["operand"] if finding.kind in _FOUND_ON_ZEROS else None
+        fills = {name: fill for name, fill in source.fills.items() if name != zeroed}
         numbers = {"on_some_inputs": source != base, **finding.numbers}
-        return replace(finding, numbers=numbers, inputs=source.fills)
+        return replace(finding, numbers=numbers, inputs=fills)
 
     return with_inputs(place), with_inputs(found) or fallback
