@@ -105,9 +105,8 @@ def _conv_transpose(target: Target, case: Case, tensors: Tensors) -> Any:
         return _convolve(target, case, x, tensors, case.bias, output_padding=case.output_padding)
     target.note("cropped explicitly")
     crop = [(-axis.before, -axis.after) for axis in case.axes]
-    return add_bias(
-        target, case, pad(target, "y", _convolve(target, case, x, tensors, False), crop), tensors
-    )
+    uncropped = _convolve(target, case, x, tensors, adds_bias=False)
+    return add_bias(target, case, pad(target, "y", uncropped, crop), tensors)
 
 
 def _torch_can_pad(case: Case) -> bool:
@@ -130,12 +129,10 @@ def _max_pool(target: Target, case: Case, tensors: Tensors) -> Any:
     if not case.indices:
         return target.named("y", result)
     y, indices = target.named("y, indices", result)
-    places = (
-        target.named("places", target.torch.unravel_index(indices, x.shape[2:]))
-        if is_padded
-        else ()
-    )
-    for dim, axis in enumerate(case.axes if is_padded else ()):
+    if not is_padded:
+        return y, indices
+    places = target.named("places", target.torch.unravel_index(indices, x.shape[2:]))
+    for dim, axis in enumerate(case.axes):
         place, first = target.named("place", places[dim] - axis.before), axis.kept.start
         # Where -inf ties with the padding before it, the first real tap is meant.
         place = place.maximum((place - first) % axis.dilation + first)
@@ -200,9 +197,8 @@ def output_transform(target: Target, case: Case, m: Any) -> Any:
 
 def _winograd_output(target: Target, case: Case, tensors: Tensors) -> Any:
     target.note("matmul per axis")
-    return add_bias(
-        target, case, output_transform(target, case, target.widened(tensors["x"])), tensors
-    )
+    y = output_transform(target, case, target.widened(tensors["x"]))
+    return add_bias(target, case, y, tensors)
 
 
 LOWERINGS: dict[str, Callable[[Target, Case, Tensors], Any]] = {

@@ -107,7 +107,7 @@ _NODES: dict[str, Callable[[Case, str | None], list[Node]]] = {
     "conv_transpose": _conv_transpose,
     **dict.fromkeys(("max_pool", "adaptive_max_pool"), partial(_pool, "MaxPool")),
     **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), _average),
-    "lp_pool": lambda case, auto: _pool("LpPool", case, auto, p=case.fields()["lp_order"]),
+    "lp_pool": lambda case, auto: _pool("LpPool", case, auto, p=case.operator.degree(case)),
 }
 _ACTIVATIONS = {"none": [], "relu": [Node("Relu", {})], "relu6": [Node("Clip", {}, (), (0.0, 6.0))]}
 

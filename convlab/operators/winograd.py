@@ -38,11 +38,8 @@ class WinogradOutput(Operator):
     multiplies = has_signed_constants = True
 
     def geometry(self, given: SpatialFields) -> dict[str, Any]:
-        fields, stride, dilation = (
-            super().geometry(given),
-            given.checked["stride"],
-            given.checked["dilation"],
-        )
+        fields = super().geometry(given)
+        stride, dilation = given.checked["stride"], given.checked["dilation"]
         if max(stride + dilation) > 1:
             raise ImpossibleError(
                 f"{self.name} needs stride and dilation 1, not {stride} and {dilation}"
@@ -83,7 +80,7 @@ class WinogradOutput(Operator):
         return max(float((row @ row) / row[row > 0].min() ** 2) for row in rows)
 
     def smallest_coefficient(self, case: Case) -> float:
-        sizes = abs(coefficients(case))
+        sizes = _sizes(case, "forward")
         return float(sizes[sizes > 0].min())
 
 

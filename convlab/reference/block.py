@@ -1,7 +1,7 @@
 """`Block`: one part of the reference's result, with what its budget is computed from."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 
 from convlab.reference.workspace import Array, Index, Workspace
@@ -37,13 +37,22 @@ class Block:
         """Evaluates the lazy norms and releases the inputs."""
         if self.norm is None:
             return self
-        norm, rounded = self.norm(), self.rounded and self.rounded()
-        given = None if rounded is None else lambda: rounded + 0
-        overshoot = self.overshoot and self.overshoot()
-        beyond = None if overshoot is None else lambda: overshoot
-        underflow = self.underflow and self.underflow()
-        lost = None if underflow is None else lambda: underflow
-        return Block(self.index, self.value, lambda: norm, given, self.nearest, beyond, lost)
+        norm, rounded = _evaluated(self.norm), self.rounded and self.rounded()
+        return replace(
+            self,
+            norm=norm,
+            rounded=None if rounded is None else lambda: rounded + 0,  # Callers write into it.
+            overshoot=_evaluated(self.overshoot),
+            underflow=_evaluated(self.underflow),
+        )
+
+
+def _evaluated(compute: Callable[[], Array] | None) -> Callable[[], Array] | None:
+    """Calls a function now, and returns one that gives its result without holding its inputs."""
+    if compute is None:
+        return None
+    result = compute()
+    return lambda: result
 
 
 Blocks = Iterator[Block]
