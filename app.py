@@ -3,24 +3,24 @@
 import streamlit as st
 
 from convlab.ui.frame import frame
+from convlab.ui.routes import ROUTES
 from convlab.ui.stale_values import update_counter
+
+GROUPS = {
+    "Check": ("Sweep", "Explore", "Diff"),
+    "Learn": ("Notebook", "Tiles", "Winograd"),
+    "Port": ("Port",),
+}
 
 
 def main() -> None:
     frame()
-    pages = [
-        st.Page("pages/home.py", title="convlab", default=True),
-        st.Page("pages/sweep.py", title="Sweep"),
-        st.Page("pages/explore.py", title="Explore"),
-        st.Page("pages/diff.py", title="Diff"),
-        st.Page("pages/tiles.py", title="Tiles"),
-        st.Page("pages/winograd.py", title="Winograd"),
-        st.Page("pages/port.py", title="Port"),
-        st.Page("pages/notebook.py", title="Notebook"),
-        st.Page("pages/view.py", title="View", visibility="hidden"),
-    ]
+    home = st.Page("pages/home.py", title="convlab", default=True)
+    pages = {"": [home, st.Page("pages/view.py", title="View", visibility="hidden")]}
+    for group, titles in GROUPS.items():
+        pages[group] = [st.Page(f"pages/{title.lower()}.py", title=title) for title in titles]
     st.navigation(pages, position="top").run()
     update_counter()
 
 
-app = st.App(main)
+app = st.App(main, routes=ROUTES)

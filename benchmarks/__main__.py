@@ -12,6 +12,7 @@ PARTS = (
     "scale",
     "pages",
     "classroom",
+    "walk",
     "gpu",
     "faults",
     "survey",

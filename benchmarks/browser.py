@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 
 @contextmanager
@@ -41,3 +41,25 @@ def chromium() -> Iterator[Browser]:
     found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=next(filter(None, found), None))
+
+
+# Resolves when no script has run, and no picture has been loading, for a while.
+_SETTLED = """async (quiet) => {
+  const isBusy = () =>
+    !document.querySelector("[data-test-script-state=notRunning] .st-key-address") ||
+    document.querySelector("[data-testid=stSkeleton]") ||
+    [...document.querySelectorAll("[data-testid=stBidiComponentIsolated]")].some((host) => {
+      const root = host.shadowRoot?.querySelector(".convlab");
+      return !root?.stamp || root.matches(".loading");
+    });
+  const deadline = performance.now() + 120000;
+  for (let since = performance.now(); performance.now() - since < quiet; ) {
+    await new Promise((resolve) => setTimeout(resolve, 15));
+    if (isBusy()) since = performance.now();
+    if (performance.now() > deadline) throw new Error("the page did not settle");
+  }
+}"""
+
+
+def settled(page: Page, quiet_ms: int = 200) -> None:
+    page.evaluate(_SETTLED, quiet_ms)

@@ -14,8 +14,7 @@ from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from websockets.sync.client import connect
 
-from benchmarks.browser import chromium, served
-from benchmarks.pages import settled
+from benchmarks.browser import chromium, served, settled
 from convlab.notebook.cells import lessons
 
 VISITORS = 30

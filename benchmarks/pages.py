@@ -6,7 +6,7 @@ from statistics import median
 
 from playwright.sync_api import Page
 
-from benchmarks.browser import chromium, served
+from benchmarks.browser import chromium, served, settled
 from benchmarks.scale import sweep
 from convlab.sweeps.links import Link
 
@@ -21,11 +21,6 @@ _CLICK = """async ([target, watched]) => {
   do await new Promise(requestAnimationFrame); while (drawn() === before);
   return performance.now() - start;
 }"""
-
-
-def settled(page: Page) -> None:
-    page.get_by_role("button", name="Copy link").wait_for(timeout=300_000)
-    page.locator("[data-test-script-state=notRunning]").wait_for(timeout=300_000)
 
 
 def _step(page: Page, view: str) -> float:

@@ -37,7 +37,7 @@ _COLUMNS = ("verdict", "finding", "message", "budget_used", "max_abs_error", "al
 _MOST_BYTES = 2_000_000
 _TIME = re.compile(r"[0-9.e+-]+ ms")
 # These views show measured times.
-_TIMED_VIEWS = ("speed", "fastest")
+_TIMED_VIEWS = ("speed", "fastest", "rows")
 
 
 def _random_rows(backend: str, count: int, seed: int, like: str | None = None) -> list[Any]:
@@ -91,9 +91,7 @@ def explanations() -> Entries:
 
 
 def _drawn(name: str, **parameters: str) -> str:
-    picture = convlab.view(name, **parameters)
-    is_html = hasattr(picture, "payload")
-    return _TIME.sub("_ ms", json.dumps(picture.payload()) if is_html else picture.to_json())
+    return _TIME.sub("_ ms", convlab.view(name, **parameters).to_json())
 
 
 def view_outputs() -> Entries:

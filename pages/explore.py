@@ -2,58 +2,50 @@
 
 import streamlit as st
 
-from convlab.text.units import shape_text
-from convlab.ui.case_form import case_form, setting_options
-from convlab.ui.show import lab, share, show
+from convlab.ui.case_form import case_form, case_line
+from convlab.ui.case_views import (
+    other_rows_note,
+    tensor_uploader,
+    upload_buttons,
+    view_controls,
+    view_tabs,
+)
+from convlab.ui.frame import controls_pane
+from convlab.ui.resources import lab
+from convlab.ui.show import share, show, show_glossary
 from convlab.ui.state import State, showing_errors
-from convlab.ui.uploads import upload_picture, upload_tensors
-from convlab.views.catalog.errors import MEASURES, CompareParams
-from convlab.views.catalog.picture import FILTERS
-from convlab.views.catalog.stack import StackParams
 from convlab.views.lab import CaseParams
-from convlab.views.registry import titles
+from convlab.views.registry import find
+from convlab.views.results import result_of
 
-VIEWS = ("shapes", "tiles", "errors", "compare", "explain", "walk", "picture", "stack", "code")
-UPLOADS = {"errors": upload_tensors, "picture": upload_picture}
+state = State.of("explore", sweep=CaseParams.sweep)
+controls, text = controls_pane("Controls"), case_line(state, CaseParams.sweep)
+verdict, row, name = st.container(key="verdict"), None, None
+with st.container():
+    with showing_errors():
+        row = lab().row(text) if state.is_complete else None
+        other_rows_note(text)
+    is_judged = "upload" not in state
+    if row and not is_judged:
+        with showing_errors():
+            is_judged = bool(result_of(lab(), row, upload=state["upload"]))
+    if "upload" in state:
+        with st.container(horizontal=True):
+            upload_buttons(state, row, is_judged)
 
-state = State.of("explore")
-state.setdefault("sweep", CaseParams.sweep)
-
-state.text("Case", "sweep", label_visibility="collapsed")
-verdict = st.container(key="verdict")
-row, name, uploaded = None, None, False
-with st.container(), showing_errors():
-    row = lab().row(state.get("sweep", ""))
-
-if row:
-    name = state.tabs("view", titles(*VIEWS))
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        if name in ("errors", "compare"):
-            state.choice("measure", "measure", MEASURES, width=165)
-            state.text("slice", "slice", placeholder="worst", width=90)
-        is_tiled = row.case.operator.windows == "tiled"
-        if name in ("tiles", "errors", "compare") and not is_tiled:
-            default = shape_text(row.case.tile or [4])
-            state.text("tile size", "tile", placeholder=default, width=80)
-        if name == "tiles" and row.case.rank == 3:
-            direction = "forward" if is_tiled else row.settings.direction
-            state.number("slice", "depth", 0, 0, row.case.result_shape(direction)[2] - 1, width=130)
-        if name == "compare":
-            options = setting_options()
-            words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
-            state.multiselect("against", "against", words, CompareParams.against)
-        if name == "picture" and row.case.operator.has_weight:
-            state.choice("filter", "filter", list(FILTERS), width=165)
-        if name == "stack":
-            state.text("Further layers, one to a line", "layers", StackParams.layers, st.text_area)
-    uploaded = name in UPLOADS and UPLOADS[name](state, row)
-    if not uploaded:
-        show(name, state)
-
-if not uploaded:
-    share(state, name)
-with st.sidebar:
-    case_form(state, state.get("sweep", ""))
-if row and not uploaded:
+with st.container():
+    if row:
+        name = view_tabs(state, row)
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            view_controls(state, row, name)
+        if is_judged or "upload" not in find(name).names:
+            show(name, state)
+        if name == "explain":
+            tensor_uploader(state, row)
+share(state, name)
+show_glossary()
+with controls:
+    case_form(state, text)
+if row and is_judged:
     with verdict:
         show("verdict", state)

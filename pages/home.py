@@ -4,26 +4,24 @@ import streamlit as st
 
 from convlab.sweeps.links import Link
 from convlab.text.errors import ConvlabError, shown
-from convlab.ui.show import resources, show
-from convlab.ui.state import State, go
+from convlab.ui.address import go
+from convlab.ui.resources import resources
+from convlab.ui.show import show
+from convlab.ui.state import State, showing_errors
+from convlab.ui.sweep_form import clean_text
+from convlab.ui.text import literal
 
-CARDS = {
-    "Is my kernel right?": (
-        "Compare every element of a sweep of shapes with float64, and see which shapes fail.",
-        "Find a planted fault",
-        Link("sweep", {"sweep": "megengine-group-conv", "backend": "fault_partial_tile"}),
-    ),
-    "Bug or rounding?": (
-        "Or another padding rule? See the same layer in each framework, and where they differ.",
-        "Port a layer",
-        Link("port", {}),
-    ),
-    "How does it work?": (
-        "Output sizes, windows, tiles and Winograd, with real numbers. Every view is a link.",
-        "Open the lessons",
-        Link("notebook", {"lesson": "output-size"}),
-    ),
-}
+# The demo's fault is a line of its text, so it goes when the text does.
+DEMO = """# A convolution with a planted fault
+op = conv; backend = fault_partial_tile
+channels = 2; kernel = [1, 3, 5]; padding = same
+size = (8, range(8, 25))"""
+KERNEL = """def conv(case, x, weight, bias):
+    ...  # return the output, as a torch tensor"""
+
+
+def start(label: str, page: str, **params: str) -> None:
+    st.button(label, on_click=go, args=[Link(page, params).relative()])
 
 
 def refuse(text: str) -> None:
@@ -32,14 +30,42 @@ def refuse(text: str) -> None:
 
 state = State.of("home")
 st.subheader("A lab for convolution, pooling and Winograd", anchor=False)
-columns = st.columns(3, border=True)
-for column, (question, (answer, action, link)) in zip(columns, CARDS.items(), strict=True):
-    column.markdown(f"**{question}**  \n{answer}")
-    if column.button(action):
-        go(link)
+check, learn, port = st.columns([4, 3, 3], border=True)
+with check:
+    st.markdown(
+        "**Is my kernel right?**  \n"
+        "Compare every element of a sweep of shapes with float64, and see which fail and why."
+    )
+    with st.container(horizontal=True, gap="xsmall"):
+        start("Run a preset", "sweep", sweep="edge-cases-conv")
+        start("Sweep your own shapes", "sweep", sweep=clean_text("conv"), edit="form")
+        with st.popover("Check your own kernel"):
+            for name in resources().kernels:
+                start(f"Check {literal(name)}", "sweep", sweep="edge-cases-conv", backend=name)
+            st.markdown("Write it as a function in a file such as `mine.py`:")
+            st.code(KERNEL)
+            st.markdown("A page never loads code, so start the app with it. It is then a backend.")
+            st.code("convlab app --kernel mine.py:conv", "bash")
+            st.markdown("If it runs elsewhere, save one result with `numpy.savez`.")
+            start("Upload a result", "explore", view="errors")
+        start("Find a planted fault", "sweep", sweep=DEMO)
+with learn:
+    st.markdown(
+        "**How does it work?**  \nOutput sizes, windows, tiles and Winograd, with real numbers."
+    )
+    with st.container(horizontal=True, gap="xsmall"):
+        start("Open the lessons", "notebook", lesson="output-size")
+        start("Explore one layer", "explore")
+with port:
+    st.markdown(
+        "**Bug or rounding?**  \n"
+        "Or another padding rule? See one layer in each framework, and where they differ."
+    )
+    start("Port a layer", "port")
 show("tiles", {"sweep": "op = conv; size = (8, 26); kernel = 3; padding = 1"})
 label = "Open a link that was made on another machine"
-state.widget(
-    st.text_input, "link", "", refuse, label, placeholder=label, label_visibility="collapsed"
-)
+with showing_errors():
+    state.widget(
+        st.text_input, "link", "", refuse, label, placeholder=label, label_visibility="collapsed"
+    )
 resources().quick.start()

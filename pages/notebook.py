@@ -10,7 +10,8 @@ from convlab.sweeps.sources import decoded
 from convlab.text.errors import ConvlabError, hint, shown
 from convlab.ui.notebook_cells import Draft, editor, live_cell
 from convlab.ui.pins import add_to_history, history, save_cells
-from convlab.ui.show import resources, share
+from convlab.ui.resources import resources
+from convlab.ui.show import share
 from convlab.ui.state import State, deferring_errors, showing_errors
 from convlab.views.lab import Lab
 

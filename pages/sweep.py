@@ -2,24 +2,29 @@
 
 import streamlit as st
 
-from convlab.ui.show import lab, share
+from convlab.ui.frame import controls_pane
+from convlab.ui.resources import lab
+from convlab.ui.show import share
 from convlab.ui.state import State, showing_errors
-from convlab.ui.sweep_form import import_notes, sweep_form
+from convlab.ui.sweep_editor import import_notes, sweep_editor
 from convlab.ui.sweep_results import results
+from convlab.ui.sweep_runs import other_runs
 from convlab.views.lab import SweepParams
 from convlab.views.registry import find
 
-state = State.of("sweep")
-state.setdefault("sweep", SweepParams.sweep)
-with st.sidebar:
-    sweep_form(state, state["sweep"])
-
+state = State.of("sweep", sweep=SweepParams.sweep)
+controls, table = controls_pane("The sweep"), None
 with st.container():
     import_notes(state)
-table = None
-with st.container(), showing_errors():
-    table = lab().sweep_table(find("counts").read(state).read())
-if table:
-    results(state, table)
-else:
-    share(state)
+    with showing_errors():
+        if state.is_complete:
+            table = lab().sweep_table(find("counts").read(state).read())
+with controls:
+    sweep_editor(state, table)
+with st.container():
+    other_runs(table)
+with st.container():
+    if table:
+        results(state, table)
+    elif state.is_complete:
+        share(state)

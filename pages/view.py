@@ -11,4 +11,5 @@ st.html(
     '<style>[data-testid="stHeader"] { display: none; } '
     '[data-testid="stMainBlockContainer"] { padding: .8rem !important; }</style>'
 )
-show(state.get("view", "tiles"), state)
+if state.is_complete:
+    show(state.get("view", "tiles"), state)

@@ -124,8 +124,8 @@ def test_a_heavy_sweep_neither_starves_nor_cancels_another_visitors():
         assert lab.results(SweepParams(SWEEP)).done == 60
         assert lab.sweep_table(Sweep(heavy.plan.sweep.source)) is heavy
         heavy.watch("first")
-        heavy.stop_watching("second")
+        heavy.stop_for("second")
         assert heavy.running
     finally:
-        heavy.stop_watching("first")
+        heavy.stop_for("first")
     assert not heavy.running

@@ -144,5 +144,5 @@ def test_a_bias_mistake_is_tried_on_a_row_that_has_no_bias():
     first, other = convlab.cases(
         "op = conv; channels = 3; size = 20; kernel = 3; bias = [true, false]"
     )
-    _, cause = study(Trial(first.case, first.settings, Kernel(kernel)), [other.case])
+    cause = study(Trial(first.case, first.settings, Kernel(kernel)), [other.case]).cause
     assert cause.numbers["mistake"] == "It adds the bias twice"

@@ -52,5 +52,5 @@ def test_a_value_that_the_server_has_replaced_is_not_taken_for_an_edit():
     late = app._tree.get_widget_states()
     app.run()._run(late)
     assert "batch = 2" in held(app, "explore", "sweep")
-    app.text_input(key="explore.sweep").set_value(case)
+    app.text_area(key="explore.sweep").set_value(case)
     assert held(app, "explore", "sweep") == case

@@ -121,7 +121,7 @@ TYPED = [
 @settings(max_examples=400)
 @given(
     st.sampled_from(
-        [view for view in views().values() if view.name not in ("explain", "diagnosis")]
+        [view for view in views().values() if view.name not in ("explain", "diagnosis", "causes")]
     ),
     st.data(),
 )

@@ -1,6 +1,5 @@
 """`imprecise` must be earned, and a pass must hold on every run: by `run`, `compare` and dumps."""
 
-import io
 import runpy
 from itertools import islice
 
@@ -10,6 +9,7 @@ import torch
 from helpers import judge, judge_text
 from honest_kernels import HONEST
 from torch.nn import functional as F
+from view_helpers import upload_view
 
 import convlab
 from convlab import Case
@@ -20,8 +20,6 @@ from convlab.judge.trial import Trial
 from convlab.kernels.call import Kernel
 from convlab.sweeps.hunt import random_rows
 from convlab.sweeps.sweep import Sweep
-from convlab.views.catalog.errors import ErrorParams
-from convlab.views.uploaded import draw_uploaded, read_arrays
 
 CONV = "op = conv; batch = 2; channels = 8; size = (12, 14); kernel = 3; device = cpu"
 DTYPES = ["float32", "float16", "bfloat16"]
@@ -292,11 +290,7 @@ def test_compare_and_uploads_want_the_indices_that_the_case_has():
     values, indices = F.max_pool1d(x, 3, 1, return_indices=True)
     assert convlab.compare(row.case, (values, indices), x=x).verdict == "exact"
     assert convlab.compare(row.case, values, x=x).findings[0].kind is BrokenRule.MISSING_INDICES
-    np.savez(file := io.BytesIO(), x=x, out=values)
-    assert (
-        "indices are missing"
-        in draw_uploaded(row, ErrorParams(), read_arrays(file.getvalue())).body
-    )
+    assert "indices are missing" in upload_view("verdict", row.text, {"x": x, "out": values}).body
 
 
 def test_compare_takes_a_spread_nan_as_run_does():

@@ -1,5 +1,7 @@
+import base64
 import json
 import re
+import zlib
 from collections import Counter
 from fractions import Fraction
 
@@ -150,7 +152,11 @@ def test_any_text_survives_a_link(params):
         ("http://a/sweep?v=1", "holds no sweep"),
         ("http://a/sweep?v=1&z=!!abcd", "damaged"),
         (Link("sweep", {"sweep": presets()["acl-winograd-output"]}).url()[:-40], "damaged"),
-        (Link("sweep", {"sweep": "a" * 5_000_000}).url(), "unpacks to more than"),
+        (
+            "http://a/sweep?z="
+            + base64.urlsafe_b64encode(zlib.compress(b"sweep=" + b"a" * 5_000_000)).decode(),
+            "unpacks to more than",
+        ),
     ],
     ids=range(5),
 )

@@ -1,6 +1,4 @@
 import _thread
-import base64
-import html
 import json
 import re
 import threading
@@ -16,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import runs
 from torch.nn import functional as F
+from view_helpers import upload_view, visible_text
 
 import convlab
 from convlab import Case, ConvlabError
@@ -26,31 +25,14 @@ from convlab.problem.row import Row
 from convlab.tiles.coverage import position_kinds, tile_costs
 from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
 from convlab.tiles.receptive import stack_layers
-from convlab.views.catalog.errors import ErrorParams
-from convlab.views.heatmap_data import MOST_CELLS, ReducedPlane
 from convlab.views.lab import Lab, Memo, SweepParams, python_lab
 from convlab.views.markup import Markup, joined, tag
 from convlab.views.registry import find, views
 from convlab.views.timing import Timing
-from convlab.views.uploaded import draw_uploaded
 
 
 def shown(picture):
-    return (
-        json.dumps(picture.payload(), allow_nan=False, ensure_ascii=False)
-        if hasattr(picture, "payload")
-        else picture.to_json()
-    )
-
-
-def visible_text(picture):
-    """Returns the words of an HTML view, or a figure's titles, tick labels and legend."""
-    if hasattr(picture, "body"):
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", picture.body)).split())
-    axes = picture.layout.xaxis, picture.layout.yaxis
-    words = [word for axis in axes for word in (axis.title.text, *(axis.ticktext or ()))]
-    words += [picture.layout.title.text, *(trace.name for trace in picture.data)]
-    return " ".join(filter(None, words))
+    return json.dumps(json.loads(picture.to_json()), ensure_ascii=False)
 
 
 # Lavin and Gray's Bᵀ for F(4, 3).
@@ -59,9 +41,9 @@ BT = "4 0 −5 0 1 0 0 −4 −4 1 1 0 0 4 −4 −1 1 0 0 −2 −1 2 1 0 0 2 �
 # Port's is Keras's "same" for 8×8, kernel 3 and stride 2, which pads by 1 in all, at the end.
 # The default sweep has 3 · 2 channel counts, 6 kernels, and 2 paddings, strides and dilations.
 DEFAULT_TEXTS = {
-    "verdict": ["✓ rounding", "of its budget"],
+    "verdict": ["✓ rounding torch · float32 · forward", "of its budget"],
     "errors": ["reference float64", "result float32", "share of budget"],
-    "compare": ["torch/float32 ✓ rounding", " float16 ", " bfloat16 ", "on one scale"],
+    "compare": ["torch · float32 · forward ✓ rounding", " float16 ", " bfloat16 ", "on one scale"],
     "explain": ["✓ rounding There is no failure to explain."],
     "shapes": [
         "weight 8×2×3×3",
@@ -82,9 +64,12 @@ DEFAULT_TEXTS = {
     "pitfalls": ["the same shape, but other values", "6 12 18 15", "3 9 15 21"],
     # Columns 16 to 18 of 19 are the partial tile.
     "quiz": ["width is skipped Yes.", f"{2 * 6 * 12 * 3} of {2 * 6 * 12 * 19:,} outputs are wrong"],
-    "counts": [f"✓ {3 * 2 * 6 * 2**3} rounding"],
+    "counts": [f"✓ {3 * 2 * 6 * 2**3} rounding torch · float32 · forward"],
+    "rows": ["1 to 50 of 288 rows", "0 ✓ rounding conv 3×3 4 8 1×1 1×1 0 2×8×21×22"],
+    "failures": ["210 rows are wrong", "A product is missing."],
+    "causes": ["last partial tile along the width", "output width is not a multiple of 4"],
     "diagnosis": ["✓ rounding There is no failure to explain."],
-    "heatmap": ["kernel 3×3 3×4 5×5 5×6 7×7 7×8 channels 4 8 16"],
+    "heatmap": ["passing, and the worst share of a budget"],
     "sizes": ["output size width height"],
     "speed": ["time (ms) largest error", "torch: "],
     "fastest": ["Fastest passing run of 288 cases: torch 288."],
@@ -95,7 +80,7 @@ DEFAULT_TEXTS = {
     "matrices": [f"Bᵀ {BT} ", "Aᵀ 1 1 1 1 1 0 0 1 −1 2 −2 0 ", f"{6 * 6} for {4 * 4 * 3 * 3}"],
     "steps": ["1. Input transform of F(4, 3)", f"Bᵀ {BT} "],
     "savings": [f"tile {m}: {(3 * m / (m + 2)) ** 2:.3g}× in theory" for m in (2, 4, 6)],
-    "positions": ["column of a F(4, 3) tile"],
+    "positions": ["each position of a F(4, 3) tile"],
     "growth": ["direct 2 3 4 5 6 7 8", "float32 float16 bfloat16 float64 float32, Barabasz"],
     "points": ["3.29e-07 in float32 0, 1, −1, 1/2, −2, ∞", "default 0, 1, −1, 2, −2, ∞"],
 }
@@ -103,21 +88,20 @@ DEFAULT_TEXTS = {
 
 @pytest.mark.parametrize("name", views())
 def test_every_view_shows_its_facts_with_no_parameters_and_displays_itself(name):
-    picture = convlab.view(name)
+    needs_fault = name in ("failures", "causes")
+    picture = convlab.view(name, **{"backend": "fault_partial_tile"} if needs_fault else {})
     text = visible_text(picture)
     assert DEFAULT_TEXTS[name] and [fact for fact in DEFAULT_TEXTS[name] if fact not in text] == []
     assert re.search(r"<iframe srcdoc=.*mount\(|Plotly\.newPlot", picture._repr_html_(), re.DOTALL)
 
 
-def unpacked(plane):
-    return np.frombuffer(base64.b64decode(plane["values"]), "<f4").reshape(plane["shape"])
-
-
 def test_the_default_planes_hold_the_right_numbers():
-    want, got, used, *_ = map(unpacked, convlab.view("errors").data["maps"])
+    used, want, got = convlab.view("errors").data["planes"][0]["layers"]
     assert want.shape == (11, 14) and want.std() > 0.5 and 0 < used.max() <= 1
     assert got == pytest.approx(want, abs=1e-5)
-    x, y = (torch.tensor(unpacked(plane)) for plane in convlab.view("picture").data["planes"])
+    x, y = (
+        torch.tensor(plane["values"]).float() for plane in convlab.view("picture").data["planes"]
+    )
     sobel = torch.tensor([[[[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]]]])
     assert x.std() > 0 and torch.allclose(F.conv2d(x[None], sobel, padding=1)[0], y, atol=1e-5)
 
@@ -131,9 +115,11 @@ def test_the_default_sweep_plots_hold_the_right_numbers():
         heights.add(y.shape[1])
         widths.add(y.shape[2])
     assert [set(trace.y) for trace in convlab.view("sizes").data] == [widths, heights]
-    # A cell that is within its budget has a level under one half.
-    levels = convlab.view("heatmap").data[0].z
-    assert levels.shape == (3, 6) and ((levels > 0) & (levels < 0.5)).all()
+    heatmap = convlab.view("heatmap").data
+    (used,), (rows, columns) = heatmap["planes"][0]["layers"], heatmap["panels"][0]["axes"]
+    assert used.shape == (3, 6) and ((used > 0) & (used < 1)).all()
+    assert rows == ("channels", ["4", "8", "16"])
+    assert columns == ("kernel", ["3×3", "3×4", "5×5", "5×6", "7×7", "7×8"])
     rows = [row for trace in convlab.view("speed").data for row in trace.customdata]
     assert sorted(rows) == list(range(288))
 
@@ -147,7 +133,7 @@ def test_the_default_tile_plots_hold_the_right_numbers():
     bt, d, v = np.array(numbers[-3 * 36 :], int).reshape(3, 6, 6)
     assert d.any() and (bt @ d @ bt.T == v).all()
     # The last row of Aᵀ has the largest entries, so the last output has the largest error.
-    errors = convlab.view("positions").data[0].z
+    errors = convlab.view("positions").data["planes"][0]["layers"][0]
     assert errors.shape == (4, 4) and 1e-7 < errors[3, 3] == errors.max() < 1e-5
     # Barabasz et al. give 4.63e-8 for direct convolution, and float16 has 13 fewer bits.
     single, half = (trace.y[0] for trace in convlab.view("growth").data[:2])
@@ -180,19 +166,6 @@ def test_shapes_shows_the_cases_own_numbers():
     assert "".join(kind[0] for kind in position_kinds(axis)) == "piuiiuii"
 
 
-def test_a_large_plane_keeps_its_worst_element():
-    plane, scores = ReducedPlane((901, 1403), extra_layers=1), np.zeros((901, 1403))
-    scores[677, 1402] = 5
-    for start in range(0, 901, 113):
-        plane.add(
-            (slice(start, None), slice(0, None)),
-            scores[start : start + 113],
-            -scores[start : start + 113],
-        )
-    at = (677 // plane.step[0], 1402 // plane.step[1])
-    assert plane.layers[0].size <= MOST_CELLS and plane.layers[:, *at].tolist() == [5, -5]
-
-
 def test_runs_of_one_case_are_compared():
     sweep = {"sweep": "op = conv; size = [8, 9]; kernel = 3; backend = [im2col, fault_last_tap]"}
     assert "Fastest passing run of 2 cases: im2col 2." in shown(convlab.view("fastest", **sweep))
@@ -200,8 +173,8 @@ def test_runs_of_one_case_are_compared():
         "fault_last_tap",
         "im2col",
     ]
-    maps = convlab.view("compare", against="float16,fft/float64").data["maps"]
-    assert len(maps) == 3 and len({m["scale"]["top"] for m in maps}) == 1
+    panels = convlab.view("compare", against="float16,fft/float64").data["panels"]
+    assert len(panels) == 3 and len({panel["scale"]["within"] for panel in panels}) == 1
 
 
 def test_a_cache_is_bounded_and_computes_once():
@@ -300,8 +273,9 @@ def test_uploaded_tensors_with_a_wrong_index_are_drawn():
     (row,) = convlab.cases("op = max_pool; size = (2, 4); kernel = 2; stride = 2; indices = true")
     x = np.arange(8.0).reshape(1, 1, 2, 4)
     arrays = {"x": x, "out": x[..., 1:, 1::2], "indices": np.array([[[[5, 0]]]])}
-    picture = draw_uploaded(row, ErrorParams(), arrays)
-    assert "An index is wrong" in picture.body and picture.script == "heatmaps"
+    assert "An index is wrong" in upload_view("verdict", row.text, arrays).body
+    errors = upload_view("errors", row.text, arrays).data["planes"][0]["layers"][0]
+    assert errors.tolist() == [[0, -np.inf]]
 
 
 def test_an_interrupt_stops_the_sweep_that_a_view_waits_for():

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
-from convlab.diagnose.explanation import Explanation
+from convlab.diagnose.explanation import Diagnosis, Explanation
 from convlab.diagnose.shrink import shrink
-from convlab.diagnose.tasks import PlaceAndCause, Reproduce, Study
+from convlab.diagnose.tasks import Reproduce, Study
 from convlab.diagnose.when import when
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Failure, Fault, Imprecision
@@ -96,12 +96,11 @@ class _Examination:
 
     def explanation(self, outcomes: list[JudgedRow], summary: str) -> Explanation:
         rule, rows = self._when(outcomes), [outcome.row for outcome in self.alike]
-        cause: Finding | None
         if self.verdict == "crashed":
             error = self.alike[0].message.partition("\n")[0]
-            example, place, cause = rows[0], None, Finding(Failure.CRASHED, {"error": error})
+            example, found = rows[0], Diagnosis(cause=Finding(Failure.CRASHED, {"error": error}))
         else:
-            example, place, cause = self._study(rows)
+            example, found = self._study(rows)
         smallest = self._shrunk(example)
         request = Reproduce(smallest.case, smallest.settings, may_run=self.verdict != "crashed")
         script = self._ask(request, _STUDY_TIMEOUT_FACTOR)
@@ -110,11 +109,12 @@ class _Examination:
             summary,
             self.messages[example.text],
             example.text,
-            {"where": place, "when": rule, "cause": cause},
+            {"where": found.place, "when": rule, "cause": found.cause},
             smallest.record(),
             smallest.text,
             self.messages[smallest.text],
             script if isinstance(script, str) else None,
+            found.error_map,
         )
 
     def _ask(self, request: Request[T], timeout_factor: float = 1) -> T | Crash:
@@ -156,27 +156,28 @@ class _Examination:
 
         return shrink(row, fails, limit.take, enough)
 
-    def _study(self, rows: list[Row]) -> tuple[Row, Finding | None, Finding | None]:
+    def _study(self, rows: list[Row]) -> tuple[Row, Diagnosis]:
         """Returns the first of a few rows that gives both a place and a cause, or else the most."""
         studies = []
         for row in rows[:_ROWS_STUDIED]:
             row = self._shrunk(row, lambda smaller: seconds(smaller) < _STUDY_SECONDS)
             is_cheap = seconds(row) < 50 * _STUDY_SECONDS
-            studies.append((row, *(self._findings(row, rows) if is_cheap else (None, None))))
-            if all(studies[-1]):
+            found = self._findings(row, rows) if is_cheap else Diagnosis()
+            studies.append((row, found))
+            if found.place and found.cause:
                 break
-        return max(studies, key=lambda study: 2 * bool(study[2]) + bool(study[1]))
+        return max(studies, key=lambda study: (bool(study[1].cause), bool(study[1].place)))
 
-    def _findings(self, row: Row, others: list[Row]) -> PlaceAndCause:
+    def _findings(self, row: Row, others: list[Row]) -> Diagnosis:
         """Studies a row with variations, or without them if one kills the worker."""
         same = (row.case.op, row.case.rank, row.settings)
         cheap = (o for o in others if o.case != row.case and seconds(o) < _STUDY_SECONDS)
         alike = [o.case for o in cheap if (o.case.op, o.case.rank, o.settings) == same]
         for vary in (alike[:: len(alike) // 6 + 1], None):
             found = self._ask(Study(row.case, row.settings, vary), _STUDY_TIMEOUT_FACTOR)
-            if isinstance(found, tuple):
+            if isinstance(found, Diagnosis):
                 return found
-        return None, None
+        return Diagnosis()
 
 
 def _example_sort_key(row: Row) -> tuple[bool, bool, bool, int, float]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from convlab.findings.finding import Finding
 from convlab.findings.text import diagnosis_text
@@ -10,6 +12,31 @@ from convlab.sweeps.links import Link
 
 NO_PATTERN = "No pattern found."
 QUESTIONS = ("where", "when", "cause")
+
+
+class ErrorMap(NamedTuple):
+    """The result in which the bad elements were located. Each array has that result's shape."""
+
+    errors: np.ndarray
+    bad: np.ndarray
+    region: np.ndarray | None
+    """Marks the region that the answer to `where` names, if it names one."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self if array is not None)
+
+
+class Diagnosis(NamedTuple):
+    """What the study of one failing result has found."""
+
+    place: Finding | None = None
+    cause: Finding | None = None
+    error_map: ErrorMap | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.error_map.nbytes if self.error_map else 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +55,11 @@ class Explanation:
     smallest_message: str | None = None
     script: str | None = None
     """A script that shows the smallest case failing, without convlab."""
+    error_map: ErrorMap | None = field(default=None, compare=False)
+
+    @property
+    def nbytes(self) -> int:
+        return self.error_map.nbytes if self.error_map else 0
 
     def _answer(self, question: str) -> str | None:
         finding = self.findings.get(question)
@@ -50,7 +82,8 @@ class Explanation:
         return Link("explore", {"sweep": text, "view": "errors"}).url(base) if text else None
 
     def record(self) -> dict[str, Any]:
-        fields = {n: v for n, v in vars(self).items() if n not in ("script", "findings")}
+        omitted = ("script", "findings", "error_map")
+        fields = {name: value for name, value in vars(self).items() if name not in omitted}
         return fields | {name: self._answer(name) for name in QUESTIONS} | {"link": self.link()}
 
     def __repr__(self) -> str:

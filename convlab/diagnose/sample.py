@@ -7,8 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from convlab import reference
+from convlab.diagnose.explanation import ErrorMap
+from convlab.judge.evidence import Run
+from convlab.judge.grading import BlockErrors
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
+from convlab.reference.workspace import HOST
+
+CallKernel = Callable[[dict[str, np.ndarray]], np.ndarray]
+_MOST_MAPPED = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,36 @@ class Sample:
     bad: np.ndarray
     """The elements that are past their budget, or have a wrong index."""
     indices: np.ndarray | None
-    call_kernel: Callable[[dict[str, np.ndarray]], np.ndarray]
+    call_kernel: CallKernel
+
+    @classmethod
+    def of(cls, run: Run, call_kernel: CallKernel) -> "Sample":
+        shape = run.case.result_shape(run.direction)
+        want, budget, bad = np.empty(shape), np.zeros(shape), np.empty(shape, bool)
+
+        def keep(graded: BlockErrors) -> None:
+            at, host = graded.block.index, run.ws.to_host
+            want[at], bad[at] = host(graded.want), host(graded.used > 1)
+            if graded.block.norm is not None:
+                budget[at] = host(run.budget.of(graded.block, graded.want))
+            if graded.bad_indices is not None:
+                bad[at] |= host(graded.bad_indices)
+
+        run.grade(on_block=keep)
+        tensors = {operand: HOST.read(tensor) for operand, tensor in run.tensors.items()}
+        indices = None if run.indices is None else HOST.peek(run.indices)
+        got = HOST.read(run.values)
+        return cls(run.case, run.settings, tensors, got, want, budget, bad, indices, call_kernel)
+
+    def error_map(self, region: np.ndarray | None) -> ErrorMap | None:
+        """Returns the errors for a picture, unless they are too many to pass between processes."""
+        if self.bad.size > _MOST_MAPPED:
+            return None
+        with reference.quiet():
+            errors = abs(self.got - self.want).astype(np.float32)
+        # An element that is bad without a finite error has a NaN, an infinity or a wrong index.
+        errors = np.where(np.isfinite(errors) & (errors > 0), errors, np.where(self.bad, np.inf, 0))
+        return ErrorMap(errors.astype(np.float32), self.bad, region)
 
     @property
     def direction(self) -> str:

@@ -11,6 +11,7 @@ import torch
 
 from convlab import reference
 from convlab.diagnose.cause import matching_mistake
+from convlab.diagnose.explanation import Diagnosis
 from convlab.diagnose.jacobian import measure_jacobian, overwritten_terms, unread_slices
 from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
@@ -27,7 +28,6 @@ from convlab.findings.kinds import BrokenRule, Fault, Imprecision
 from convlab.findings.patterns import Cause
 from convlab.findings.violation import ViolationError
 from convlab.judge.decide import decide_with_inputs
-from convlab.judge.grading import BlockErrors
 from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
@@ -54,22 +54,7 @@ def _sample(trial: Trial, inputs: Inputs) -> Sample | None:
     outcome = trial.result(inputs)
     if outcome is None:
         return None
-    run, shape = trial.references.as_run(inputs, outcome), trial.case.result_shape(trial.direction)
-    want, budget, bad = np.empty(shape), np.zeros(shape), np.empty(shape, bool)
-
-    def watch(graded: BlockErrors) -> None:
-        at, host = graded.block.index, trial.references.ws.to_host
-        want[at], bad[at] = host(graded.want), host(graded.used > 1)
-        if graded.block.norm is not None:
-            budget[at] = host(run.budget.of(graded.block, graded.want))
-        if graded.bad_indices is not None:
-            bad[at] |= host(graded.bad_indices)
-
-    run.grade(on_block=watch)
-    tensors = {operand: HOST.read(tensor) for operand, tensor in inputs.tensors.items()}
-    indices = None if outcome.indices is None else HOST.peek(outcome.indices)
-    got, call = HOST.read(outcome.values), partial(_call_kernel, trial)
-    return Sample(trial.case, trial.settings, tensors, got, want, budget, bad, indices, call)
+    return Sample.of(trial.references.as_run(inputs, outcome), partial(_call_kernel, trial))
 
 
 def _larger(case: Case) -> Iterator[Changes]:
@@ -173,14 +158,14 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     return misplaced_results(first) or _lost_terms(trial, inputs, first, vary) or traced
 
 
-def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, Finding | None]:
+def study(trial: Trial, others: Sequence[Case] | None) -> Diagnosis:
     """Returns where and why a kernel fails. `others` fail alike; None forbids varying the case."""
     judgement, inputs = decide_with_inputs(trial)
     judged = judgement.findings[0] if judgement.findings and not judgement.passed else None
     kind = judged.kind if judged else None
     if kind is BrokenRule.USES_EARLIER_CALL:
         # Its errors lie wherever the two calls differ, and it would keep a variation's inputs too.
-        return None, judged
+        return Diagnosis(cause=judged)
     base = InputPlan(trial.case, trial.settings).base
     first = None
     if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:
@@ -192,7 +177,7 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
     names_inputs = kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN)
     fallback = judged if names_cause or names_inputs else None
     if first is None or not first.bad_count:
-        return None, fallback
+        return Diagnosis(cause=fallback)
     near = [first]
     far: list[Sample] = []
     if others is not None and not isinstance(kind, Imprecision):
@@ -220,4 +205,5 @@ def study(trial: Trial, others: Sequence[Case] | None) -> tuple[Finding | None, 
         numbers = {"on_some_inputs": source != base, **finding.numbers}
         return replace(finding, numbers=numbers, inputs=fills)
 
-    return with_inputs(place), with_inputs(found) or fallback
+    located, region = place or (None, None)
+    return Diagnosis(with_inputs(located), with_inputs(found) or fallback, first.error_map(region))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from convlab.findings.finding import Finding
+from convlab.diagnose.explanation import Diagnosis
 from convlab.findings.kinds import BrokenRule
 from convlab.problem.case import Case
 from convlab.runner.request import TrialRequest
@@ -11,16 +11,14 @@ from convlab.runner.request import TrialRequest
 if TYPE_CHECKING:
     from convlab.judge.trial import Trial
 
-PlaceAndCause = tuple[Finding | None, Finding | None]
-
 
 @dataclass(frozen=True)
-class Study(TrialRequest[PlaceAndCause]):
+class Study(TrialRequest[Diagnosis]):
     others: list[Case] | None
     """Other cases that fail alike, or None if the case must not be varied."""
     preload = ("convlab.diagnose.study", "convlab.diagnose.reproducer")
 
-    def run(self, trial: "Trial") -> PlaceAndCause:
+    def run(self, trial: "Trial") -> Diagnosis:
         from convlab.diagnose.study import study
 
         return study(trial, self.others)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,24 +22,32 @@ _LEAST_FILLED = 0.3
 _MOST_COVERED = 0.8
 
 
-def where(samples: Sequence[Sample]) -> Finding | None:
+class Place(NamedTuple):
+    finding: Finding
+    region: np.ndarray | None = None
+    """Marks the elements of the example that the finding names, unless it names most."""
+
+
+def where(samples: Sequence[Sample]) -> Place | None:
     """Locates the bad elements. The first sample is the example, and the others vary it."""
     first = samples[0]
     off = {"off": first.bad_count, "total": first.bad.size}
     if max(sample.bad_count for sample in samples) == 1 and max(s.bad.size for s in samples) > 8:
         at = {"tensor": RESULT_NAMES[first.direction], "at": np.argwhere(first.bad)[0]}
-        return Finding(Where.SINGLE_ELEMENT, at)
+        return Place(Finding(Where.SINGLE_ELEMENT, at), first.bad)
     linear = first.case.activation == "none" and not first.case.operator.selects_largest
     has_terms = all(s.tensors[operand].any() for s in samples for operand in s.tensors)
     has_many = sum(s.bad_count for s in samples) > 8
     if linear and has_terms and has_many and all(s.sums_to_zero[s.bad].all() for s in samples):
-        return Finding(Where.WITHOUT_TERMS, off)
+        return Place(Finding(Where.WITHOUT_TERMS, off), first.sums_to_zero)
     if by_value := _by_value(samples, off):
         return by_value
     if not (found := _tightest_regions(samples)):
-        return _widespread(first, off)
-    words, inside = [region.words for region in found.values()], _count_inside(first, found)
-    return Finding(Where.REGION, off | {"regions": words, "inside": inside})
+        widespread = _widespread(first, off)
+        return Place(widespread) if widespread else None
+    words, inside = [region.words for region in found.values()], _inside(first, found)
+    numbers = off | {"regions": words, "inside": int(inside.sum())}
+    return Place(Finding(Where.REGION, numbers), inside)
 
 
 def _tightest_regions(samples: Sequence[Sample]) -> dict[Shape, Region]:
@@ -55,20 +64,20 @@ def _tightest_regions(samples: Sequence[Sample]) -> dict[Shape, Region]:
     gemm = (0, *spatial)
     if not is_weight and (tail := _tightest(samples, gemm, regions.gemm_tails())):
         joined = {gemm: tail} | {dims: found[dims] for dims in found if dims not in (spatial, (0,))}
-        sizes = [sum(_count_inside(s, option) for s in samples) for option in (joined, found)]
+        sizes = [sum(_inside(s, option).sum() for s in samples) for option in (joined, found)]
         # With one batch element, the tail of its plane is the simpler description.
         if sizes[0] < 0.97 * sizes[1]:
             return joined
     return found
 
 
-def _count_inside(sample: Sample, found: dict[Shape, Region]) -> int:
-    """Counts the elements that lie in all of the regions."""
+def _inside(sample: Sample, found: dict[Shape, Region]) -> np.ndarray:
+    """Marks the elements that lie in all of the regions."""
     inside = np.ones(sample.bad.shape, bool)
     for dims, region in found.items():
         others = [dim for dim in range(inside.ndim) if dim not in dims]
         inside &= np.expand_dims(region.mask(sample), others)
-    return int(inside.sum())
+    return inside
 
 
 def _widespread(sample: Sample, numbers: dict[str, int]) -> Finding | None:
@@ -81,7 +90,7 @@ def _widespread(sample: Sample, numbers: dict[str, int]) -> Finding | None:
     return None
 
 
-def _by_value(samples: Sequence[Sample], numbers: dict[str, int]) -> Finding | None:
+def _by_value(samples: Sequence[Sample], numbers: dict[str, int]) -> Place | None:
     """Finds whether the wrong elements are those with the largest true values, or the smallest."""
     sizes = np.concatenate([abs(s.want[s.can_fail]) for s in samples])
     bad = np.concatenate([s.bad[s.can_fail] for s in samples])
@@ -93,7 +102,9 @@ def _by_value(samples: Sequence[Sample], numbers: dict[str, int]) -> Finding | N
         if has_limit and bad.sum() * log(len(bad) / inside) > 2 * _LOG_ODDS:
             # The limit is rounded towards the correct elements, so that it stays true.
             digits = 10.0 ** (np.floor(np.log10(abs(limit))) - 2)
-            return Finding(kind, numbers | {"limit": abs(np.floor(limit / digits) * digits)})
+            limit = np.floor(limit / digits) * digits
+            finding = Finding(kind, numbers | {"limit": abs(limit)})
+            return Place(finding, sign * abs(samples[0].want) >= limit)
     return None
 
 

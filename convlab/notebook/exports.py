@@ -1,5 +1,6 @@
 """Exports a notebook to Jupyter, or as one HTML file that needs no network."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from convlab.notebook.cells import Cell, title_of
 from convlab.notebook.prose import prose
 from convlab.text.errors import ConvlabError
 from convlab.views.lab import Lab
-from convlab.views.markup import Html, page, script_json, scripts, styles, tag
+from convlab.views.markup import Html, in_script, page, scripts, styles, tag
 from convlab.views.registry import find, views
 
 _PAGE = "body { max-width: 1000px; margin: 2em auto; padding: 0 1em } body > div { margin-bottom: 1.2em }"
@@ -54,7 +55,9 @@ def to_html(cells: Sequence[Cell], lab: Lab) -> str:
         else:
             has_plots = True
             element = "document.currentScript.previousElementSibling"
-            figure = f"{{...JSON.parse({script_json(picture.to_json())}), config: {_PLOT}}}"
+            figure = (
+                f"{{...JSON.parse({in_script(json.dumps(picture.to_json()))}), config: {_PLOT}}}"
+            )
             parts.append(f"<div></div><script>Plotly.newPlot({element}, {figure})</script>")
     head = (
         '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'

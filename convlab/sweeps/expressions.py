@@ -6,10 +6,12 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
 
+from convlab.problem.fields import DEFAULTS
 from convlab.problem.row import NAMES
 from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
 from convlab.text.values import rational, spelled
@@ -46,10 +48,13 @@ def too_many() -> ConvlabError:
 
 
 class Expression:
-    """One parsed expression. `known` has the names that earlier statements set."""
+    """One parsed expression. `known` has the names that earlier statements set.
 
-    def __init__(self, source: str, known: Collection[str]) -> None:
-        self.known = known
+    `unset` has the fields that no statement sets, and that stand for their defaults here.
+    """
+
+    def __init__(self, source: str, known: Collection[str], unset: Collection[str] = ()) -> None:
+        self.known, self.unset = known, unset
         self.uses: set[str] = set()
         self.words: set[str] = set()
         try:
@@ -105,6 +110,9 @@ class Expression:
                 name = name if name in self.known else canonical(name)
                 self.uses.add(name)
                 return operator.itemgetter(name)
+            case ast.Name(id=name) if name in self.unset:
+                self.uses.add(name)
+                return partial(_default, name)
             case ast.Name(id=name) if name in NAMES:
                 raise ConvlabError(f"{name} is used before it is set")
             case ast.Name(id=name):
@@ -199,6 +207,10 @@ class Expression:
 def canonical(name: str) -> str:
     """Lowers the case of a field's or setting's name, and leaves other names alone."""
     return name.lower() if name.lower() in NAMES else name
+
+
+def _default(name: str, scope: Scope) -> Any:
+    return scope.get("channels", DEFAULTS["channels"]) if name == "out_channels" else DEFAULTS[name]
 
 
 def _check_depth(depth: int) -> None:

@@ -1,9 +1,10 @@
 """Parses sweep text into the combinations of values that it describes."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from convlab.problem.fields import DEFAULTS
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, PLAIN_WORDS
 from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
@@ -23,9 +24,10 @@ class SweepBlock:
             raise ConvlabError(f"a block is limited to {MOST_STATEMENTS} statements")
         self.steps: list[tuple[Statement, Expression]] = []
         known: dict[str, int] = {}
+        names = {name for statement in statements for name in statement.names}
         for statement in statements:
             try:
-                self.steps.append((statement, _parse_statement(statement, known)))
+                self.steps.append((statement, _parse_statement(statement, known, names)))
             except ConvlabError as error:
                 raise ConvlabError(f"line {statement.line}: {error}") from None
         used = set().union(*(expression.uses for _, expression in self.steps))
@@ -110,8 +112,18 @@ class SweepBlock:
         return max(widths) / path
 
 
-def _parse_statement(statement: Statement, known: dict[str, int]) -> Expression:
-    expression = Expression(statement.source, frozenset(known))
+def _fields_at_default(known: Collection[str], names: set[str]) -> set[str]:
+    """Returns the fields that a block leaves at a default, which is settled after `known`."""
+    fields = {name for name, default in DEFAULTS.items() if default is not None}
+    if "channels" in known or "channels" not in names:
+        fields.add("out_channels")
+    return fields - names
+
+
+def _parse_statement(statement: Statement, known: dict[str, int], names: set[str]) -> Expression:
+    """Parses a statement, and adds what it sets to `known`. `names` has all that its block sets."""
+    unset = () if statement.names else _fields_at_default(known, names)
+    expression = Expression(statement.source, frozenset(known), unset)
     if expression.bare_tuple and len(statement.names) == 1:
         raise ConvlabError(
             f"{shown(statement.source)} could be an axis or one value per spatial axis: "

@@ -17,13 +17,19 @@ LONGEST_READABLE = 2_000
 LONGEST = 60_000
 """Web servers commonly refuse a request whose head is past 64 KiB."""
 MOST_UNPACKED = 4_000_000
+CUT_SHORT = "cut"
+"""The parameter that marks what is left of a damaged link, so that it never passes for the whole."""
+
+
+class TooLongError(ConvlabError):
+    """The parameters do not fit in a link."""
 
 
 class CutShortError(ConvlabError):
-    def __init__(self, message: str, query: str) -> None:
-        super().__init__(message)
-        self.params = dict(_pairs(query))
-        """The parameters that could still be read."""
+    def __init__(self, params: Mapping[str, str]) -> None:
+        super().__init__("the link is damaged: its packed part (z=) is cut short")
+        self.params = {**params, CUT_SHORT: "1"}
+        """The parameters that could still be read, marked as incomplete."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,11 @@ class Link:
     def query(self) -> str:
         encode = partial(quote_plus, safe="=(),;:/*[]")
         query = "&".join(f"{quote(name)}={encode(value)}" for name, value in self.params.items())
-        if len(query) > LONGEST_READABLE:
+        if LONGEST_READABLE < len(query) < MOST_UNPACKED:
             query = "z=" + base64.urlsafe_b64encode(zlib.compress(query.encode(), 9)).decode()
             query = query.rstrip("=")
         if len(query) > LONGEST:
-            raise ConvlabError(
+            raise TooLongError(
                 f"the link would have {len(query):,} characters, and the limit is {LONGEST:,}: "
                 "send a file instead"
             )
@@ -46,23 +52,32 @@ class Link:
         query = re.sub(r"[)\],;:.*_-]$", lambda last: f"%{ord(last[0]):02X}", query)
         return f"v={VERSION}&{query}".removesuffix("&")
 
+    def relative(self) -> str:
+        """Returns the link as it is written on another page of the app."""
+        return f"{self.page}?{self.query()}"
+
     def url(self, base: str | None = None) -> str:
         base = (base or os.environ.get("CONVLAB_URL") or DEFAULT_BASE).rstrip("/")
-        return f"{base if '://' in base else 'http://' + base}/{self.page}?{self.query()}"
+        return f"{base if '://' in base else 'http://' + base}/{self.relative()}"
 
 
 def is_link(text: str) -> bool:
     return re.match(r"\s*<?(https?://|[\w.:/\[\]-]*\?v=)", text, re.IGNORECASE) is not None
 
 
-def read_link(url: str) -> Link:
-    """Returns the page and parameters of a link, whatever its base."""
+def split_link(url: str) -> tuple[str, str]:
+    """Returns the page and the query of a link, whatever its base."""
     if len(url) > 3 * LONGEST:
         raise ConvlabError(f"a link is limited to {LONGEST:,} characters")
     # Mail programs break long lines; a link's own line ends are all escaped.
     path, _, query = re.sub(r"\s*\n\s*", "", url.strip().strip("<>")).partition("?")
     page = path.partition("://")[2].partition("/")[2] if "://" in path else path
-    return Link(page.rstrip("/").rpartition("/")[2], read_params(_pairs(query.partition("#")[0])))
+    return page.rstrip("/").rpartition("/")[2], query.partition("#")[0]
+
+
+def read_link(url: str) -> Link:
+    page, query = split_link(url)
+    return Link(page, read_params(_pairs(query)))
 
 
 def read_params(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -73,8 +88,11 @@ def read_params(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
         raise ConvlabError(
             f"the link has version {shown(version)}, and this convlab reads version {VERSION}"
         )
-    packed = params.pop("z", None)
-    return params if packed is None else dict(_pairs(_unpacked(packed))) | params
+    if (packed := params.pop("z", None)) is not None:
+        params = dict(_pairs(_unpacked(packed))) | params
+    if CUT_SHORT in params:
+        raise CutShortError(params)
+    return params
 
 
 def _pairs(query: str) -> list[tuple[str, str]]:
@@ -90,5 +108,5 @@ def _unpacked(packed: str) -> str:
     if len(query) >= MOST_UNPACKED:
         raise ConvlabError(f"the link unpacks to more than {MOST_UNPACKED:,} bytes, the limit")
     if not stream.eof:
-        raise CutShortError("the link is damaged: its packed part (z=) is cut short", query)
+        raise CutShortError(dict(_pairs(query)))
     return query

@@ -8,6 +8,7 @@ from convlab.sweeps.expressions import canonical
 from convlab.text.errors import ConvlabError, shown
 
 MOST_CHARACTERS = 1_000_000
+WHERE = "where"
 
 _PIECE = re.compile(
     r"""(?P<rule>^[ \t]*-{3,}[ \t]*(?:\#[^\n]*)?$) | (?P<comment>\#[^\n]*) | (?P<end>[;\n])
@@ -77,10 +78,15 @@ def _statement(text: str, start: int, end: int, line: int) -> Statement:
 
 
 def assign(text: str, block: int, name: str, source: str) -> str:
-    """Sets one statement of a block to `source`, or removes it if that is empty."""
+    """Sets a name of a block, or its first `where`, to `source`. An empty source removes it."""
     statements = split(text)[block]
-    new = f"{name} = {source.strip()}" if source.strip() else ""
-    old = next((statement for statement in statements if statement.names == (name,)), None)
+    names, head = ((), WHERE) if name == WHERE else ((name,), f"{name} =")
+    new = f"{head} {source.strip()}" if source.strip() else ""
+    old = next((statement for statement in statements if statement.names == names), None)
+    if old is None and new and not statements[-1].names:
+        # A condition at the end can use every name, so it stays at the end.
+        start = statements[-1].start
+        return f"{text[:start]}{new}\n{text[start:]}"
     if old is None:
         line_end = (text + "\n").index("\n", statements[-1].end)
         return f"{text[:line_end]}\n{new}{text[line_end:]}" if new else text
@@ -91,13 +97,6 @@ def assign(text: str, block: int, name: str, source: str) -> str:
         return before + after.lstrip("; ")
     before = before.rstrip("; ")
     return before + (after.removeprefix("\n") if before[-1:] in ("", "\n") else after)
-
-
-def make_helper(text: str, block: int, name: str) -> str:
-    """Renames a field of one block, so that it is only a helper variable."""
-    statements = split(text)[block]
-    start, end = statements[0].start, statements[-1].end
-    return text[:start] + re.sub(rf"\b{name}\b", f"n_{name}", text[start:end]) + text[end:]
 
 
 def drop_unused_helpers(text: str, block: int) -> str:

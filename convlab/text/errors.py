@@ -12,6 +12,10 @@ class ImpossibleError(ConvlabError):
     """Well-formed values that clash. A sweep leaves such a combination out and goes on."""
 
 
+class NotApplicableError(ConvlabError):
+    """The input is valid, but the view that is asked for has nothing to show of it."""
+
+
 def shown(value: object) -> str:
     """Quotes a user's value for a message, cut short if it is long."""
     text = repr(value) if isinstance(value, str) else str(value)

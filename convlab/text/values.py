@@ -77,6 +77,12 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
     return value
 
 
+def to_rank(value: Any, rank: int) -> tuple[Any, ...]:
+    """Returns a value for each axis: the last `rank`, with the first repeated if there are too few."""
+    values = value if isinstance(value, tuple) and value else (value,)
+    return (values[:1] * rank + values)[-rank:]
+
+
 def typed(given: str) -> Any:
     """Parses `3`, `23x24`, `(23, 24)`, `[23, 24]` and `TRUE`. Anything else stays text."""
     text = given.strip().lower().replace("\N{MINUS SIGN}", "-")

@@ -6,7 +6,7 @@ from typing import Any
 
 from convlab.problem.case import Case
 from convlab.problem.geometry import Axis, Shape
-from convlab.text.values import per_axis, typed, whole
+from convlab.text.values import to_rank, typed, whole
 
 _MOST_TAPS = 2_000_000
 
@@ -42,10 +42,10 @@ def position_kinds(axis: Axis, pad_mode: str = "zeros") -> list[str]:
 
 
 def tile_of(case: Case, given: str) -> Shape:
-    """Returns the tile that `given` spells, or else the case's tile, or else 4 a side."""
+    """Returns the tile that `given` spells, at the case's rank, or else the case's, or else 4 a side."""
     if not given.strip() or case.operator.windows == "tiled":
         return case.tile or (4,) * case.rank
-    return tuple(whole("tile", side) for side in per_axis("tile", typed(given), case.rank))
+    return tuple(whole("tile", side) for side in to_rank(typed(given), case.rank))
 
 
 def count_tiles(size: Shape, tile: Shape) -> tuple[int, int, float]:

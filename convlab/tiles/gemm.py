@@ -6,7 +6,7 @@ from math import prod
 
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
-from convlab.text.errors import ConvlabError
+from convlab.text.errors import ConvlabError, NotApplicableError
 from convlab.text.values import per_axis, typed, whole
 
 GPUS = {
@@ -33,7 +33,7 @@ class Gemm:
 
 def gemm_of(case: Case, direction: str) -> Gemm:
     if case.op != "conv":
-        raise ConvlabError(f"a matrix product is drawn for conv, not for {case.op}")
+        raise NotApplicableError(f"A matrix product is drawn for conv, not for {case.op}.")
     inputs = case.channels // case.groups
     outputs = case.out_channels // case.groups
     taps = prod(case.kernel)

@@ -29,7 +29,7 @@ def stack_layers(first: Case, rest: Iterable[Mapping[str, Any]]) -> Iterator[Lay
             try:
                 case = Case(**{**given, **shape})
             except ConvlabError as error:
-                raise ConvlabError(f"layer {number}: {error}") from None
+                raise type(error)(f"layer {number}: {error}") from None
         for dim, axis in enumerate(case.axes):
             if case.operator.windows == "transposed":
                 reach, step = -(-axis.span // axis.stride), Fraction(1, axis.stride)

@@ -1,6 +1,8 @@
 """Draws controls for every field and setting of one case. They edit its sweep text."""
 
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from math import gcd
 from typing import Any
 
 import streamlit as st
@@ -10,22 +12,22 @@ from convlab.backends.faults import FAULTS
 from convlab.problem.fields import DEFAULTS, FIELDS, of_kind
 from convlab.problem.geometry import axis_names
 from convlab.problem.operator import OPERATORS
-from convlab.problem.row import NAMES, statements
+from convlab.problem.row import statements
 from convlab.problem.settings import DEVICES, SETTING_CHOICES, Settings
-from convlab.sweeps.sources import from_text
+from convlab.sweeps import case_edits
+from convlab.sweeps.case_edits import Values, edited, first_values, is_possible
 from convlab.text.errors import ConvlabError
-from convlab.text.values import listed, rational, spelled, typed
-from convlab.ui.show import resources
+from convlab.text.values import listed, rational, spelled, to_rank, typed
+from convlab.ui.resources import resources
 from convlab.ui.state import State
 
-REQUIRED_VALUES = {"kernel": 3, "out_size": 2}
-"""The values that a form gives fields without a default when the operator changes."""
-_HELP = {
+HELP = {
     "padding": "A number, one for each axis, (before, after) pairs, or valid, same, same_lower, causal, full",
     "tile": "Winograd's output tile",
     "points": "Winograd's finite points, such as 0, 1, -1, 1/2, -2",
 }
 _MOST = 2**31
+_MOST_GROUPS = 4096
 
 
 def setting_options() -> dict[str, list[str]]:
@@ -34,113 +36,175 @@ def setting_options() -> dict[str, list[str]]:
     return {"backend": backends, **choices, "device": list(DEVICES)}
 
 
-def _first_values(text: str) -> dict[str, Any]:
-    first = next(from_text(text).combinations(), {})
-    return {name: value for name, value in first.items() if name in NAMES}
+def case_line(state: State, default: str) -> str:
+    """Draws the case as text, which wraps, and returns it."""
+    text = state.get("sweep", default)
+    style = {"height": "content", "label_visibility": "collapsed"}
+    with st.container(key="case"):
+        state.widget(st.text_area, "sweep", text, lambda new: state.set(sweep=new), "Case", **style)
+    return text
 
 
-def case_form(state: State, text: str) -> None:
-    """Draws the controls. They stay usable when the values clash, so that the user can fix them."""
-    try:
-        values = _first_values(text)
-    except ConvlabError:
-        return
-    op = values["op"] if values.get("op") in OPERATORS else "conv"
-    size = values.get("size", 8)
-    rank = min(max(len(size), 1), 3) if isinstance(size, tuple) else 1
-
-    def latest() -> dict[str, Any]:
-        """Returns the values anew, since they may have changed after the controls were drawn."""
-        return _first_values(state.get("sweep", text))
-
-    def change(**changes: Any) -> None:
-        merged = latest() | changes
-        chosen = OPERATORS.get(merged.get("op", op))
-        fields = chosen.fields if chosen else FIELDS
-        merged |= {n: v for n, v in REQUIRED_VALUES.items() if n in fields and n not in merged}
-        defaults = DEFAULTS | vars(Settings())
-        dropped = FIELDS.keys() - set(fields)
-        kept = {n: v for n, v in merged.items() if n not in dropped and v != defaults.get(n)}
-        state.set(sweep=statements(kept), slice=None)
-
-    def widget(kind: Any, name: str, value: Any, *args: Any, read: Any = None, **more: Any) -> None:
-        def changed(new: Any) -> None:
-            change(**{name: read(new) if read else new})
-
-        state.widget(kind, f"case.{name}", value, changed, name, *args, **more)
-
-    def select(where: Any, name: str, options: list[str], default: str, **more: Any) -> None:
-        value = str(values.get(name, default))
-        widget(where.selectbox, name, value, list(dict.fromkeys([*options, value])), **more)
-
-    def change_rank(new: int) -> None:
-        current = latest()
-        tuples = {n: v for n, v in current.items() if isinstance(v, tuple) and v and n != "points"}
-        tuples["size"] = _axis_numbers(current.get("size", size), rank)
-        change(**{name: _to_rank(value, new) for name, value in tuples.items()})
-
-    def change_axis(name: str, dim: int, new: int) -> None:
-        each = list(_axis_numbers(latest().get(name, DEFAULTS.get(name)), rank))
-        each[dim] = new
-        change(**{name: each[0] if len(set(each)) == 1 and name != "size" else tuple(each)})
-
-    left, right = st.columns([5, 3], gap="xsmall", wrap=False)
-    select(left, "op", list(OPERATORS), "conv")
-    style = {"format_func": "{}-D".format}
-    state.widget(right.selectbox, "case.rank", rank, change_rank, "axes", [1, 2, 3], **style)
-    fields = OPERATORS[op].fields
-    for name in of_kind("per_axis", fields):
-        each = _axis_numbers(values.get(name, DEFAULTS.get(name)), rank)
-        least = 0 if name == "output_padding" else 1
-        for dim, column in enumerate(st.columns(rank, gap="xsmall", wrap=False)):
-            key, label = f"case.{name}.{dim}.{rank}", f"{name} {axis_names(rank)[dim][0].upper()}"
-            value, changed = min(max(each[dim], least), _MOST), partial(change_axis, name, dim)
-            state.widget(column.number_input, key, value, changed, label, least, _MOST)
-
-    def text_field(where: Any, name: str) -> None:
-        value, read = values.get(name), _read_points if name == "points" else _read_value
-        text = "" if value is None else value if isinstance(value, str) else spelled(value)
-        default = "0" if name == "padding" else "default"
-        widget(where.text_input, name, text, read=read, help=_HELP[name], placeholder=default)
-
-    if "padding" in fields:
-        text_field(st, "padding")
-    cells = _cells()
-    for name in of_kind("count", fields):
-        default = values.get("channels", 1) if name == "out_channels" else DEFAULTS[name]
-        (count,), most = _axis_numbers(values.get(name, default), 1), min(FIELDS[name].most, _MOST)
-        widget(next(cells).number_input, name, min(max(count, 1), most), 1, most)
-    for name in of_kind("choice", set(fields) - {"op"}):
-        select(next(cells), name, list(FIELDS[name].choices), DEFAULTS[name])
-    for name in (n for n in ("tile", "points") if n in fields):
-        text_field(next(cells), name)
-    for name in of_kind("flag", fields):
-        widget(st.toggle, name, bool(values.get(name, DEFAULTS[name])))
-
-    options, fault = setting_options(), FAULTS.get(values.get("backend", ""))
-    select(st, "backend", options.pop("backend"), "torch", help=fault)
-    cells = _cells()
-    for name, choices in options.items():
-        select(next(cells), name, choices, getattr(Settings, name))
-    seed = values.get("seed", 0)
-    widget(next(cells).text_input, "seed", str(seed), read=lambda text: typed(text or "0"))
-
-
-def _cells() -> Any:
+def grid_cells() -> Iterator[Any]:
     """Yields the cells of a two-column grid without end."""
     while True:
         yield from st.columns(2, gap="xsmall", wrap=False)
 
 
-def _to_rank(values: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
-    """Returns the last `rank` values, repeating the first if there are too few."""
-    return (values[:1] * 3 + values)[-rank:]
+def case_form(state: State, text: str, operators: Collection[str] = OPERATORS) -> None:
+    """Draws the controls. They stay usable when the values clash, so that the user can fix them."""
+    try:
+        values = first_values(text)
+    except ConvlabError:
+        st.caption("The controls return when the case's text can be read. Back undoes an edit.")
+        return
+    _CaseForm(state, text, values).draw(operators)
+
+
+class _CaseForm:
+    """While the case is possible, no choice and no step of a number makes it impossible."""
+
+    def __init__(self, state: State, text: str, values: Values) -> None:
+        self._state, self._text, self._values = state, text, values
+        self._op = values["op"] if values.get("op") in OPERATORS else "conv"
+        size = values.get("size", 8)
+        self._rank = min(max(len(size), 1), 3) if isinstance(size, tuple) else 1
+        self._is_possible = is_possible(values)
+
+    def _control(
+        self,
+        kind: Any,
+        key: str,
+        value: Any,
+        edit: Callable[[Values, Any], Values],
+        *args: Any,
+        **more: Any,
+    ) -> None:
+        def changed(new: Any) -> None:
+            # Another change may have come in since the controls were drawn.
+            latest = first_values(self._state.get("sweep", self._text))
+            self._state.set(sweep=statements(edit(latest, new)))
+
+        self._state.widget(kind, f"case.{key}", value, changed, *args, **more)
+
+    def _allows(self, edit: Callable[[Values, Any], Values], new: Any) -> bool:
+        return not self._is_possible or is_possible(edit(self._values, new))
+
+    def _select(
+        self, where: Any, name: str, options: Sequence[Any], default: Any, **more: Any
+    ) -> None:
+        value, edit = self._values.get(name, default), partial(_with_value, name)
+        value = value if type(value) is type(default) else str(value)
+        offered = [option for option in options if self._allows(edit, option)]
+        self._control(
+            where.selectbox, name, value, edit, name, list(dict.fromkeys([*offered, value])), **more
+        )
+
+    def _number(
+        self,
+        where: Any,
+        key: str,
+        label: str,
+        value: int,
+        edit: Any,
+        least: int = 1,
+        most: int = _MOST,
+        step: int = 1,
+    ) -> None:
+        value = min(max(value, least), most)
+        low = least if self._allows(edit, value - step) else value
+        high = most if self._allows(edit, value + step) else value
+        self._control(where.number_input, key, value, edit, label, low, high, step=step)
+
+    def _text_field(self, where: Any, name: str, placeholder: str) -> None:
+        value, read = self._values.get(name), _read_points if name == "points" else _read_value
+        text = "" if value is None else value if isinstance(value, str) else spelled(value)
+
+        def edit(values: Values, new: str) -> Values:
+            return _with_value(name, values, read(new))
+
+        self._control(
+            where.text_input, name, text, edit, name, help=HELP.get(name), placeholder=placeholder
+        )
+
+    def _with_axis(self, name: str, dim: int, values: Values, new: int) -> Values:
+        each = list(_axis_numbers(values.get(name, DEFAULTS[name]), self._rank))
+        each[dim] = new
+        return _with_value(
+            name, values, each[0] if len(set(each)) == 1 and name != "size" else tuple(each)
+        )
+
+    def _per_axis(self, name: str) -> None:
+        rank = self._rank
+        each = _axis_numbers(self._values.get(name, DEFAULTS[name]), rank)
+        for dim, column in enumerate(st.columns(rank, gap="xsmall", wrap=False)):
+            label, edit = (
+                f"{name} {axis_names(rank)[dim][0].upper()}",
+                partial(self._with_axis, name, dim),
+            )
+            least = 0 if name == "output_padding" else 1
+            self._number(column, f"{name}.{dim}.{rank}", label, each[dim], edit, least)
+
+    def _count(self, name: str) -> int:
+        default = self._values.get("channels", 1) if name == "out_channels" else DEFAULTS[name]
+        return max(_axis_numbers(self._values.get(name, default), 1)[0], 1)
+
+    def _count_field(self, where: Any, name: str) -> None:
+        if name == "groups":
+            common = gcd(self._count("channels"), self._count("out_channels"))
+            divisors = [n for n in (*range(1, min(common, _MOST_GROUPS)), common) if not common % n]
+            self._select(where, name, divisors, 1, help="It divides channels and out_channels")
+            return
+        step = min(self._count("groups"), _MOST) if name.endswith("channels") else 1
+        edit, most = partial(_with_value, name), min(FIELDS[name].most, _MOST)
+        self._number(where, name, name, self._count(name), edit, most=most, step=step)
+
+    def draw(self, operators: Collection[str]) -> None:
+        left, right = st.columns([5, 3], gap="xsmall", wrap=False)
+        op = str(self._values.get("op", self._op))
+        offered = list(dict.fromkeys([*operators, op]))
+        self._control(left.selectbox, "op", op, case_edits.with_operator, "op", offered)
+        style = {"format_func": "{}-D".format}
+        self._control(
+            right.selectbox, "rank", self._rank, case_edits.with_rank, "axes", [1, 2, 3], **style
+        )
+        options, fault = setting_options(), FAULTS.get(self._values.get("backend", ""))
+        self._select(st, "backend", options.pop("backend"), "torch", help=fault)
+        cells = grid_cells()
+        for name in ("dtype", "direction"):
+            self._select(next(cells), name, options.pop(name), getattr(Settings, name))
+        self._fields(OPERATORS[self._op].fields)
+        cells = grid_cells()
+        for name, choices in options.items():
+            self._select(next(cells), name, choices, getattr(Settings, name))
+        self._text_field(next(cells), "seed", "0")
+
+    def _fields(self, fields: Collection[str]) -> None:
+        for name in of_kind("per_axis", fields):
+            self._per_axis(name)
+        if "padding" in fields:
+            self._text_field(st, "padding", "0")
+        cells = grid_cells()
+        for name in of_kind("count", fields):
+            self._count_field(next(cells), name)
+        for name in of_kind("choice", set(fields) - {"op"}):
+            self._select(next(cells), name, list(FIELDS[name].choices), DEFAULTS[name])
+        for name in (n for n in ("tile", "points") if n in fields):
+            self._text_field(next(cells), name, "default")
+        for name in of_kind("flag", fields):
+            value, edit = bool(self._values.get(name, DEFAULTS[name])), partial(_with_value, name)
+            self._control(
+                st.toggle, name, value, edit, name, disabled=not self._allows(edit, not value)
+            )
+
+
+def _with_value(name: str, values: Values, new: Any) -> Values:
+    return edited(values, **{name: new})
 
 
 def _axis_numbers(value: Any, rank: int) -> tuple[int, ...]:
     """Returns a number for each axis, with 1 in place of anything that is not an integer."""
-    items = _to_rank(value if isinstance(value, tuple) and value else (value,), rank)
-    return tuple(item if type(item) is int else 1 for item in items)
+    return tuple(item if type(item) is int else 1 for item in to_rank(value, rank))
 
 
 def _read_value(text: str) -> Any:
@@ -148,4 +212,8 @@ def _read_value(text: str) -> Any:
 
 
 def _read_points(text: str) -> Any:
-    return tuple(rational("points", point) for point in listed(text)) or None
+    """Returns the points. Text that is none is kept, for the case's message to name."""
+    try:
+        return tuple(rational("points", point) for point in listed(text)) or None
+    except ConvlabError:
+        return text

@@ -1,32 +1,27 @@
-"""Sets up what every page starts with."""
+"""Sets up what every page starts with, and the pane that holds a page's controls."""
 
 import gc
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
-_STYLE = """<style>
-[data-testid="stMainBlockContainer"] { padding: 4.2rem clamp(.8rem, 3vw, 2.2rem) 2rem; }
-[data-testid="stSidebarHeader"] { height: 2.2rem; margin-bottom: 0; }
-[data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: .45rem; }
-[data-testid="stMain"] [data-testid="stVerticalBlock"] { gap: .6rem; }
-[data-testid="stWidgetLabel"] { min-height: 0; margin-bottom: .1rem; }
-textarea, [class*="-sweep "] input, .st-key-port-layer input {
-  font: .86rem/1.45 "Source Code Pro", monospace !important;
-}
-.st-key-sweep-sweep textarea { font-size: .76rem !important; }
-[data-testid="stSidebar"] [data-testid="stColumn"] { min-width: 0 !important; }
-.st-key-port-layer, [class*="st-key-notebook-"][class*="-sweep "] { min-width: min(100%, 22rem); }
-[class*="st-key-updates-"] { display: none; }
-.st-key-verdict { min-height: 1.9rem; }
-[data-stale="true"] { opacity: 1 !important; }
-</style>"""
+
+@cache
+def _style() -> str:
+    return f"<style>{Path(__file__).with_suffix('.css').read_text(encoding='utf-8')}</style>"
 
 
 def frame() -> None:
-    st.set_page_config("convlab", layout="wide", initial_sidebar_state=370)
-    st.html(_STYLE)
+    st.set_page_config("convlab", layout="wide")
+    st.html(_style())
     _freeze_imports()
+
+
+def controls_pane(title: str) -> Any:
+    """Returns a container that stands beside the picture, or on a phone below it, and never over it."""
+    return st.container(key="controls").expander(title, expanded=True)
 
 
 @cache

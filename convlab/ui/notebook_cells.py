@@ -10,8 +10,9 @@ import streamlit as st
 from convlab.notebook.cells import Cell, read_params, write_params
 from convlab.notebook.prose import prose
 from convlab.text.values import typed
+from convlab.ui.component import html
 from convlab.ui.pins import save_cells
-from convlab.ui.show import html, show
+from convlab.ui.show import show
 from convlab.ui.state import State, showing_errors
 from convlab.views.registry import find
 
@@ -53,7 +54,11 @@ def live_cell(state: State, draft: Draft, place: int, large: bool = False) -> No
         return
 
     def change(**values: object) -> None:
-        given = {name: str(value) for name, value in values.items()}
+        given = {
+            name: str(value)
+            for name, value in values.items()
+            if name in find(cell.view or "").names
+        }
         # A change of a control is not a step to undo.
         draft.rewrite(place, undoable=False, params={**draft.cells[place].params, **given})
 

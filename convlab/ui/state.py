@@ -1,77 +1,85 @@
 """Keeps a page's state, which is its link's parameters, and binds widgets to them."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import streamlit as st
 
-from convlab.sweeps.links import CutShortError, Link, is_link, read_link, read_params
-from convlab.text.errors import ConvlabError, hint, shown
+from convlab.sweeps.links import CUT_SHORT, CutShortError, Link, is_link, split_link
+from convlab.text.errors import ConvlabError, NotApplicableError, shown
 from convlab.text.values import typed
+from convlab.ui import address
 from convlab.ui.stale_values import is_stale, set_value
-from convlab.ui.text import show_error
-from convlab.views.registry import views
-
-# The pages that links lead to, each with the parameters that it has besides those of its views.
-_PAGE_PARAMS = {
-    "sweep": ("edit", "block", "verdicts", "filter"),
-    "notebook": ("lesson", "text", "mode", "cell"),
-    **dict.fromkeys(("explore", "tiles", "winograd", "port", "view"), ()),
-}
-
-
-def _param_names(page: str) -> set[str]:
-    offered = (view for view in views().values() if page in (view.page, "view"))
-    return {"view", *_PAGE_PARAMS.get(page, ()), *(name for view in offered for name in view.names)}
-
-
-def _read_query(page: str, query: dict[str, str]) -> dict[str, str]:
-    """Returns the parameters that the page can use, and shows an error for the rest."""
-    try:
-        params = read_params(query.items())
-    except ConvlabError as error:
-        show_error(error)
-        params = {name: text for name, text in query.items() if name not in ("v", "z")}
-        params |= error.params if isinstance(error, CutShortError) else {}
-    for name in params.keys() - _param_names(page):
-        del params[name]
-        # Mail and chat programs add parameters of their own.
-        if not re.fullmatch(r"utm_\w+|\w+clid", name):
-            advice = hint(name, _param_names(page))
-            show_error(f"the link has a part {shown(name)} that means nothing here.{advice}")
-    return params
+from convlab.ui.text import literal, show_error
 
 
 class State(dict[str, str]):
-    """A page's link parameters, without those that are at their defaults."""
+    """A page's link parameters, without those that are at their defaults.
+
+    Nothing else holds what a user has entered: a widget only shows it, and reports an edit.
+    """
 
     def __init__(self, page: str) -> None:
         super().__init__()
         self.page = page
-        self.query: dict[str, str] | None = None
         self.edited = False
+        self.fits_in_link = True
+        self._reading = address.Reading({}, [])
+        self._written: dict[str, str] | None = None
+        self._query = self._expected = ""
 
     @classmethod
     def stored(cls, page: str) -> "State":
         return st.session_state.setdefault(f"state.{page}", cls(page))
 
     @classmethod
-    def of(cls, page: str) -> "State":
-        """Returns the page's state, updated from the address bar if that has a new query."""
-        if link := st.session_state.pop("pasted", None):
-            go(link)
+    def of(cls, page: str, **defaults: str) -> "State":
+        """Returns the page's state, in step with the address bar. A damaged link ends the page."""
         state = cls.stored(page)
-        query = st.query_params.to_dict()
-        came_back = st.session_state.get("page") != page
-        if query and (came_back or (query != state.query and not state.edited)):
-            params = _read_query(page, query)
-            if params != state:
-                state.clear()
-                state.update(params)
-        state.query, state.edited, st.session_state["page"] = query, False, page
+        if st.session_state.get("page") != page or address.moved_in_history():
+            state._arrive()
+        st.session_state["page"] = page
+        state.update(defaults | state)
+        state._publish()
+        with st.container():
+            for problem in state._reading.problems:
+                show_error(problem)
+            if CUT_SHORT in state:
+                show_error(f"{CutShortError(state)}. Ask for the link again, or for a file.")
+                st.button(
+                    "Go on with the part that arrived", on_click=state.set, kwargs={CUT_SHORT: None}
+                )
+        if not state._reading.is_readable:
+            st.button("Start afresh", on_click=state.set)
+            st.stop()
         return state
+
+    def _arrive(self) -> None:
+        """Takes the state from the address. The navigation's links have no query, and restore it."""
+        self._expected, self.edited = address.current_query(), False
+        self._reading = address.read_address(self.page)
+        if self._expected or address.moved_in_history():
+            self.clear()
+            self.update(self._reading.params)
+        st.session_state.pop("destination", None)
+
+    def _publish(self) -> None:
+        is_new = self != self._written
+        if is_new:
+            self._query, self.fits_in_link = address.query_of(self.link())
+        if self.edited and (is_new or self._reading.problems):
+            address.add_entry(self._query)
+            self._expected, self._reading = self._query, address.Reading({}, [])
+        self._written, self.edited = dict(self), False
+        # A damaged address stays as it is, so that it can be mended, and a reload reports it again.
+        is_left = self._reading.problems or self.page not in address.PAGE_PARAMS
+        address.write_address(self.page, None if is_left else self._query, self._expected)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the state is more than what is left of a link that was cut short."""
+        return CUT_SHORT not in self
 
     def set(self, **changes: Any) -> None:
         """Sets parameters, and removes those whose value is empty."""
@@ -106,12 +114,11 @@ class State(dict[str, str]):
             if st.session_state[key] == value or is_stale(key):
                 st.session_state[key] = value
                 return
-            self.edited = True
             value = new = st.session_state[key]
             with deferring_errors():
                 is_pasted_link = key.endswith((".sweep", ".link")) and is_link(new)
-                if is_pasted_link and (link := read_link(new)).page in _PAGE_PARAMS:
-                    st.session_state["pasted"] = link
+                if is_pasted_link and (parts := split_link(new))[0] in address.PAGE_PARAMS:
+                    address.go("?".join(parts))
                 else:
                     changed(new)
 
@@ -119,7 +126,7 @@ class State(dict[str, str]):
             set_value(key, value)
         # The browser falls back on the default when it mounts a widget anew.
         if kind.__name__ == "selectbox":
-            options["index"] = args[1].index(value)
+            options["index"] = None if value is None else args[1].index(value)
         else:
             takes_default = kind.__name__ in ("segmented_control", "multiselect")
             options["default" if takes_default else "value"] = value
@@ -152,14 +159,22 @@ class State(dict[str, str]):
         self.widget(kind or st.selectbox, name, value, changed, label, list(options), **more)
         return value
 
-    def tabs(self, name: str, options: Mapping[str, str]) -> str:
+    def tabs(self, name: str, options: Mapping[str, str], default: str | None = None) -> str:
         """Draws tabs. Unlike with `st.tabs`, the page computes only the chosen one."""
         style: dict[str, Any] = {"required": True, "wrap": True, "label_visibility": "collapsed"}
-        return self.choice(name, name, options, kind=st.segmented_control, **style)
+        return self.choice(name, name, options, default, kind=st.segmented_control, **style)
 
-    def text(self, label: str, name: str, default: str = "", kind: Any = None, **more: Any) -> str:
-        value = self.get(name, default)
-        self.widget(kind or st.text_input, name, value, self._setter(name, default), label, **more)
+    def text(
+        self,
+        label: str,
+        name: str,
+        default: str = "",
+        kind: Any = None,
+        clears: Sequence[str] = (),
+        **more: Any,
+    ) -> str:
+        value, changed = self.get(name, default), self._setter(name, default, clears)
+        self.widget(kind or st.text_input, name, value, changed, label, **more)
         return value
 
     def number(self, label: str, name: str, default: int, low: int, high: int, **more: Any) -> int:
@@ -179,7 +194,7 @@ class State(dict[str, str]):
         def changed(chosen: list[str]) -> None:
             self.set(**{name: ",".join(chosen) or ("," if default else "")})
 
-        self.widget(st.multiselect, name, values, changed, label, every, **more)
+        self.widget(st.multiselect, name, values, changed, label, every, select_all=False, **more)
         return values
 
 
@@ -199,12 +214,7 @@ def showing_errors() -> Iterator[None]:
         show_error(deferred)
     try:
         yield
+    except NotApplicableError as error:
+        st.caption(literal(error))
     except ConvlabError as error:
         show_error(error)
-
-
-def go(link: Link) -> NoReturn:
-    state = State.stored(link.page)
-    state.clear()
-    state.update(link.params)
-    st.switch_page(f"pages/{link.page}.py")

@@ -1,137 +1,199 @@
-"""Draws three ways to edit a sweep, kept in step: a preset, a form for its axes, and its text."""
+"""Draws a form for one block of sweep text, in which each field takes a list or a range."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
-from convlab.problem.fields import DEFAULTS, FIELDS
+from convlab.problem.fields import DEFAULTS, FIELDS, of_kind
 from convlab.problem.operator import OPERATORS
-from convlab.problem.settings import SETTINGS
+from convlab.problem.row import NAMES
 from convlab.sweeps import statements
+from convlab.sweeps.case_edits import REQUIRED_VALUES, first_values, is_possible
 from convlab.sweeps.presets import presets
-from convlab.sweeps.sources import from_bytes, from_text
+from convlab.sweeps.statements import WHERE, Statement
 from convlab.sweeps.sweep import Sweep
+from convlab.sweeps.typed_lists import safe_source, source_at_rank, to_source, to_typed
 from convlab.text.errors import ConvlabError
 from convlab.text.values import spelled
-from convlab.ui.case_form import REQUIRED_VALUES, setting_options
-from convlab.ui.state import State, deferring_errors
+from convlab.ui.case_form import HELP, grid_cells
+from convlab.ui.state import State
+from convlab.ui.sweep_text import set_aside
 from convlab.ui.text import literal
 
-_CUSTOM = "(your own)"
-_REQUIRED = REQUIRED_VALUES | {"size": "(16, 16)", "out_size": "[1, 2]"}
+_HELP = HELP | {WHERE: "A condition that a row must meet, such as kernel >= stride"}
+_REQUIRED = REQUIRED_VALUES | {"size": "(16, 16)"}
 
 
-def _set_text(state: State, text: str) -> None:
-    """Stores typed text, a link or a log, and resets the axes. Unreadable text stays for editing."""
-    state.set(x=None, y=None, sweep=text or " ")
+def clean_text(op: str) -> str:
+    required = (f"{n} = {_REQUIRED[n]}" for n in OPERATORS[op].fields if n in _REQUIRED)
+    return "\n".join([f"op = {op}", *required])
+
+
+def _blocks(text: str) -> list[list[Statement]]:
+    return [] if Sweep(text).is_rows else statements.split(text)
+
+
+def _sources(block: list[Statement]) -> dict[str, str]:
+    """Returns the source of each name that is set alone, and of the first `where`."""
+    sources: dict[str, str] = {}
+    for statement in block:
+        if not statement.names[1:]:
+            sources.setdefault(statement.names[0] if statement.names else WHERE, statement.source)
+    return sources
+
+
+def _start(state: State, op: str) -> None:
+    set_aside(state)
+    state.set(sweep=clean_text(op), imported=None, first=None)
+    if not OPERATORS[op].has_weight and state.get("direction") == "backward_weight":
+        state.set(direction=None)
+
+
+def _operator_buttons(state: State) -> None:
+    st.caption("Pick an operator for a clean form.")
+    with st.container(horizontal=True, gap="xsmall"):
+        for op in OPERATORS:
+            st.button(literal(op), f"sweep.start.{op}", on_click=_start, args=(state, op))
+
+
+def sweep_form(state: State) -> None:
+    text, blocks = Sweep(state["sweep"]).text, []
     with suppress(ConvlabError):
-        _store(state, from_text(text))
-
-
-def _store(state: State, sweep: Sweep) -> None:
-    """Puts a sweep in the page's state. Of an import, it stores the cases, not the file."""
-    source = sweep.source if sweep.given is None else sweep.text
-    same = [name for name, preset in presets().items() if preset.strip() == source.strip()]
-    state.set(x=None, y=None, sweep=same[0] if same else source or " ", **sweep.flags())
-    st.session_state["sweep.notes"] = state["sweep"], sweep.notes
-
-
-def import_notes(state: State) -> None:
-    source, notes = st.session_state.get("sweep.notes", ("", ()))
-    if source != state["sweep"]:
-        notes = ()
-        # A link may contain the text of a log, which was never typed or uploaded here.
-        with suppress(ConvlabError):
-            notes = from_text(state["sweep"]).notes
-    if notes:
-        (st.warning if notes[1:] else st.info)(literal("\n".join(notes)))
-
-
-def sweep_form(state: State, source: str) -> None:
-    text = Sweep(source).text
-    chosen = source if source in presets() else _CUSTOM
-    options = [*presets(), *([_CUSTOM] if chosen == _CUSTOM else [])]
-    changed = partial(_set_text, state)
-    state.widget(st.selectbox, "preset", chosen, changed, "Preset", options)
-    editor = state.tabs("edit", {"text": "Text", "form": "Form", "file": "File"})
-    if editor == "text":
-        style = {"height": 250, "label_visibility": "collapsed"}
-        state.widget(st.text_area, "sweep", text, changed, "Sweep text", **style)
-        st.caption(
-            "A `[list]` or `range` is an axis, a `(tuple)` has a value for each spatial axis. "
-            "Links, rows and logs work too."
-        )
-    elif editor == "form":
-        _form(state, text)
-    else:
-        _upload(state)
-    with st.expander("Run with", expanded=any(name in state for name in SETTINGS)):
-        for name, values in setting_options().items():
-            state.multiselect(name, name, values, placeholder="as the sweep says")
-        state.text("seed", "seed", placeholder="as the sweep says")
-
-
-def _upload(state: State) -> None:
-    def uploaded() -> None:
-        if file := st.session_state["sweep.upload"]:
-            sizes = st.session_state.get("sweep.sizes")
-            with deferring_errors():
-                _store(state, from_bytes(file.getvalue(), file.name, sizes))
-
-    kinds = "Sweep text, CSV, JSON Lines, an ONNX model, or a MIOpen, oneDNN or benchdnn file"
-    st.file_uploader(kinds, key="sweep.upload", on_change=uploaded)
-    label, example = "A model's symbolic sizes", "height=224, width=224"
-    st.text_input(label, key="sweep.sizes", placeholder=example, on_change=uploaded)
-
-
-def _names(block: list[statements.Statement]) -> tuple[dict[str, str], set[str]]:
-    """Returns the source of each name that is set alone, and the names that a table sets."""
-    sources = {s.names[0]: s.source for s in block if len(s.names) == 1}
-    return sources, {name for s in block if len(s.names) > 1 for name in s.names}
-
-
-def _form(state: State, text: str) -> None:
-    try:
-        blocks = [] if Sweep(text).is_rows else statements.split(text)
-    except ConvlabError:
-        blocks = []
-    if not blocks:
-        st.caption("The form edits sweep text. Mend the text, or start from an operator.")
-        for op in ("conv", "max_pool"):
-            example = f"op = {op}\nsize = (16, 16)\nkernel = [2, 3]"
-            st.button(f"Start a {op} sweep", on_click=_set_text, args=(state, example))
+        blocks = _blocks(text)
+    if not blocks or state["sweep"] in presets():
+        _operator_buttons(state)
+        if blocks:
+            label = "Or edit this preset in the form"
+            st.button(label, type="tertiary", on_click=state.set, kwargs={"sweep": text})
         return
-    place = state.number("Block", "block", 1, 1, len(blocks)) - 1 if len(blocks) > 1 else 0
-    sources, in_table = _names(blocks[place])
+    place = state.number("Block", "block", 1, 1, len(blocks)) - 1 if blocks[1:] else 0
+    _BlockForm(state, text, place, blocks).draw()
 
-    def edit(name: str, source: str) -> None:
+
+class _BlockForm:
+    def __init__(self, state: State, text: str, place: int, blocks: list[list[Statement]]) -> None:
+        self._state, self._place, self._is_only_block = state, place, not blocks[1:]
+        block = blocks[place]
+        self._sources = _sources(block)
+        self._in_table = {name for one in block if one.names[1:] for name in one.names}
+        self._rank = st.session_state.get("sweep.rank", 2)
+        # While a typo hides the rank, the last one that was known stands.
+        with suppress(ConvlabError):
+            size = first_values(text[block[0].start : block[-1].end]).get("size")
+            if isinstance(size, tuple | int):
+                self._rank = min(max(len(size), 1), 3) if isinstance(size, tuple) else 1
+        st.session_state["sweep.rank"] = self._rank
+
+    def _assign(self, changes: Callable[[dict[str, str]], dict[str, str]]) -> None:
+        """Sets the statements that `changes` returns for the block's present ones."""
         # Another change may have come in since the form was drawn.
-        latest = Sweep(state.get("sweep", text))
-        if latest.is_rows or place >= len(now := statements.split(latest.text)):
-            return
-        sources, in_table = _names(now[place])
-        edited = statements.assign(latest.text, place, name, source)
-        if name == "op" and source in OPERATORS:
-            fields = set(OPERATORS[source].fields)
-            for other in sorted(sources.keys() & FIELDS.keys() - fields):
-                edited = statements.make_helper(edited, place, other)
-            for other in sorted(_REQUIRED.keys() & fields - sources.keys() - in_table):
-                edited = statements.assign(edited, place, other, str(_REQUIRED[other]))
-        try:
-            edited = statements.drop_unused_helpers(edited, place)
-        finally:
-            _set_text(state, edited)
+        text = Sweep(self._state["sweep"]).text
+        if block := _blocks(text)[self._place : self._place + 1]:
+            for name, source in changes(_sources(block[0])).items():
+                text = statements.assign(text, self._place, name, source)
+            self._state.set(sweep=statements.drop_unused_helpers(text, self._place), first=None)
 
-    op = sources.get("op", "in the table")
-    options, changed = list(dict.fromkeys([*OPERATORS, op])), partial(edit, "op")
-    state.widget(st.selectbox, "form.op", op, changed, "op", options, disabled="op" in in_table)
-    names = dict.fromkeys([*sources, *(OPERATORS[op].fields if op in OPERATORS else FIELDS)])
-    del names["op"]
-    columns = st.columns(2, gap="xsmall", wrap=False)
-    for count, name in enumerate(names):
+    def _change_operator(self, op: str) -> None:
+        """Keeps the values that the new operator can use. A block with helpers starts afresh."""
+        fields = OPERATORS[op].fields
+
+        def changes(sources: dict[str, str]) -> dict[str, str]:
+            foreign = dict.fromkeys(sources.keys() & FIELDS.keys() - set(fields), "")
+            missing = _REQUIRED.keys() & set(fields) - sources.keys() - self._in_table
+            return {"op": op, **{name: str(_REQUIRED[name]) for name in sorted(missing)}, **foreign}
+
+        has_helpers = any(name not in (*NAMES, WHERE) for name in self._sources)
+        if self._is_only_block and (has_helpers or self._in_table):
+            _start(self._state, op)
+            return
+        before = self._state["sweep"]
+        if self._sources.keys() & FIELDS.keys() - set(fields):
+            set_aside(self._state)
+        self._assign(changes)
+        if self._is_only_block and _has_a_case(before) and not _has_a_case(self._state["sweep"]):
+            self._state.set(sweep=before)
+            _start(self._state, op)
+
+    def _change_rank(self, rank: int) -> None:
+        names = (*of_kind("per_axis", FIELDS), "padding", "tile")
+        self._assign(lambda old: {n: source_at_rank(n, old[n], rank) for n in names if n in old})
+
+    def _set_typed(self, name: str, typed: str) -> None:
+        is_plain = name in (WHERE, "label")
+        source = safe_source(typed.strip()) if is_plain else to_source(name, typed, self._rank)
+        self._assign(lambda _: {name: source})
+
+    def _set_picked(self, name: str, picked: list[str]) -> None:
+        self._set_typed(name, ", ".join(picked))
+
+    def _field(self, where: Any, name: str) -> None:
+        field, typed = FIELDS.get(name), to_typed(name, self._sources.get(name, ""))
         default = "" if DEFAULTS.get(name) is None else spelled(DEFAULTS[name]).strip('"')
-        disabled = name in in_table
+        default = "as channels" if name == "out_channels" else default
+        disabled = name in self._in_table
         style = {"placeholder": "in the table" if disabled else default, "disabled": disabled}
-        widget, source = columns[count % 2].text_input, sources.get(name, "")
-        state.widget(widget, f"form.{name}", source, partial(edit, name), name, **style)
+        choices = (
+            ["false", "true"]
+            if field and field.kind == "flag"
+            else list(field.choices if field else ())
+        )
+        picked = list(dict.fromkeys(typed.split(", "))) if typed else []
+        if choices and set(picked) <= set(choices):
+            changed = partial(self._set_picked, name)
+            self._state.widget(
+                where.multiselect,
+                f"pick.{name}",
+                picked,
+                changed,
+                name,
+                choices,
+                select_all=False,
+                **style,
+            )
+        else:
+            typed_in = partial(self._set_typed, name)
+            self._state.widget(
+                where.text_input,
+                f"form.{name}",
+                typed,
+                typed_in,
+                literal(name),
+                help=_HELP.get(name),
+                **style,
+            )
+
+    def draw(self) -> None:
+        state, op = self._state, self._sources.get("op", "in the table")
+        left, right = st.columns([5, 3], gap="xsmall", wrap=False)
+        options, locked = list(dict.fromkeys([*OPERATORS, op])), "op" in self._in_table
+        state.widget(
+            left.selectbox, "form.op", op, self._change_operator, "op", options, disabled=locked
+        )
+        style = {"format_func": "{}-D".format, "disabled": "size" in self._in_table}
+        state.widget(
+            right.selectbox, "form.rank", self._rank, self._change_rank, "axes", [1, 2, 3], **style
+        )
+        st.caption(
+            "Type lists as `2, 3, 5`, sizes as `3x5`, and ranges as `1..8` or `8..64 step 8`."
+        )
+        fields = OPERATORS[op].fields if op in OPERATORS else FIELDS
+        # The order never depends on which fields are set, so no control moves while it is in use.
+        names = [name for name in FIELDS if name in fields]
+        names += [name for name in self._sources if name not in names]
+        cells = grid_cells()
+        for name in names:
+            if name not in ("op", WHERE):
+                self._field(next(cells), name)
+        self._field(st, WHERE)
+        if op in OPERATORS:
+            st.button("Clear the form", type="tertiary", on_click=_start, args=(state, op))
+
+
+def _has_a_case(text: str) -> bool:
+    try:
+        return is_possible(first_values(text))
+    except ConvlabError:
+        return False

@@ -1,35 +1,40 @@
-"""Lets Explore show uploaded tensors or an uploaded picture. Such a view cannot be linked."""
+"""Draws an uploader whose file belongs to the page's state, so that only its owner removes it."""
+
+from collections.abc import Callable
 
 import streamlit as st
 
-from convlab.problem.row import Row
-from convlab.ui.show import html
-from convlab.ui.state import State, showing_errors
-from convlab.views.catalog.picture import draw_picture, read_picture
-from convlab.views.registry import find
-from convlab.views.uploaded import draw_uploaded, read_arrays
+from convlab.ui.resources import keep, kept
+from convlab.ui.state import State, deferring_errors
+from convlab.ui.text import literal
+from convlab.views.uploads import Upload
 
 
-def upload_tensors(state: State, row: Row) -> bool:
-    """Offers an upload of tensors, and returns whether one is shown."""
-    names = ", ".join([*row.case.tensor_shapes(row.settings.direction), "out"])
-    with st.sidebar.expander("Your own tensors"):
-        file = st.file_uploader(f"An .npz of {names}", key="explore.tensors")
-    if file:
-        st.info("These are your own tensors, so this view cannot be linked.")
-        with showing_errors():
-            picture = draw_uploaded(row, find("errors").read(state), read_arrays(file.getvalue()))
-            html(picture, "uploaded", state.set)
-    return file is not None
+def uploader(state: State, name: str, label: str, check: Callable[[Upload], object]) -> None:
+    """Sets the parameter `name` to a file's token. A file that `check` refuses changes nothing."""
+    # The key changes with the file, which empties the widget once the state has taken it.
+    key = f"upload.{state.page}.{name}.{state.get(name, '')}"
+
+    def uploaded() -> None:
+        if given := st.session_state[key]:
+            with deferring_errors():
+                check(file := Upload(given.name, given.getvalue()))
+                state.set(**{name: keep(*file)})
+
+    st.file_uploader(label, key=key, on_change=uploaded, width=250)
 
 
-def upload_picture(state: State, row: Row) -> bool:
-    """Offers an upload of a picture, and returns whether one is shown."""
-    with st.sidebar.expander("Your own picture"):
-        file = st.file_uploader("A picture", key="explore.picture")
-    if file:
-        st.info("This is your own picture, so this view cannot be linked.")
-        with showing_errors():
-            params = find("picture").read(state)
-            html(draw_picture(row.case, params, read_picture(file.getvalue())), "uploaded")
-    return file is not None
+def uploaded_file(state: State, name: str) -> Upload | None:
+    """Names the file that a parameter stands for, beside a button that removes it."""
+    if name not in state:
+        return None
+    file = kept(state[name])
+    title = literal(file.name if file else "the upload")
+    st.button(
+        f"Remove {title}",
+        f"remove.{name}",
+        icon=":material/close:",
+        on_click=state.set,
+        kwargs={name: None},
+    )
+    return file

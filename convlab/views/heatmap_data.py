@@ -1,115 +1,280 @@
-"""Reduces a result to heatmaps. Its last two axes are a plane, and the others number the slices."""
+"""Reduces a result to heatmaps. Its last two axes are a plane, and the others number the slices.
 
+An error is stored as float32, and is negative if its element is over budget. Read as an unsigned
+integer, it therefore ranks the elements: those over budget first, and then by the size of the error.
+The worst element of a slice, of a block and of a pixel are all chosen by this one rank.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import isqrt, prod
+from functools import partial
+from math import prod
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from convlab.judge.budget import ulp
 from convlab.judge.evidence import Run
 from convlab.judge.grading import BlockErrors
-from convlab.judge.verdict import Judgement
-from convlab.reference.workspace import Array, Index
-from convlab.text.errors import ConvlabError
+from convlab.problem.geometry import Shape
+from convlab.problem.settings import Format
+from convlab.reference.workspace import HOST, Array, Index
 
-MOST_CELLS = 1 << 17
+Measure = Literal["budget", "absolute", "relative", "ulps"]
+PART_SIDE = 1024
+MOST_CELLS = PART_SIDE**2
+_BLOCK_ELEMENTS = 1 << 17
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-class ReducedPlane:
-    """A plane of errors, with extra layers. A large one keeps each block's worst element."""
+def ranks(errors: Array) -> Array:
+    return errors.view(np.uint32)
 
-    def __init__(self, shape: tuple[int, ...], extra_layers: int = 0) -> None:
+
+def signed(errors: Array, is_over: Array) -> Array:
+    """Returns errors in their stored form."""
+    # A finite error stays finite, though float32 may be too narrow for it.
+    stored = np.minimum(errors, _LARGEST).astype(np.float32)
+    np.copyto(stored, np.inf, where=np.isinf(errors))
+    return np.negative(stored, out=stored, where=is_over)
+
+
+class Plane:
+    """A rectangle of errors, with further layers. A large one keeps each block's worst element."""
+
+    def __init__(self, shape: Shape, origin: Shape = (0, 0), extra_layers: int = 0) -> None:
         steps, sizes = [1, 1], list(shape)
         while prod(sizes) > MOST_CELLS:
             steps[sizes[1] > sizes[0]] *= 2
             sizes = [-(-n // step) for n, step in zip(shape, steps, strict=True)]
-        self.shape, self.step = shape, steps
-        self.layers = np.full((1 + extra_layers, *sizes), -1.0)
+        self.shape, self.origin, self.step = shape, origin, steps
+        self.is_reduced = steps != [1, 1]
+        self.layers = np.zeros((1 + extra_layers + self.is_reduced, *sizes), np.float32)
+        """The errors, the further layers and, if reduced, each element's offset in its block."""
+        self._ranks = np.full(sizes, -1) if self.is_reduced else None
 
-    def add(self, where: Index, *layers: Array) -> None:
-        given = np.stack(layers)
-        tall, wide = self.step
-        (row, top), (column, left) = divmod(where[0].start, tall), divmod(where[1].start, wide)
-        if self.step != [1, 1]:
-            bottom, right = -(top + given.shape[1]) % tall, -(left + given.shape[2]) % wide
-            given = np.pad(given, [(0, 0), (top, bottom), (left, right)], constant_values=-1)
-            blocks = given.reshape(len(given), given.shape[1] // tall, tall, -1, wide)
-            blocks = blocks.swapaxes(2, 3).reshape(*blocks.shape[:2], -1, tall * wide)
-            given = np.take_along_axis(blocks, blocks[:1].argmax(-1, keepdims=True), -1)[..., 0]
-        target = self.layers[:, row : row + given.shape[1], column : column + given.shape[2]]
-        np.copyto(target, given, where=given[0] > target[0])
+    def add(self, corner: Shape, *layers: Array) -> None:
+        """Takes in the elements from `corner` on, where they are worse than those held."""
+        if self._ranks is None:
+            where = tuple(slice(at, at + n) for at, n in zip(corner, layers[0].shape, strict=True))
+            is_worse = ranks(layers[0]) >= ranks(self.layers[0][where])
+            for target, layer in zip(self.layers, layers, strict=True):
+                np.copyto(target[where], layer, where=is_worse)
+            return
+        (tall, wide), (rows, columns) = self.step, layers[0].shape
+        (row, top), (column, left) = divmod(corner[0], tall), divmod(corner[1], wide)
+        margins = (top, -(top + rows) % tall), (left, -(left + columns) % wide)
+        padded = np.pad(ranks(layers[0]).astype(np.int64), margins, constant_values=-1)
+        blocks = padded.reshape(len(padded) // tall, tall, -1, wide).swapaxes(1, 2)
+        offsets = blocks.reshape(*blocks.shape[:2], -1).argmax(-1)
+        down, across = np.indices(offsets.shape)
+        at = down * tall + offsets // wide - top, across * wide + offsets % wide - left
+        kept = np.stack([*(layer[at] for layer in layers), offsets.astype(np.float32)])
+        where = slice(row, row + len(offsets)), slice(column, column + offsets.shape[1])
+        is_worse = ranks(kept[0]) > self._ranks[where]
+        np.copyto(self._ranks[where], ranks(kept[0]), where=is_worse)
+        np.copyto(self.layers[:, *where], kept, where=is_worse)
+
+    def element(self, row: int, column: int) -> Shape:
+        """Returns the index in the result's plane of the element that a cell holds."""
+        offset = int(self.layers[-1, row, column]) if self.is_reduced else 0
+        within = divmod(offset, self.step[1])
+        places = zip(self.origin, (row, column), self.step, within, strict=True)
+        return tuple(start + int(cell) * step + more for start, cell, step, more in places)
+
+    def worst(self) -> Shape:
+        cell = np.unravel_index(ranks(self.layers[0]).argmax(), self.layers.shape[1:])
+        return self.element(*map(int, cell))
+
+
+class Overview(NamedTuple):
+    projection: Plane
+    """At each position, the worst error of any slice."""
+    slices: Plane
+    """The worst error of each slice. The last of the leading axes runs along its rows."""
+    worst_slice: Shape
+
+
+class Selection(NamedTuple):
+    measure: Measure = "budget"
+    at: Shape | None = None
+    """The slice, or None for the one with the worst element."""
+    part: Shape | None = None
+    """An element of a large plane, around which a part is taken at full resolution."""
 
 
 @dataclass(frozen=True)
 class Planes:
-    at: tuple[int, ...]
-    plane: ReducedPlane
-    """The error in that slice, with the reference and the result."""
-    projection: ReducedPlane
-    """At each position, the worst error of any slice."""
-    slices: ReducedPlane
-    """The worst error of each slice."""
-    judgement: Judgement
-    on_further_inputs: bool = False
-    """Whether the inputs are those of a further check, because they show the fault better."""
+    overview: Overview
+    at: Shape
+    plane: Plane
+    """The errors in that slice, with the reference and the result."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.layers.nbytes for plane in (self.plane, *self.overview[:2]))
 
 
-def _error_in(run: Run, graded: BlockErrors, measure: str) -> Array:
-    ws, xp, error = run.ws, run.ws.xp, graded.error
-    if measure == "relative":
-        error = error / abs(graded.want)
-    elif measure == "ulps":
-        error = error / ulp(ws, graded.want, run.settings.format)
-    elif measure == "budget":
-        error = graded.used
-    error = xp.where(xp.isinf(graded.error), np.inf, xp.where(graded.error > 0, error, 0.0))
-    return error if graded.bad_indices is None else xp.where(graded.bad_indices, np.inf, error)
+class _Block(NamedTuple):
+    where: Index
+    want: Array
+    got: Array
+    error: Array
+    used: Array
+
+    def cropped(self, wanted: Index) -> "_Block | None":
+        """Returns the elements that also lie in `wanted`, if there are any."""
+        starts = [max(a.start, b.start) for a, b in zip(self.where, wanted, strict=True)]
+        ends = zip(self.where, self.want.shape, wanted, strict=True)
+        stops = [min(own.start + size, other.stop) for own, size, other in ends]
+        if any(start >= stop for start, stop in zip(starts, stops, strict=True)):
+            return None
+        spans = zip(starts, stops, self.where, strict=True)
+        local = tuple(slice(start - own.start, stop - own.start) for start, stop, own in spans)
+        return _Block(tuple(map(slice, starts, stops)), *(layer[local] for layer in self[1:]))
+
+    def measured(self, measure: Measure, kind: Format) -> Array:
+        if measure in ("budget", "absolute"):
+            return self.used if measure == "budget" else self.error
+        unit = abs(self.want) if measure == "relative" else ulp(HOST, self.want, kind)
+        with np.errstate(all="ignore"):
+            ratio = (self.error / unit).astype(np.float32, copy=False)
+        # An error of zero stays zero, and an infinite one infinite.
+        np.copyto(ratio, self.error, where=np.isnan(ratio))
+        return ratio
 
 
-def error_planes(
-    run: Run, judgement: Judgement, measure: str, at: tuple[int, ...] | None
+_Scan = Callable[[Index, Callable[[_Block], None]], None]
+"""Calls a function on each block of some range of a result."""
+
+
+def _scan_run(run: Run, wanted: Index, visit: Callable[[_Block], None]) -> None:
+    def convert(graded: BlockErrors) -> None:
+        arrays = graded.want, graded.got, graded.error, graded.used
+        want, got, error, used = map(run.ws.to_host, arrays)
+        if graded.bad_indices is not None:
+            bad = run.ws.to_host(graded.bad_indices)
+            error, used = np.where(bad, np.inf, error), np.where(bad, np.inf, used)
+        if block := _Block(graded.block.index, want, got, error, used).cropped(wanted):
+            is_over = block.used > 1
+            values = (layer.astype(np.float32) for layer in (block.want, block.got))
+            errors = (signed(layer, is_over) for layer in (block.error, block.used))
+            visit(_Block(block.where, *values, *errors))
+
+    run.grade(on_block=convert)
+
+
+def _window(shape: Shape, part: Shape | None) -> Index:
+    """Returns the rows and columns that are shown."""
+    if part is None or prod(shape[-2:]) <= MOST_CELLS:
+        return tuple(slice(0, size) for size in shape[-2:])
+    rows = min(shape[-2], max(PART_SIDE, MOST_CELLS // shape[-1]))
+    sides = rows, min(shape[-1], MOST_CELLS // rows)
+    spans = zip(part, sides, shape[-2:], strict=True)
+    starts = [max(min(middle - side // 2, size - side), 0) for middle, side, size in spans]
+    return tuple(slice(start, start + side) for start, side in zip(starts, sides, strict=True))
+
+
+def _empty_plane(window: Index, extra_layers: int = 0) -> Plane:
+    shape = tuple(part.stop - part.start for part in window)
+    return Plane(shape, tuple(part.start for part in window), extra_layers)
+
+
+def _corner(where: Index, plane: Plane) -> Shape:
+    return tuple(part.start - start for part, start in zip(where[-2:], plane.origin, strict=True))
+
+
+class _OverviewBuilder:
+    def __init__(self, leading: Shape, window: Index) -> None:
+        self._projection, self._by_slice = _empty_plane(window), np.zeros(leading, np.uint32)
+
+    def add(self, where: Index, errors: Array) -> None:
+        ranked, leading = ranks(errors), where[:-2]
+        worst = ranked.max(tuple(range(len(leading)))).view(np.float32)
+        self._projection.add(_corner(where, self._projection), worst)
+        self._by_slice[leading] = np.maximum(self._by_slice[leading], ranked.max((-2, -1)))
+
+    def finish(self) -> Overview:
+        leading = self._by_slice.shape
+        slices = Plane((prod(leading[:-1]), leading[-1]))
+        slices.add((0, 0), self._by_slice.view(np.float32).reshape(slices.shape))
+        worst = tuple(map(int, np.unravel_index(self._by_slice.argmax(), leading)))
+        return Overview(self._projection, slices, worst)
+
+
+def _everything(shape: Shape) -> Index:
+    return tuple(slice(0, size) for size in shape)
+
+
+def overview_of(errors: Array) -> Overview:
+    """Summarizes a whole result's errors, which are in their stored form."""
+    builder = _OverviewBuilder(errors.shape[:-2], _window(errors.shape, None))
+    builder.add(_everything(errors.shape), errors)
+    return builder.finish()
+
+
+def _overview(scan: _Scan, shape: Shape, kind: Format, selection: Selection) -> Overview:
+    window = _window(shape, selection.part)
+    builder = _OverviewBuilder(shape[:-2], window)
+    wanted = (*_everything(shape[:-2]), *window)
+    scan(wanted, lambda block: builder.add(block.where, block.measured(selection.measure, kind)))
+    return builder.finish()
+
+
+def _planes(
+    scan: _Scan, shape: Shape, kind: Format, selection: Selection, overview: Overview
 ) -> Planes:
-    """Reduces a run to heatmaps. Without `at`, it grades twice to show the worst slice."""
-    ws, xp = run.ws, run.ws.xp
-    shape = run.case.result_shape(run.settings.direction)
-    leading = shape[:-2]
-    if at is not None and (
-        len(at) != len(leading) or any(not 0 <= i < n for i, n in zip(at, leading, strict=True))
-    ):
-        raise ConvlabError(f"there is no slice {list(at)} among {list(leading)}")
-    plane, projection = ReducedPlane(shape[-2:], extra_layers=2), ReducedPlane(shape[-2:])
-    by_slice, used_by_slice = np.zeros(leading), np.zeros(leading)
+    at, window = selection.at or overview.worst_slice, _window(shape, selection.part)
+    plane = _empty_plane(window, extra_layers=2)
 
-    def add_block(graded: BlockErrors) -> None:
-        where, scores = graded.block.index, _error_in(run, graded, measure)
-        projection.add(where[-2:], ws.to_host(xp.max(scores, axis=tuple(range(len(leading))))))
-        used = scores if measure == "budget" else _error_in(run, graded, "budget")
-        for total, part in ((by_slice, scores), (used_by_slice, used)):
-            worst = ws.to_host(xp.max(part, axis=(-2, -1)))
-            total[where[:-2]] = np.maximum(total[where[:-2]], worst)
-        if at is not None:
-            add_to_slice(at, graded)
+    def add(block: _Block) -> None:
+        layers = block.measured(selection.measure, kind), block.want, block.got
+        plane.add(_corner(block.where, plane), *(layer[(0,) * len(at)] for layer in layers))
 
-    def add_to_slice(wanted: tuple[int, ...], graded: BlockErrors) -> None:
-        where = graded.block.index
-        if all(part.start <= i < part.stop for i, part in zip(wanted, where, strict=False)):
-            local = tuple(i - part.start for i, part in zip(wanted, where, strict=False))
-            layers = (_error_in(run, graded, measure), graded.want, graded.got)
-            plane.add(where[-2:], *(ws.to_host(layer[local]) for layer in layers))
-
-    run.grade(on_block=add_block)
-    if at is None:
-        worst = at = tuple(map(int, np.unravel_index(used_by_slice.argmax(), leading)))
-        run.grade(on_block=lambda graded: add_to_slice(worst, graded))
-    columns = _columns(leading)
-    slices = ReducedPlane((by_slice.size // columns, columns))
-    slices.add((slice(0, None), slice(0, None)), by_slice.reshape(-1, columns))
-    return Planes(at, plane, projection, slices, judgement)
+    scan((*(slice(index, index + 1) for index in at), *window), add)
+    return Planes(overview, at, plane)
 
 
-def _columns(leading: tuple[int, ...]) -> int:
-    """Returns how many slices go in a row: a divisor of their number that gives a compact map."""
-    count = prod(leading)
-    if count <= 64:
-        return prod(leading[1:]) if len(leading) > 1 else count
-    return next(n for n in range(isqrt(count), count + 1) if count % n == 0)
+def streamed_planes(run: Run, selection: Selection) -> Planes:
+    """Grades a run twice, and holds no more than the planes."""
+    source = partial(_scan_run, run), run.case.result_shape(run.direction), run.settings.format
+    return _planes(*source, selection, _overview(*source, selection))
+
+
+class WholeResult:
+    """Every element of a run, so that another slice or measure needs no new run."""
+
+    def __init__(self, run: Run) -> None:
+        self._shape, self._format = run.case.result_shape(run.direction), run.settings.format
+        self._layers = np.empty((4, *self._shape), np.float32)
+        self._overviews: dict[Selection, Overview] = {}
+        _scan_run(run, _everything(self._shape), self._keep)
+
+    def _keep(self, block: _Block) -> None:
+        for target, layer in zip(self._layers, block[1:], strict=True):
+            target[block.where] = layer
+
+    @property
+    def nbytes(self) -> int:
+        return self._layers.nbytes
+
+    def _scan(self, wanted: Index, visit: Callable[[_Block], None]) -> None:
+        """Visits bands of rows through all slices, which fit in the processor's cache."""
+        *leading, rows, columns = wanted
+        per_row = prod(part.stop - part.start for part in (*leading, columns))
+        band = max(_BLOCK_ELEMENTS // per_row, 1)
+        for start in range(rows.start, rows.stop, band):
+            where = (*leading, slice(start, min(start + band, rows.stop)), columns)
+            visit(_Block(where, *self._layers[:, *where]))
+
+    def planes(self, selection: Selection) -> Planes:
+        source, key = (self._scan, self._shape, self._format), selection._replace(at=None)
+        overview = self._overviews.get(key) or _overview(*source, selection)
+        if selection.part is None:
+            self._overviews[key] = overview
+        return _planes(*source, selection, overview)
+
+
+def is_slice_of(at: Iterable[int], shape: Shape) -> bool:
+    at, leading = tuple(at), shape[:-2]
+    return len(at) == len(leading) and all(i < n for i, n in zip(at, leading, strict=True))

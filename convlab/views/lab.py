@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache, cached
 
@@ -19,6 +20,7 @@ from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
 from convlab.text.units import time_text
 from convlab.views.sweep_table import SweepTable
+from convlab.views.uploads import Upload, Uploads
 from convlab.workers.job import Crash, T
 from convlab.workers.pool import Pool, Session, cores
 
@@ -35,13 +37,17 @@ class Memo(LRUCache[Hashable, T]):
     """A cache that is bounded by weight, and computes equal simultaneous requests once."""
 
     def __init__(
-        self, limit: int, weight: Callable[[T], int], on_evict: Callable[[T], None] = lambda _: None
+        self,
+        limit: int,
+        weight: Callable[[T], int],
+        on_evict: Callable[[T], object] = lambda _: None,
     ) -> None:
         # An oversized value is kept too, until the next one comes.
         super().__init__(limit, lambda value: min(weight(value), limit))
         self._on_evict = on_evict
         self.computing: set[Hashable] = set()
-        self.fetch = cached(self, lambda key, _: key, condition=threading.Condition())(self._fetch)
+        self._condition = threading.Condition()
+        self.fetch = cached(self, lambda key, _: key, condition=self._condition)(self._fetch)
 
     def _fetch(self, key: Hashable, compute: Callable[[], T]) -> T:
         self.computing.add(key)
@@ -49,6 +55,10 @@ class Memo(LRUCache[Hashable, T]):
             return compute()
         finally:
             self.computing.remove(key)
+
+    def forget(self, key: Hashable) -> None:
+        with self._condition:
+            self.pop(key, None)
 
     def popitem(self) -> tuple[Hashable, T]:
         key, value = super().popitem()
@@ -61,10 +71,12 @@ class SharedResources:
 
     def __init__(self, kernels: Kernels | None = None) -> None:
         self.kernels = kernels or {}
-        self.answers: Memo[Any] = Memo(200_000_000, _answer_bytes)
+        self.answers: Memo[Any] = Memo(500_000_000, _answer_bytes)
         self.sweep_tables: Memo[SweepTable] = Memo(
-            1_000_000, lambda table: table.plan.count + 2000, lambda table: table.stop_watching("")
+            1_000_000, lambda table: table.plan.count + 2000, lambda table: table.stop_for("")
         )
+        self.uploads = Uploads()
+        self.tables_by_token = WeakValueDictionary[str, SweepTable]()
 
     @cached_property
     def sweeps(self) -> Pool:
@@ -91,8 +103,7 @@ class SharedResources:
 
 
 def _answer_bytes(answer: Any) -> int:
-    planes = [getattr(answer, name, None) for name in ("plane", "projection", "slices")]
-    return 20_000 + sum(plane.layers.nbytes for plane in planes if plane)
+    return 20_000 + getattr(answer, "nbytes", 0)
 
 
 @dataclass(frozen=True)
@@ -101,10 +112,20 @@ class Lab:
     allow_slow: bool = True
     waits: bool = True
     """Whether a view of a sweep runs it to the end. A page shows it as it goes instead."""
+    visitor: str = ""
+    """The owner of the uploads that views may read."""
 
     def row(self, sweep: str) -> Row:
         """Returns the first row of a sweep."""
         return next(checked_rows(from_text(sweep), self.resources.kernels))
+
+    def upload(self, token: str) -> Upload:
+        if file := self.resources.uploads.get(self.visitor, token):
+            return file
+        raise ConvlabError(
+            "this address needs an upload that the server does not have for this browser. "
+            "An upload is no part of a link, and is gone when the server restarts: upload it again"
+        )
 
     def require_cheap(self, estimate: float) -> None:
         if estimate > CHEAP_SECONDS and not self.allow_slow:
@@ -127,11 +148,19 @@ class Lab:
         answer = self.cached(request, estimate, lambda: pool.call(task_for(row, request)))
         return crashed(answer) if isinstance(answer, Crash) else answer
 
-    def sweep_table(self, sweep: Sweep) -> SweepTable:
-        """Returns a sweep's columns, with whatever has been run of it."""
+    def sweep_table(self, sweep: Sweep, afresh: bool = False) -> SweepTable:
+        """Returns a sweep's columns, with whatever has been run of it unless it starts `afresh`."""
         resources = self.resources
         key = resources.cache_key(sweep.text, *sweep.overrides.items())
-        return resources.sweep_tables.fetch(key, lambda: SweepTable(sweep, resources.kernels))
+
+        def new_table() -> SweepTable:
+            table = SweepTable(sweep, resources.kernels)
+            resources.tables_by_token[table.token] = table
+            return table
+
+        if afresh:
+            resources.sweep_tables.forget(key)
+        return resources.sweep_tables.fetch(key, new_table)
 
     def results(self, params: "SweepParams") -> SweepTable:
         table = self.sweep_table(params.read())
@@ -143,7 +172,7 @@ class Lab:
                 while table.job and not table.job.finished.wait(0.2):
                     table.watch(waiter)
             except KeyboardInterrupt:
-                table.stop_watching(waiter)
+                table.stop_for(waiter)
                 raise
             if table.job:
                 table.job.wait()

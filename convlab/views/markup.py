@@ -2,14 +2,18 @@
 
 import base64
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup as Markup
 from markupsafe import escape
+
+from convlab.sweeps.links import Link
+from convlab.views.glossary import MEANINGS
 
 _WEB = Path(__file__).parent / "web"
 
@@ -23,6 +27,12 @@ VERDICT_COLOURS = {
 }
 """Okabe and Ito's colours, which stay distinct under colour blindness."""
 VERDICT_MARKS = dict(zip(VERDICT_COLOURS, "=✓≈✕–!", strict=True))
+TINTS = {
+    **dict.fromkeys(("input", "x", "dx"), "input"),
+    **dict.fromkeys(("weight", "bias", "dw"), "weight"),
+    **dict.fromkeys(("output", "dy"), "output"),
+}
+"""The colour of each tensor, which its gradient shares."""
 
 
 def joined(parts: Iterable[Any]) -> Markup:
@@ -67,10 +77,14 @@ def key(*entries: tuple[str, str]) -> Markup:
 
 
 def snippet(title: str, text: str) -> Markup:
-    """Returns code with a copy button, for a view whose script is `copy`."""
+    """Returns code with a copy button."""
     rows = min(text.strip().count("\n") + 2, 14)
     box = tag("textarea", text, readonly="", rows=rows, aria_label=title)
-    return tag("div.snippet", tag("div.bar", tag("div.caption", title), tag("button", "Copy")), box)
+    return tag(
+        "div.snippet",
+        tag("div.bar", tag("div.caption", title), tag("button", "Copy", data_copy=text)),
+        box,
+    )
 
 
 def canvas_panel(*caption: object) -> Markup:
@@ -78,17 +92,39 @@ def canvas_panel(*caption: object) -> Markup:
     return tag("div", tag("div.caption", caption), tag("canvas"))
 
 
+def term(word: str, text: str | None = None) -> Markup:
+    """Returns a word of the glossary, which shows its meaning at the pointer."""
+    return tag("span.term", text or word, data_tip=MEANINGS[word], tabindex=0)
+
+
 def badge(verdict: str, count: int | None = None) -> Markup:
     text = f"{VERDICT_MARKS[verdict]} {'' if count is None else f'{count:,} '}{verdict}"
-    return tag("span.badge", text, style=f"--colour:{VERDICT_COLOURS[verdict]}")
+    style = f"--colour:{VERDICT_COLOURS[verdict]}"
+    return tag("span.badge", text, style=style, data_tip=MEANINGS[verdict], tabindex=0)
 
 
-def packed(array: Any) -> str:
-    """Encodes an array as float32 in base64, for `unpack` in the scripts."""
-    import numpy as np
+def glossary() -> Markup:
+    words = (badge(word) if word in VERDICT_MARKS else tag("b", word) for word in MEANINGS)
+    entries = zip(words, MEANINGS.values(), strict=True)
+    rows = [tag("tr", tag("td", word), tag("td", meaning)) for word, meaning in entries]
+    return tag("details", tag("summary", "What do these words mean?"), tag("table.words", rows))
 
+
+def case_link(text: str, view: str = "errors") -> Markup:
+    """Returns a case's text as a link to Explore."""
+    return tag(
+        "a", tag("code", text), href=Link("explore", {"sweep": text, "view": view}).relative()
+    )
+
+
+def array_bytes(array: np.ndarray) -> memoryview:
+    """Returns an array as the scripts read it: little-endian float32, in C order."""
     with np.errstate(over="ignore"):
-        return base64.b64encode(np.asarray(array, "<f4").tobytes()).decode()
+        return np.ascontiguousarray(array, "<f4").reshape(-1).view(np.uint8).data
+
+
+def inline(array: np.ndarray) -> dict[str, str]:
+    return {"base64": base64.b64encode(array_bytes(array)).decode()}
 
 
 @cache
@@ -103,9 +139,9 @@ def scripts() -> str:
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
 
 
-def script_json(value: Any) -> str:
-    """Returns JSON that cannot end the script element around it."""
-    return json.dumps(value, allow_nan=False).replace("<", "\\u003c")
+def in_script(json_text: str) -> str:
+    """Rewrites JSON so that it cannot end the script element around it."""
+    return json_text.replace("<", "\\u003c")
 
 
 @dataclass(frozen=True)
@@ -114,13 +150,16 @@ class Html:
     script: str | None = None
     """The name of the function in `web` that makes the body interactive."""
     data: Any = None
+    """JSON values, and arrays, which reach the script as Float32Array."""
 
-    def payload(self) -> dict[str, Any]:
-        return {"body": str(self.body), "script": self.script, "data": self.data}
+    def to_json(self, encode: Callable[[np.ndarray], dict[str, str]] = inline) -> str:
+        """Returns what `mount` takes. `encode` gives an array's `base64`, or the `url` to load it from."""
+        view = {"body": str(self.body), "script": self.script, "data": self.data}
+        return json.dumps(view, allow_nan=False, default=encode)
 
     def fragment(self) -> str:
         """Returns HTML for a page that already has `styles()` and `scripts()`."""
-        arguments = f"document.currentScript.previousElementSibling, {script_json(self.payload())}"
+        arguments = f"document.currentScript.previousElementSibling, {in_script(self.to_json())}"
         return f'<div class="convlab"></div><script>mount({arguments})</script>'
 
     def document(self) -> str:

@@ -7,7 +7,6 @@ from plotly.graph_objects import Figure
 
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8f98", "#b8a500")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
-BLUES = [[0, "#e3f0f9"], [1, "#2f8fce"]]
 
 Props = dict[str, Any]
 """The properties of a Plotly trace, axis or marker."""
@@ -47,13 +46,6 @@ def line(series: int, name: str | None, x: Any, y: Any, **style: Any) -> Props:
     dots = marker(series, size=5)
     stroke = {"color": dots["color"], "width": 1.5, **style}
     return trace | {"x": x, "y": y, "marker": dots, "line": stroke}
-
-
-def heatmap(z: Any, title: str, **ticks: Any) -> Props:
-    """Returns a heatmap trace, whose colour bar has the `title` and the `ticks`."""
-    bar = {"title": {"text": title, "side": "right"}, "thickness": 12, **ticks}
-    colours = {"zmin": 0, "colorscale": BLUES, "colorbar": bar}
-    return {"type": "heatmap", "z": z, "xgap": 2, "ygap": 2, **colours}
 
 
 def second_axis(title: str) -> Props:

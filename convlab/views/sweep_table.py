@@ -1,10 +1,11 @@
 """Stores a sweep as columns, which fill in while it runs. It stays quick at 100,000 rows."""
 
-import re
+import os
 import threading
 import time
+import uuid
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -19,6 +20,7 @@ from convlab.problem.row import PLAIN_WORDS, Row
 from convlab.problem.settings import SETTINGS
 from convlab.runner.plan import Kernels, Options, Plan, ResultRecord
 from convlab.runner.results import Summary
+from convlab.sweeps.links import Link
 from convlab.sweeps.sweep import Sweep
 from convlab.text.units import shape_text
 from convlab.text.values import spelled
@@ -26,6 +28,7 @@ from convlab.workers.job import Job
 from convlab.workers.pool import Pool
 
 PENDING = -1
+MOST_COMPARED = 11
 # The rank of each verdict, with PENDING last. Both kinds of pass rank alike, and then by budget used.
 _RANKS = np.array(
     [*(WORST_FIRST.index(PASSING[0] if v in PASSING else v) for v in VERDICTS), len(VERDICTS)]
@@ -33,6 +36,11 @@ _RANKS = np.array(
 _WATCHING_SECONDS = 3
 _NUMBERS = ("budget_used", "max_abs_error", "time_ms")
 _TEXTS = ("algorithm", "finding", "message", "versions")
+
+
+def unwatched_seconds() -> float:
+    """Returns how long a run goes on while nobody watches it."""
+    return float(os.environ.get("CONVLAB_UNWATCHED_SECONDS", 300))
 
 
 @dataclass(frozen=True)
@@ -45,15 +53,6 @@ class Column:
 
     def label_of(self, row: int) -> str:
         return self.labels[self.codes[row]]
-
-    def to_pandas(self) -> Any:
-        import pandas
-
-        if all(type(value) is int and abs(value) < 2**63 for value in self.values):
-            return np.array(self.values)[self.codes]
-        # Distinct values can share a label.
-        codes, labels = pandas.factorize(np.array(self.labels))
-        return pandas.Categorical.from_codes(codes[self.codes], labels, ordered=True)
 
 
 def label(name: str, value: Any) -> str:
@@ -86,7 +85,12 @@ class SweepTable:
         self.texts = {name: np.full(count, "", object) for name in _TEXTS}
         self.summary = Summary()
         self.job: Job[Any] | None = None
-        self._watchers: dict[str, float] = {}
+        self.token = uuid.uuid4().hex
+        """Names this table, and this run of its sweep, in a way that nobody can guess."""
+        self.watchers: dict[str, float] = {}
+        """When each visitor last looked at the run."""
+        self.was_abandoned = False
+        """Whether the run was stopped because nobody watched it."""
         self._lock = threading.Lock()
 
     def _add_row(self, row: Row) -> None:
@@ -141,7 +145,7 @@ class SweepTable:
         names = (*FIELDS, "direction", "fill", "seed")
         return self.group_ids([name for name in names if name in self.columns])
 
-    @property
+    @cached_property
     def compared_settings(self) -> list[str]:
         """Returns the settings in which runs of one case differ."""
         names = ("backend", "dtype", "layout", "device")
@@ -152,6 +156,19 @@ class SweepTable:
         """Returns each row's compared settings, such as `torch/float16`."""
         columns = [self.columns[name] for name in self.compared_settings or ["backend"]]
         return ["/".join(column.label_of(row) for column in columns) for row in rows]
+
+    def link(self, number: int) -> Link:
+        """Returns the link to a row's case, with the other runs of that case ready to compare."""
+        view = "shapes" if self.verdicts[number] == PENDING else "errors"
+        params = {"sweep": self.row(number).text, "view": view}
+        if self.compared_settings:
+            runs = np.flatnonzero(self.input_ids == self.input_ids[number])
+            if others := self.settings_labels(runs[runs != number][:MOST_COMPARED]):
+                params["against"] = ",".join(others)
+        return Link("explore", params)
+
+    def has_verdict(self, verdicts: Iterable[str]) -> np.ndarray:
+        return np.isin(self.verdicts, [VERDICTS.index(verdict) for verdict in verdicts])
 
     def worst_first(self, rows: np.ndarray) -> np.ndarray:
         used = np.nan_to_num(self.numbers["budget_used"][rows], nan=np.inf)
@@ -176,16 +193,29 @@ class SweepTable:
             if not self.running and self.done < self.plan.count:
                 done = set(np.flatnonzero(self.verdicts != PENDING).tolist())
                 self.job = pool.submit(self.plan.job(self._add_result, Options(), done))
+                self.was_abandoned = False
+                threading.Thread(
+                    target=self._stop_if_unwatched, args=[self.job], daemon=True
+                ).start()
+
+    def _stop_if_unwatched(self, job: Job[Any]) -> None:
+        started, limit = time.monotonic(), unwatched_seconds()
+        while not job.finished.wait(min(limit / 4, 5)):
+            if time.monotonic() - max([started, *self.watchers.copy().values()]) > limit:
+                self.was_abandoned = True
+                job.cancel()
 
     def watch(self, visitor: str) -> None:
-        self._watchers[visitor] = time.monotonic()
+        self.watchers[visitor] = time.monotonic()
 
-    def stop_watching(self, visitor: str) -> None:
-        """Cancels the run, unless another visitor is waiting for it."""
-        self._watchers.pop(visitor, None)
-        latest = max(list(self._watchers.values()), default=-np.inf)
-        if self.job and time.monotonic() - latest > _WATCHING_SECONDS:
+    def stop_for(self, visitor: str) -> bool:
+        """Cancels the run unless another visitor is watching it, and returns whether it did."""
+        others = [seen for name, seen in self.watchers.copy().items() if name != visitor]
+        if time.monotonic() - max(others, default=-np.inf) <= _WATCHING_SECONDS:
+            return False
+        if self.job:
             self.job.cancel()
+        return True
 
     def _add_result(self, record: ResultRecord) -> None:
         number = record["row"]
@@ -205,43 +235,3 @@ class SweepTable:
                     record[name] = None if np.isnan(column[number]) else float(column[number])
                 records.append(record | {name: texts[number] for name, texts in self.texts.items()})
         return records
-
-    def _rows_matching(self, word: str) -> np.ndarray:
-        """Marks the rows that contain the word or, for NAME=VALUE, have that value."""
-        name, equals, wanted = word.lower().partition("=")
-        found = np.zeros(self.plan.count, bool)
-        for heading, column in self.columns.items():
-            if not equals:
-                hits = [name in text.lower().replace("×", "x") for text in column.labels]
-            elif heading.lower().removeprefix("vars.") == name:
-                # As in a case, one number stands for every axis.
-                hits = [
-                    wanted == text.lower().replace("×", "x") or set(text.split("×")) == {wanted}
-                    for text in column.labels
-                ]
-            else:
-                continue
-            found |= np.array(hits)[column.codes]
-        for texts in () if equals else (self.texts["algorithm"], self.texts["message"]):
-            found |= np.array([name in text.lower() for text in texts])
-        return found
-
-    def frame(self, verdicts: Sequence[str] = (), search: str = "") -> Any:
-        """Returns a DataFrame of the rows with these verdicts that match every word of `search`."""
-        import pandas
-
-        always = ("op", "output_shape")
-        names = [n for n, column in self.columns.items() if len(column.values) > 1 or n in always]
-        names.sort(key=lambda name: name.startswith("vars."))
-        data = {
-            "verdict": pandas.Categorical.from_codes(self.verdicts.copy(), VERDICTS),
-            "budget_used": self.numbers["budget_used"],
-            **{name: self.columns[name].to_pandas() for name in names},
-            **self.numbers,
-            **{name: pandas.Categorical(self.texts[name]) for name in ("algorithm", "message")},
-        }
-        frame = pandas.DataFrame(data).rename_axis("row")
-        kept = frame["verdict"].isin(verdicts).to_numpy() | (not verdicts)
-        for word in re.sub(r"\s*=+\s*", "=", search.replace("×", "x")).split()[:10]:
-            kept = kept & self._rows_matching(word)
-        return frame if kept.all() else frame[kept]

@@ -23,6 +23,11 @@ class Diff:
     differing: list[str]
     """The settings that have one value in each file, but not the same. Matching ignores them."""
 
+    def unmatched(self, side: int) -> list[ResultRecord]:
+        """Returns the rows that only the first file has, or with `side` 1 only the second."""
+        matched = {id(rows[side]) for _, *rows in self.pairs}
+        return [row for row in self.files[side] if id(row) not in matched]
+
     @property
     def changed(self) -> list[tuple[str, ResultRecord, ResultRecord]]:
         """The pairs whose verdict changed. `exact` and `rounding` are alike: sum order swaps them."""
@@ -37,6 +42,11 @@ class Diff:
         return bool(self.changed) or any(len(rows) > len(self.pairs) for rows in self.files)
 
     def summary(self) -> Iterator[str]:
+        yield from self.file_lines()
+        yield self.headline()
+        yield from self.other_changes()
+
+    def file_lines(self) -> Iterator[str]:
         for name, rows in zip(self.names, self.files, strict=True):
             versions = [row["versions"] for row in rows if isinstance(row["versions"], dict)]
             facts = dict.fromkeys(f"{k} {v}" for one in versions for k, v in one.items())
@@ -44,23 +54,30 @@ class Diff:
             unmatched = len(rows) - len(self.pairs)
             alone = f", {unmatched:,} of them only here" if unmatched else ""
             yield f"{name}: {plural(len(rows), 'row')}{alone}; {', '.join([*settings, *facts])}"
+
+    def headline(self) -> str:
         moves = Counter(f"{a['verdict']} → {b['verdict']}" for _, a, b in self.changed)
         detail = "".join(f"; {count:,} {move}" for move, count in moves.most_common())
-        yield f"Of {plural(len(self.pairs), 'run')} in both, {len(self.changed):,} changed verdict{detail}."
-        other = sum(a["algorithm"] != b["algorithm"] for _, a, b in self.pairs)
-        yield f"{other:,} ran another algorithm."
+        return f"Of {plural(len(self.pairs), 'run')} in both, {len(self.changed):,} changed verdict{detail}."
+
+    def other_changes(self) -> Iterator[str]:
+        if other := sum(a["algorithm"] != b["algorithm"] for _, a, b in self.pairs):
+            yield f"{plural(other, 'run')} used another algorithm."
         for column, noun in (("time_ms", "time"), ("max_abs_error", "largest error")):
             values = ((a[column], b[column]) for _, a, b in self.pairs)
             if ratios := [y / x for x, y in values if is_positive(x) and is_positive(y)]:
                 yield f"The second's {noun} is {number_text(geometric_mean(ratios), 3)}× the first's (geometric mean)."
 
 
+def results_of(name: str, data: bytes) -> list[ResultRecord]:
+    if rows := list(read_results(data, name)):
+        return rows
+    raise ConvlabError(f"{name} holds no result rows")
+
+
 def diff(*given: tuple[str, bytes]) -> Diff:
     """Compares two files, each given as its name and content."""
-    first, second = (list(read_results(data, name)) for name, data in given)
-    for (name, _), rows in zip(given, (first, second), strict=True):
-        if not rows:
-            raise ConvlabError(f"{name} holds no result rows")
+    first, second = (results_of(*file) for file in given)
     settings = [{as_row(row).settings for row in rows} for rows in (first, second)]
     values = {n: [{getattr(one, n) for one in file} for file in settings] for n in SETTINGS}
     differing = [name for name, (a, b) in values.items() if len(a) == len(b) == 1 and a != b]

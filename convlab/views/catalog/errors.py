@@ -1,46 +1,56 @@
 """A case's verdict, its error heatmaps, and those of several runs on a common scale."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from convlab.backends import check_backend
-from convlab.findings.text import budget_text, evidence, headline
-from convlab.judge.verdict import Judgement
+from convlab.findings.text import headline
+from convlab.problem.geometry import Shape
 from convlab.problem.row import Row
 from convlab.problem.settings import DEVICES, SETTING_CHOICES
-from convlab.problem.tensors import RESULT_NAMES
-from convlab.text.errors import ConvlabError
+from convlab.text.errors import ConvlabError, shown
+from convlab.text.units import shape_text
 from convlab.text.values import listed, typed, whole
 from convlab.tiles.coverage import tile_of
-from convlab.views.heatmap_data import Planes, ReducedPlane
-from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, Markup, badge, joined, packed, page, tag
-from convlab.views.planes import Heatmaps
+from convlab.views.heatmap import Heatmaps, error_scale, value_scale
+from convlab.views.heatmap_data import MOST_CELLS, Measure, Plane, Planes, Selection, is_slice_of
+from convlab.views.lab import Lab
+from convlab.views.markup import Html, Markup, badge, page, tag, term
+from convlab.views.planes import JudgedResult
 from convlab.views.registry import view
+from convlab.views.result_panels import ResultPanels
+from convlab.views.results import ResultParams, result_of
+from convlab.views.sweep_table import MOST_COMPARED
+from convlab.views.verdicts import judgement_details, settings_text, verdict_line
 
-Measure = Literal["budget", "absolute", "relative", "ulps"]
 MEASURES = {
     "budget": "share of budget",
     "absolute": "absolute error",
     "relative": "relative error",
     "ulps": "error in ulps",
 }
-MOST_COMPARED = 11
+_TERMS = {"budget": "budget", "ulps": "ulp"}
+_HOW_TO_ZOOM = "Point or tap to read. Double-click or pinch to zoom, and drag to pan."
 
 
 @dataclass(frozen=True)
-class ErrorParams(CaseParams):
+class ErrorParams(ResultParams):
     measure: Measure = "budget"
     slice: str = ""
     """The indices before the last two. Empty for the slice with the worst element."""
     tile: str = ""
+    part: str = ""
+    """The row and column around which a very large plane is shown element by element."""
 
-    @property
-    def at(self) -> tuple[int, ...] | None:
-        return tuple(whole("slice", typed(index), 0) for index in listed(self.slice)) or None
+    def selection(self, row: Row) -> Selection:
+        """Returns what to show. A slice that the case lacks, as after an edit, is passed over."""
+        at, part = _indices("slice", self.slice), _indices("part", self.part)
+        if part and len(part) != 2:
+            raise ConvlabError(f"part must be a row and a column, not {shown(self.part)}")
+        exists = is_slice_of(at, row.case.result_shape(row.settings.direction))
+        return Selection(self.measure, at if exists else None, part or None)
 
 
 @dataclass(frozen=True)
@@ -49,114 +59,114 @@ class CompareParams(ErrorParams):
     """Other runs, separated by commas. Each is the values that differ, as in `winograd/float16`."""
 
 
-def planes_of(lab: Lab, row: Row, measure: str = "budget", at: Any = None) -> Planes | Judgement:
-    return lab.ask(Heatmaps(row.case, row.settings, measure, at))
+def _indices(name: str, text: str) -> Shape:
+    return tuple(whole(name, typed(index), 0) for index in listed(text))
 
 
-def judgement_of(found: Planes | Judgement) -> Judgement:
-    return found if isinstance(found, Judgement) else found.judgement
-
-
-def judgement_details(judgement: Judgement) -> Markup:
-    """Shows each finding as its headline over a table of the evidence, and then any reason."""
-    parts = [(tag("p", headline(one)), _facts(evidence(one))) for one in judgement.findings]
-    reason = judgement.reason
-    return joined([parts, tag("pre" if "\n" in reason else "p", reason) if reason else None])
-
-
-def _facts(facts: Iterable[tuple[str, str]]) -> Markup | None:
-    rows = [tag("tr", tag("th", label), tag("td", fact)) for label, fact in facts]
-    return tag("table.facts", rows) if rows else None
-
-
-def verdict_line(judgement: Judgement) -> Markup:
-    time = judgement.time_ms
-    facts = [
-        budget_text(judgement.budget_used, judgement.passed),
-        None if judgement.max_abs_error is None else f"largest error {judgement.max_abs_error:.3g}",
-        judgement.algorithm,
-        None if time is None else f"{time:.3g} ms",
-    ]
-    line = " · ".join(filter(None, facts))
-    return tag("div", badge(judgement.verdict), line, judgement_details(judgement))
+def _measure_name(measure: str) -> Markup | str:
+    return term(_TERMS[measure], MEASURES[measure]) if measure in _TERMS else MEASURES[measure]
 
 
 @view("verdict", "Verdict", "explore")
-def verdict(params: CaseParams, lab: Lab) -> Html:
-    return page(verdict_line(judgement_of(planes_of(lab, lab.row(params.sweep)))))
+def verdict(params: ResultParams, lab: Lab) -> Html:
+    result = result_of(lab, lab.row(params.sweep), upload=params.upload)
+    return page(verdict_line(result.judgement, result.settings))
 
 
-def _top(*arrays: np.ndarray) -> float:
-    return max(float(abs(array[np.isfinite(array)]).max(initial=0)) for array in arrays)
-
-
-def _map(
-    sheet: ReducedPlane, layer: int, name: str, group: str, scale: dict[str, Any], **more: Any
-) -> dict[str, Any]:
-    values = sheet.layers[layer]
-    shape = {"shape": values.shape, "step": sheet.step, "columns": sheet.shape[1]}
-    return {"values": packed(values), "name": name, "group": group, "scale": scale, **shape, **more}
-
-
-def _panel(*caption: Any, kind: str = "div") -> Markup:
-    return tag(kind, tag("div.caption", *caption), tag("canvas"), tag("div.ramp"), tag("div.scale"))
-
-
-def _grid(sheet: ReducedPlane, panels: Any) -> Markup:
-    rows, columns = sheet.shape
-    return tag("div.grid.wide" if columns > max(3 * rows, 60) else "div.grid", panels)
-
-
-def _tile(row: Row, given: str, sheet: ReducedPlane) -> list[float] | None:
+def _tile(row: Row, given: str, plane: Plane) -> Shape | None:
     if row.settings.direction != "forward" and not given:
         return None
-    tile = (sheet.shape[0], *tile_of(row.case, given))[-2:]
-    return [side / step for side, step in zip(tile, sheet.step, strict=True)]
+    if row.settings.direction != "forward" and row.case.operator.windows == "tiled":
+        return None
+    return (plane.shape[0], *tile_of(row.case, given))[-2:]
+
+
+def _ring(plane: Plane) -> Shape | None:
+    return plane.worst() if plane.layers[0].any() else None
+
+
+def _missing_slice(params: ErrorParams, selection: Selection, leading: Shape) -> Markup | None:
+    if selection.at or not listed(params.slice):
+        return None
+    return tag("p.note", f"There is no slice [{params.slice}] among these {shape_text(leading)}.")
+
+
+def _resolution_note(plane: Plane, selection: Selection, shape: Shape) -> Markup | None:
+    if plane.is_reduced:
+        blocks = f"Each cell is the worst element of a {shape_text(plane.step)} block."
+        return tag("p.note", f"{blocks} Click one to open every element around it.")
+    if selection.part is None or plane.shape == shape[-2:]:
+        return None
+    back = tag("button", "Show the whole plane", data_set="part", data_value="")
+    return tag("p", f"All panels show one part of the {shape_text(shape[-2:])} plane. ", back)
 
 
 @view("errors", "Errors", "explore")
 def errors(params: ErrorParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
-    return draw_errors(row, params, planes_of(lab, row, params.measure, params.at))
+    return draw_errors(row, params, result_of(lab, row, params.selection(row), params.upload))
 
 
-def draw_errors(row: Row, params: ErrorParams, found: Planes | Judgement) -> Html:
-    if isinstance(found, Judgement):
-        return page(tag("p.note", f"There is no result to draw: the run is {found.verdict}."))
-    plane, name = found.plane, MEASURES[params.measure]
-    values = {"signed": True, "top": _top(plane.layers[1]) or _top(plane.layers[2])}
-    scale = {"budget": params.measure == "budget", "top": _top(found.projection.layers[0])}
-    tile = _tile(row, params.tile, plane)
-    maps = [
-        _map(plane, 1, "reference", "plane", values, ranked_by=2, tile=tile),
-        _map(plane, 2, "result", "plane", values, ranked_by=2, tile=tile),
-        _map(plane, 0, name, "plane", scale, tile=tile),
-        _map(found.projection, 0, "worst of all slices", "plane", scale, tile=tile),
-        _map(found.slices, 0, name, "slices", scale),
-    ]
-    direction = row.settings.direction
-    where = f"{RESULT_NAMES[direction]}[{', '.join(map(str, found.at))}]"
-    which = "" if params.at else ", the slice with the worst element"
-    unbounded = np.isinf(found.slices.layers).any()
-    other_inputs = "These are the inputs that show the fault, not the row's own."
-    notes = [
-        f"{where}{which}. The worst is ringed.",
-        "Magenta is an error that no budget covers." if unbounded else "",
-        other_inputs if found.on_further_inputs else "",
-    ]
-    panels = [
-        _panel("reference", tag("small", "float64"), kind="div.values"),
-        _panel("result", tag("small", row.settings.dtype), kind="div.values"),
-        _panel(name),
-        _panel("worst over all slices"),
-    ]
-    return page(
-        _grid(plane, panels),
-        tag("div.readout", " ".join(notes)),
-        _panel("worst of each slice", tag("small", "click one to open it")),
-        script="heatmaps",
-        data={"maps": maps, "slices": row.case.result_shape(direction)[:-2]},
+def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
+    selection = params.selection(row)
+    if not (found := result.planes(selection)):
+        reason = f"There is no result to draw: the run is {result.judgement.verdict}."
+        return page(tag("p.note", reason))
+    layout, maps, name = ResultPanels(row), Heatmaps(), MEASURES[params.measure]
+    plane, (projection, slices, _), at = found.plane, found.overview, found.at
+    scale = error_scale([plane, projection], params.measure == "budget")
+    values, ring = value_scale(*plane.layers[1:3]), _ring(plane)
+    shared: dict[str, Any] = {"tile": _tile(row, params.tile, plane)}
+    shared["click"] = "part" if plane.is_reduced else None
+
+    is_worst = layout.has_several_slices and not selection.at and ring
+    which = tag("small", "the ", term("slice"), " with the worst element") if is_worst else None
+    title = _measure_name(params.measure), f" in {layout.name(*at)}", which
+    main = maps.panel(
+        layout.of_slice(name, plane, scale, at, ring=ring, **shared), title, zoom=True
     )
+
+    def value_panel(name: str, layer: int, *caption: Any) -> Markup:
+        panel = layout.of_slice(name, plane, values, at, layer=layer, height=170, **shared)
+        return tag("div", maps.panel(panel, caption), values.legend())
+
+    linked = [
+        value_panel("reference", 1, term("reference"), tag("small", "float64")),
+        value_panel("result", 2, "result", tag("small", result.settings.dtype)),
+    ]
+    by_slice = None
+    if layout.has_several_slices:
+        worst = layout.of_projection(
+            "worst over all slices", projection, scale, height=170, **shared
+        )
+        linked.append(maps.panel(worst, worst.name))
+        marked = _slice_outline(slices, at, layout.leading)
+        each = layout.of_slices(f"worst {name}", slices, scale, click="slice", outline=marked)
+        by_slice = maps.panel(
+            each,
+            "worst of each slice",
+            tag("small", "The outlined one is shown. Click another to open it."),
+        )
+    ringed = f"The ring is on {layout.name(*at, *ring)}, the slice's worst. " if ring else ""
+    inputs = "These inputs are not the row's own: they show the fault better. "
+    shape = row.case.result_shape(row.settings.direction)
+    return maps.page(
+        _missing_slice(params, selection, layout.leading),
+        main,
+        scale.legend(),
+        tag("p.note", inputs if result.on_further_inputs else "", ringed, _HOW_TO_ZOOM),
+        _resolution_note(plane, selection, shape),
+        tag("div.grid", linked),
+        by_slice,
+    )
+
+
+def _slice_outline(slices: Plane, at: Shape, leading: Shape) -> np.ndarray:
+    """Marks the cell of the slice that is shown."""
+    marked = np.zeros(slices.layers.shape[1:], bool)
+    row, column = divmod(int(np.ravel_multi_index(at, leading)), leading[-1])
+    marked[row // slices.step[0], column // slices.step[1]] = True
+    return marked
 
 
 def rival(row: Row, words: str, lab: Lab) -> Row:
@@ -171,38 +181,70 @@ def rival(row: Row, words: str, lab: Lab) -> Row:
     return other
 
 
-@view("compare", "Compare", "explore")
-def compare(params: CompareParams, lab: Lab) -> Html:
-    row = lab.row(params.sweep)
+def _compared_results(params: CompareParams, lab: Lab, row: Row) -> list[JudgedResult]:
     against = list(filter(None, map(str.strip, params.against.split(","))))
     if len(against) > MOST_COMPARED:
         raise ConvlabError(f"at most {MOST_COMPARED} other runs can be set side by side")
-    runs = {f"{row.settings.backend}/{row.settings.dtype}": row}
-    for words in against:
-        if (other := rival(row, words, lab)).settings != row.settings:
-            runs[words] = other
-    at, found = params.at, {}
-    for words, run in runs.items():
-        found[words] = answer = planes_of(lab, run, params.measure, at)
-        at = at or (answer.at if isinstance(answer, Planes) else None)
-    drawn = {words: answer for words, answer in found.items() if isinstance(answer, Planes)}
+    others = {other.settings: other for other in (rival(row, words, lab) for words in against)}
+    if not params.upload:
+        others.pop(row.settings, None)
+    selection = params.selection(row)
+    rivals = (result_of(lab, other, selection, most_kept=MOST_CELLS) for other in others.values())
+    return [result_of(lab, row, selection, params.upload), *rivals]
+
+
+def _why_it_fails(result: JudgedResult, shown: Plane, found: Planes, layout: ResultPanels) -> str:
+    """Says why a run fails, and where if the plane that is shown has nothing over budget."""
+    findings = result.judgement.findings
+    if result.judgement.passed or not findings:
+        return ""
+    elsewhere = np.signbit(found.overview.slices.layers[0]).any()
+    if elsewhere and not np.signbit(shown.layers[0]).any():
+        worst = layout.name(*found.overview.worst_slice)
+        return f"{headline(findings[0])} They are in other slices, such as {worst}."
+    return headline(findings[0])
+
+
+@view("compare", "Compare", "explore")
+def compare(params: CompareParams, lab: Lab) -> Html:
+    row = lab.row(params.sweep)
+    results, selection = _compared_results(params, lab, row), params.selection(row)
     declined = [
-        tag("div", tag("b", w), " ", badge(a.verdict), judgement_details(a))
-        for w, a in found.items()
-        if isinstance(a, Judgement)
+        tag("div", tag("b", settings_text(r.settings)), " ", badge(r.judgement.verdict))
+        + judgement_details(r.judgement)
+        for r in results
+        if not r.elements
     ]
+    drawn = [(result, found) for result in results if (found := result.planes(selection))]
     if not drawn:
         return page(declined)
-    first = next(iter(drawn.values())).plane
-    top = _top(*(a.plane.layers[0] for a in drawn.values()))
-    scale = {"budget": params.measure == "budget", "top": top}
-    tile = _tile(row, params.tile, first)
-    maps, panels = [], []
-    for words, planes in drawn.items():
-        maps.append(_map(planes.plane, 0, words, "plane", scale, tile=tile))
-        time = tag("small", f"{planes.judgement.time_ms or 0:.3g} ms")
-        inputs = tag("small", "on other inputs") if planes.on_further_inputs else None
-        panels.append(_panel(words, tag("div", badge(planes.judgement.verdict), time, inputs)))
-    note = f"The {MEASURES[params.measure]} in slice {list(at or ())}, on one scale."
-    readout = tag("div.readout", note)
-    return page(_grid(first, panels), readout, declined, script="heatmaps", data={"maps": maps})
+    layout, maps, at = ResultPanels(row), Heatmaps(), selection.at
+    planes = [found.plane if at else found.overview.projection for _, found in drawn]
+    scale, panels = error_scale(planes, params.measure == "budget"), list[Markup]()
+    shared: dict[str, Any] = {"tile": _tile(row, params.tile, planes[0]), "height": 230}
+    shared["click"] = "part" if planes[0].is_reduced else None
+    for (result, found), plane in zip(drawn, planes, strict=True):
+        name, judgement = settings_text(result.settings), result.judgement
+        if at:
+            panel = layout.of_slice(name, plane, scale, at, ring=_ring(plane), **shared)
+        else:
+            panel = layout.of_projection(name, plane, scale, ring=_ring(plane), **shared)
+        has_other_inputs = result.on_further_inputs or (params.upload and result is not results[0])
+        facts = [
+            None if judgement.time_ms is None else tag("small", f"{judgement.time_ms:.3g} ms"),
+            tag("small", "on other inputs") if has_other_inputs else None,
+        ]
+        caption = name, tag("div", badge(judgement.verdict), facts)
+        reason = tag("p.note", _why_it_fails(result, plane, found, layout))
+        panels.append(tag("div", maps.panel(panel, caption), reason))
+    where = f" in {layout.name(*at)}" if at else ", the worst over all slices at each position"
+    rows, columns = planes[0].shape
+    return maps.page(
+        _missing_slice(params, selection, layout.leading),
+        tag("p", "The ", _measure_name(params.measure), f"{where}, on one scale."),
+        tag("div.head", scale.legend(), maps.zoom_buttons()),
+        tag("div.grid.wide" if columns > max(3 * rows, 60) else "div.grid.roomy", panels),
+        tag("p.note", _HOW_TO_ZOOM),
+        _resolution_note(planes[0], selection, row.case.result_shape(row.settings.direction)),
+        declined,
+    )

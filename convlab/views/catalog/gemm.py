@@ -4,15 +4,16 @@ from dataclasses import asdict, dataclass
 from math import prod
 from typing import Literal
 
-from convlab.text.errors import ConvlabError, plural
+from convlab.text.errors import NotApplicableError, plural
 from convlab.text.units import size_text
 from convlab.tiles.coverage import axes_for_script
 from convlab.tiles.gemm import gemm_of, parse_gemm_tile, schedule
 from convlab.views.lab import Lab
-from convlab.views.markup import Html, page, tag
+from convlab.views.markup import Html, key, page, tag
 from convlab.views.registry import view
 
 _MOST_CELLS = 1_000_000
+_MOST_ZEROS_SOUGHT = 40_000
 _ROLES = {
     "forward": ("input", "weight", "output", "N·P·Q", "K", "C·R·S"),
     "backward_data": ("dy", "weight", "dx", "N·H·W", "C", "K·R·S"),
@@ -34,8 +35,8 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
     sizes = gemm_of(case, direction)
     pixels = case.batch * max(prod(case.size), prod(case.output_size))
     if max(pixels, sizes.m, sizes.n, sizes.k) > _MOST_CELLS:
-        problem = f"a side of this product is past {_MOST_CELLS:,}, too long to draw"
-        raise ConvlabError(f"{problem}: lower the batch")
+        problem = f"A side of this product is past {_MOST_CELLS:,}, too long to draw"
+        raise NotApplicableError(f"{problem}: lower the batch.")
     source, other, result, m, n, k = _ROLES[direction]
     stored = sizes.groups * sizes.m * sizes.k
     ratio = stored / prod(case.output_shape if direction == "backward_data" else case.input_shape)
@@ -59,6 +60,7 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
         "tile": tile,
         "direction": direction,
         "implicit": implicit,
+        "shows_zeros": sizes.m * sizes.k <= _MOST_ZEROS_SOUGHT,
         "source": source,
         "result": result,
     }
@@ -70,4 +72,9 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
     channels = tag("small", "channels of a group"), tag("canvas")
     tensors = panel(source, "batch elements side by side", channels), panel(result, "", channels)
     summary, readout = tag("p", shape, f"{groups}. {words}"), tag("div.readout")
-    return page(summary, matrices, readout, tag("div.grid", tensors), script="gemm", data=data)
+    legend = [("lit", "what is pointed at"), ("reads", "what it reads")]
+    has_zeros = any(a.before > 0 or a.overrun > 0 for a in case.axes) and case.pad_mode == "zeros"
+    if sizes.m * sizes.k <= _MOST_ZEROS_SOUGHT and (has_zeros or direction == "backward_data"):
+        legend.append(("zero", "a zero in A, where a tap meets no element"))
+    body = summary, readout, matrices, key(*legend), tag("div.grid", tensors)
+    return page(body, script="gemm", data=data)

@@ -1,17 +1,20 @@
 """Draws a picture through a well-known filter, with the case's stride, dilation and padding."""
 
 import io
+import warnings
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from convlab import reference
 from convlab.problem.case import Case
-from convlab.text.errors import ConvlabError
+from convlab.problem.geometry import Shape
+from convlab.sweeps.case_edits import padding_name
+from convlab.text.errors import ConvlabError, ImpossibleError, NotApplicableError
 from convlab.text.units import shape_text
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, canvas_panel, packed, page, tag
+from convlab.views.markup import Html, canvas_panel, page, tag
 from convlab.views.registry import view
 
 FILTERS = {
@@ -25,7 +28,7 @@ FILTERS = {
     "bilinear": np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 16,
 }
 _SIDE = 160
-_MOST_PIXELS = 40_000_000
+_MOST_PIXELS = 170_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class PictureParams(CaseParams):
     filter: Literal[
         "sobel-x", "sobel-y", "laplacian", "sharpen", "emboss", "box", "gaussian", "bilinear"
     ] = "sobel-x"
+    image: str = ""
+    """The token of an uploaded picture."""
 
 
 def _test_picture(side: int) -> np.ndarray:
@@ -47,52 +52,80 @@ def _test_picture(side: int) -> np.ndarray:
 
 
 def read_picture(data: bytes) -> np.ndarray:
+    """Returns a picture in grey, small enough to draw. What is transparent becomes mid-grey."""
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "WEBP", "BMP", "GIF")) as image:
-            if image.width * image.height > _MOST_PIXELS:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "WEBP", "BMP", "GIF")) as file,
+        ):
+            if file.width * file.height > _MOST_PIXELS:
                 raise Image.DecompressionBombError
-            grey = ImageOps.exif_transpose(image).convert("F")
-            return np.asarray(ImageOps.contain(grey, (_SIDE, _SIDE)), float)
+            file.draft("L", (_SIDE, _SIDE))
+            image = file.convert("LA" if file.has_transparency_data else "F")
+            factor = min(_SIDE / max(image.size), 1)
+            size = max(round(factor * image.width), 1), max(round(factor * image.height), 1)
+            image = image.resize(size, reducing_gap=2)
+            pixels = np.asarray(ImageOps.exif_transpose(image), float)
     except Image.DecompressionBombError:
         raise ConvlabError(f"a picture is limited to {_MOST_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError):
         raise ConvlabError("the file is not a PNG, JPEG, WebP, BMP or GIF picture") from None
+    return pixels if pixels.ndim == 2 else 128 + (pixels[..., 0] - 128) * pixels[..., 1] / 255
+
+
+def takes_pictures(case: Case) -> bool:
+    return case.rank == 2 and case.operator.windows != "tiled"
+
+
+def _on_picture(case: Case, size: Shape, weight: np.ndarray, padding: str | None) -> Case:
+    """Returns the case at the picture's size. A named padding is worked out anew."""
+    changes: dict[str, Any] = {"padding": padding} if padding else {}
+    changes |= {"kernel": weight.shape} if case.operator.has_weight else {}
+    try:
+        case = case.one_plane(slice(None), size=size, bias=False, **changes)
+    except ImpossibleError as error:
+        raise NotApplicableError(f"This case does not fit the picture: {error}.") from None
+    reach = max(a.span + abs(a.before) + abs(a.after) for a in case.axes)
+    if max(*case.output_size, reach) > 4 * _SIDE:
+        raise NotApplicableError("This case makes the picture too large to draw.")
+    return case
 
 
 @view("picture", "Picture", "explore")
 def picture(params: PictureParams, lab: Lab) -> Html:
-    return draw_picture(lab.row(params.sweep).case, params, None)
-
-
-def draw_picture(case: Case, params: PictureParams, image: np.ndarray | None) -> Html:
-    if case.rank != 2 or case.operator.windows == "tiled":
-        raise ConvlabError("a picture goes through a 2-D convolution or pooling")
-    if image is None:
-        image = _test_picture(
-            _SIDE // 4 if case.operator.windows == "transposed" else _SIDE * 3 // 5
-        )
+    given = lab.row(params.sweep).case
+    if not takes_pictures(given):
+        raise NotApplicableError("A picture goes through a 2-D convolution or pooling.")
+    if params.image:
+        file = lab.upload(params.image)
+        image = lab.cached(params.image, 0, lambda: read_picture(file.data))
+    else:
+        is_transposed = given.operator.windows == "transposed"
+        image = _test_picture(_SIDE // 4 if is_transposed else _SIDE * 3 // 5)
     weight = FILTERS[params.filter]
-    kernel = {"kernel": weight.shape} if case.operator.has_weight else {}
-    case = case.one_plane(slice(None), size=image.shape, bias=False, **kernel)
-    reach = max(a.span + abs(a.before) + abs(a.after) for a in case.axes)
-    if max(*case.output_size, reach) > 4 * _SIDE:
-        raise ConvlabError("this case makes the picture too large to draw")
+    case = _on_picture(given, image.shape, weight, padding_name(params.sweep))
     tensors = {"x": image[None, None], "weight": weight[None, None]}
     output = reference.assembled(case, "forward", tensors)[0, 0]
     output[~np.isfinite(output)] = image.min()
     planes = [
-        {"values": packed(p), "shape": p.shape, "low": float(p.min()), "high": float(p.max())}
+        {"values": p, "shape": p.shape, "low": float(p.min()), "high": float(p.max())}
         for p in (image, output)
     ]
     panels = [
         canvas_panel(name, tag("small", shape_text(p.shape)))
         for name, p in (("input", image), ("output", output))
     ]
+    replaced = "size"
     if case.operator.has_weight:
         rows = [tag("tr", [tag("td.weight", f"{w:.2g}") for w in row]) for row in weight]
         matrix = tag("div.scroll", tag("table.matrix", rows))
         panels.insert(1, tag("div", tag("div.caption", params.filter), matrix))
-    note = tag("p.note", "Each picture is scaled from its own darkest to its own brightest value.")
-    return page(tag("div.grid", panels), note, script="picture", data={"planes": planes})
+        replaced = f"size, and the {shape_text(weight.shape)} filter its kernel"
+    note = (
+        f"This is the forward pass. The picture replaces the case's {replaced}. "
+        "Each picture is scaled from its own lowest value, in black, to its own highest, in white."
+    )
+    body = tag("div.grid", panels), tag("p.note", note)
+    return page(body, script="picture", data={"planes": planes})

@@ -8,7 +8,7 @@ from convlab.formats.keras import weight_order
 from convlab.formats.layers import EXAMPLES
 from convlab.problem.case import Case
 from convlab.problem.geometry import axis_names
-from convlab.text.errors import ConvlabError, ImpossibleError
+from convlab.text.errors import ImpossibleError, NotApplicableError
 from convlab.text.units import shape_text
 from convlab.text.values import spelled
 from convlab.views.catalog.port import PortParams
@@ -133,9 +133,9 @@ def pitfalls(params: PortParams, lab: Lab) -> Html:
     row = params.row(lab)
     case = row.case
     if case.operator.windows in ("tiled", "adaptive"):
-        raise ConvlabError(f"{case.op} has no padding rule to get wrong: see Equivalents")
+        raise NotApplicableError(f"{case.op} has no padding rule to get wrong: see Equivalents.")
     if case.op not in _DRAWN:
-        raise ConvlabError(f"no pitfalls are drawn for {case.op}: see Equivalents")
+        raise NotApplicableError(f"No pitfalls are drawn for {case.op}: see Equivalents.")
     layout = None
     if case.weight_shape:
         order, shape = weight_order(case), case.weight_shape

@@ -44,7 +44,7 @@ def _snippets(row: Row) -> Html:
             parts.append(snippet(title, write(row)))
         except ExportError as error:
             parts.append(tag("p", tag("b", title), tag("span.note", f": {error}.")))
-    return page(parts, script="copy")
+    return page(parts)
 
 
 @view("code", "Code", "explore")

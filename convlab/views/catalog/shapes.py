@@ -5,7 +5,8 @@ from itertools import groupby
 from math import prod
 
 from convlab.problem.case import Case
-from convlab.problem.geometry import Axis, Shape, axis_names
+from convlab.problem.geometry import Shape, axis_names
+from convlab.sweeps.case_edits import padding_name
 from convlab.text.units import count_text, shape_text, size_text
 from convlab.tiles.coverage import is_drawable, position_kinds
 from convlab.views.lab import CaseParams, Lab
@@ -14,6 +15,11 @@ from convlab.views.registry import view
 
 _MOST_CELLS = 96
 _MOST_RUNS = 400
+_PLANE_PIXELS = 190
+_PADDING_REASONS = {
+    "causal": "lets no output see a later input",
+    "full": "takes every window that touches an element",
+}
 
 
 @view("shapes", "Shapes", "explore")
@@ -26,55 +32,115 @@ def shapes(params: CaseParams, lab: Lab) -> Html:
     if case.weight_shape:
         parameters = prod(case.weight_shape) + (case.out_channels if case.bias else 0)
         numbers += [("parameters", f"{parameters:,}")]
-    legend = [("input", "input"), ("padding", "padding"), ("unread", "read by no window")]
-    if case.operator.windows == "transposed":
-        legend = [("output", "output"), ("padding", "cropped"), ("unread", "reached by no window")]
-    sizes = [tag("h4", "Output size"), tag("p.note", _formula(case))]
-    for dim, name in enumerate(axis_names(case.rank)):
-        sizes.append(tag("div", _worked_formula(case, dim, name)))
+    transposed, name = case.operator.windows == "transposed", padding_name(params.sweep)
+    sizes, drawn = [tag("h4", "Output size"), tag("p.note", _formula(case))], set[str]()
+    for dim, axis_name in enumerate(axis_names(case.rank)):
+        sizes.append(tag("div", _worked_formula(case, dim, axis_name)))
+        if name and name != "valid":
+            sizes.append(tag("div.note", _why_this_padding(case, dim, name)))
         if is_drawable(case.axes[dim]):
-            sizes.append(_strip(case, case.axes[dim]))
+            cells = position_kinds(case.axes[dim], case.pad_mode)
+            cells = ["output" if transposed and kind == "input" else kind for kind in cells]
+            sizes.append(_strip(cells))
+            drawn.update(cells)
+    meanings = {
+        "input": "input",
+        "output": "output",
+        "padding": "cropped" if transposed else "padding",
+    }
+    meanings["unread"] = f"{'reached' if transposed else 'read'} by no window"
+    legend = key(*(entry for entry in meanings.items() if entry[0] in drawn))
     channels = tag("div", tag("h4", "Channels"), _channel_map(case))
-    details = tag("div.row", tag("div.grow", sizes, key(*legend)), channels)
-    return page(tag("div.row", _tensors(case)), figures(numbers), details)
+    details = tag("div.row", tag("div.grow", sizes, legend), channels)
+    return page(tag("div.row", _tensors(case)), details, figures(numbers))
+
+
+def _why_this_padding(case: Case, dim: int, name: str) -> str:
+    axis, size, out = case.axes[dim], case.size[dim], case.output_size[dim]
+    before, after = case.padding[dim]
+    total, split = before + after, f"{before} before and {after} after"
+    if total % 2 and name.startswith("same"):
+        split += f", since {name} puts the odd one {'after' if name == 'same' else 'before'}"
+    if case.operator.windows == "transposed" and name != "full":
+        wanted = f"{name} asks for size · stride = {size} · {axis.stride} = {out} outputs"
+        return f"{wanted}. Uncropped there are {out + total}, so it crops {total}: {split}."
+    if name in _PADDING_REASONS:
+        return f"{name} {_PADDING_REASONS[name]}, and span − 1 = {axis.span - 1}: {split}."
+    windows = -(-size // axis.stride)
+    reach = (windows - 1) * axis.stride + axis.span
+    wanted = f"{name} asks for ⌈{size} / {axis.stride}⌉ = {windows} windows"
+    covered = f"They cover ({windows} − 1) · {axis.stride} + {axis.span} = {reach}"
+    if not total:
+        return f"{wanted}. {covered}, which fits in {size} without padding."
+    return f"{wanted}. {covered}, which is {total} more than {size}: {split}."
 
 
 def _tensors(case: Case) -> Iterator[Markup]:
     spatial = "×".join("DHW"[-case.rank :])
-    tiled = case.operator.windows == "tiled"
+    tiled, transposed = (case.operator.windows == kind for kind in ("tiled", "transposed"))
     size = case.tile_counts if tiled else case.size
     tensors = [("input", "N×values×tiles×C" if tiled else f"N×C×{spatial}", case.input_shape, size)]
     if case.weight_shape:
-        roles = "C×K/groups" if case.operator.windows == "transposed" else "K×C/groups"
+        roles = "C×K/groups" if transposed else "K×C/groups"
         tensors.append(("weight", f"{roles}×kernel", case.weight_shape, case.kernel))
     roles = "N×K" if case.operator.has_weight else "N×C"
     tensors.append(("output", f"{roles}×{spatial}", case.output_shape, case.output_size))
-    longest = max(side for *_, plane in tensors for side in plane[-2:])
+    padded = "" if tiled else "output" if transposed else "input"
+    pairs = [(max(before, 0), max(after, 0)) for before, after in ((0, 0), *case.padding)[-2:]]
+    longest = max(side for *_, plane in tensors for side in plane[-2:]) + max(map(sum, pairs))
     for name, roles, shape, plane in tensors:
         caption = tag("div.caption", f"{name} {shape_text(shape)}")
-        yield tag("div", caption, tag("small", roles), _stack(name, shape[1], plane, longest))
+        padding = pairs if name == padded else [(0, 0)] * 2
+        picture = _stack(name, shape[1], plane, padding, _PLANE_PIXELS / longest)
+        yield tag("div", caption, tag("small", roles), picture)
 
 
-def _stack(name: str, channels: int, size: Shape, longest: int) -> Markup:
-    """Draws a plane to scale, with a few more behind it for the channels."""
+def _rectangle(x: float, y: float, width: float, height: float) -> str:
+    return f"M{x:.1f} {y:.1f}h{width:.1f}v{height:.1f}H{x:.1f}z"
+
+
+def _stack(
+    name: str, channels: int, size: Shape, padding: list[tuple[int, int]], cell: float
+) -> Markup:
+    """Draws a plane to scale inside its padding, with a few more behind it for the channels."""
     rows, columns = (1, *size)[-2:]
-    height, width = (max(120 * side / longest, 7.0) for side in (rows, columns))
+    height, width = (max(cell * side, 7.0) for side in (rows, columns))
+    (above, below), (before, after) = (
+        [max(cell * n, 3.0) if n else 0.0 for n in pair] for pair in padding
+    )
     behind = min(channels, 6) - 1
-    left, top = 28, 6 + 5 * behind
+    left, top = 30 + before, 4 + 5 * behind + above
+    frame = {"width": before + width + after, "height": above + height + below}
     parts = []
-    for n in range(behind, -1, -1):
-        x, y, style = left + 5 * n, top - 5 * n, "fill-opacity:.08" if n else None
-        parts.append(tag(f"rect.{name}", x=x, y=y, width=width, height=height, style=style))
+    for n in range(behind, 0, -1):
+        x, y = left - before + 5 * n, top - above - 5 * n
+        edge = f"M{x:.1f} {y + 5:.1f}v-5h{frame['width']:.1f}v{frame['height']:.1f}h-5"
+        parts.append(tag(f"path.{name}", d=edge, style="fill:none;stroke-opacity:.6"))
+    if any(map(any, padding)):
+        outer = _rectangle(left - before, top - above, **frame)
+        inner = _rectangle(left, top, width, height)
+        stripe = tag("path", d="M-1 1L1 -1M0 5L5 0M4 6L6 4", stroke="var(--line)", stroke_width=1.5)
+        parts.append(
+            tag("pattern", stripe, id="stripes", width=5, height=5, patternUnits="userSpaceOnUse")
+        )
+        style = "fill:url(#stripes);fill-rule:evenodd;stroke:var(--line)"
+        parts.append(tag("path", d=outer + inner, style=style, data_padding=""))
+    parts.append(tag(f"rect.{name}", x=left, y=top, width=width, height=height))
     grid = []
-    if width / columns >= 5:
-        grid += [f"M{left + width * n / columns:.1f} {top}v{height:.1f}" for n in range(1, columns)]
-        grid += [f"M{left} {top + height * n / rows:.1f}h{width:.1f}" for n in range(1, rows)]
-    bottom = top + height
+    if cell >= 5:
+        grid += [
+            f"M{left + width * n / columns:.1f} {top:.1f}v{height:.1f}" for n in range(1, columns)
+        ]
+        grid += [f"M{left:.1f} {top + height * n / rows:.1f}h{width:.1f}" for n in range(1, rows)]
+    bottom = top + height + below
     parts.append(tag(f"path.{name}", d="".join(grid), stroke_opacity=0.5))
     parts.append(tag("text", columns, x=left + width / 2, y=bottom + 14, text_anchor="middle"))
     if len(size) > 1:
-        parts.append(tag("text", rows, x=left - 4, y=top + height / 2 + 4, text_anchor="end"))
-    return tag("svg", parts, width=max(left + width + 5 * behind + 12, 150), height=bottom + 18)
+        parts.append(
+            tag("text", rows, x=left - before - 4, y=top + height / 2 + 4, text_anchor="end")
+        )
+    wide = max(left + width + after + 5 * behind + 8, 130)
+    return tag("svg", parts, width=wide, height=bottom + 18)
 
 
 def _formula(case: Case) -> str:
@@ -110,16 +176,14 @@ def _worked_formula(case: Case, dim: int, name: str) -> Markup:
     return tag("span", f"{name}: {steps} ", tag("b", out), tag("small", note))
 
 
-def _strip(case: Case, axis: Axis) -> Markup:
+def _strip(cells: list[str]) -> Markup:
     """Draws a padded axis as a strip, coloured by the kind of each position."""
-    cells = position_kinds(axis, case.pad_mode)
-    if case.operator.windows == "transposed":
-        cells = ["output" if kind == "input" else kind for kind in cells]
     if len(cells) <= _MOST_CELLS:
         return tag("div.strip.cells", [tag(f"span.run.{kind}", style="flex:1") for kind in cells])
     runs = [(kind, len(list(same))) for kind, same in groupby(cells)]
     if len(runs) > _MOST_RUNS:
-        return tag("p.note", f"{cells.count('unread'):,} of {axis.size:,} lie in no window.")
+        size = len(cells) - cells.count("padding")
+        return tag("p.note", f"{cells.count('unread'):,} of {size:,} lie in no window.")
     spans = [tag(f"span.run.{kind}", style=f"flex:{n}", title=f"{n} {kind}") for kind, n in runs]
     return tag("div.strip", spans)
 

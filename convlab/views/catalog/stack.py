@@ -1,11 +1,12 @@
 """Shows the shape and receptive field of each layer in a stack that starts with the case."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from convlab.problem.row import statements
 from convlab.sweeps.sweep import Sweep
-from convlab.text.errors import ConvlabError
+from convlab.text.errors import ConvlabError, ImpossibleError
 from convlab.text.units import count_text, shape_text
 from convlab.tiles.receptive import stack_layers
 from convlab.views.lab import CaseParams, Lab
@@ -28,7 +29,10 @@ class StackParams(CaseParams):
 
 def _fields(number: int, line: str) -> dict[str, Any]:
     try:
-        values = next(Sweep(line).combinations(), {})
+        values, *others = list(islice(Sweep(line).combinations(), 2)) or [{}]
+        for name in (n for other in others for n in values if other.get(n) != values[n]):
+            advice = "Give one value, or one for each axis in round brackets, as in (3, 5)"
+            raise ConvlabError(f"{name} is a list of values, and a layer has only one. {advice}")
         if given := values.keys() & _INHERITED:
             raise ConvlabError(f"{min(given)} comes from the layer before")
     except ConvlabError as error:
@@ -42,9 +46,12 @@ def stack(params: StackParams, lab: Lab) -> Html:
     if len(lines) > _MOST_LAYERS:
         raise ConvlabError(f"a stack is limited to {_MOST_LAYERS} layers")
     first = lab.row(params.sweep).case
-    layers = list(
-        stack_layers(first, (_fields(number, line) for number, line in enumerate(lines, 2)))
-    )
+    layers, rest = [], None
+    try:
+        for layer in stack_layers(first, (_fields(n, line) for n, line in enumerate(lines, 2))):
+            layers.append(layer)
+    except ImpossibleError as error:
+        rest = tag("p", f"The stack ends here, since the next layer does not fit. In {error}.")
     widest = max(first.size[-1], layers[-1].field[-1])
 
     def bar(kind: str, margin: str, width: int, style: str = "") -> object:
@@ -63,4 +70,4 @@ def stack(params: StackParams, lab: Lab) -> Html:
     rule = "Each layer adds (span − 1) · jump to the receptive field, and multiplies the jump by its stride."
     headings = ["layer", "output", "receptive field", "against the input's width", "jump", "FLOPs"]
     introduction = tag("p", f"From an input of {shape_text(first.input_shape)}. {rule}")
-    return page(introduction, table(headings, rows))
+    return page(introduction, table(headings, rows), rest)

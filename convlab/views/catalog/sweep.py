@@ -1,6 +1,7 @@
-"""Draws a whole sweep. A point's `customdata` is the number of the row that it stands for."""
+"""Draws charts of a whole sweep. A point's `customdata` is the number of the row that it stands for."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from math import ceil, prod
 from typing import Any
@@ -8,20 +9,22 @@ from typing import Any
 import numpy as np
 from plotly.graph_objects import Figure
 
-from convlab.judge.verdict import PASSING, VERDICTS
+from convlab.findings.text import budget_text
+from convlab.judge.verdict import PASSING, VERDICTS, failing_verdicts
+from convlab.problem.row import NAMES
 from convlab.text.errors import ConvlabError, hint, plural, shown
 from convlab.views import markup, plots
+from convlab.views.heatmap import HeatmapAxis, Heatmaps, Panel, Ramp, Scale, plane_of
 from convlab.views.lab import Lab, SweepParams
-from convlab.views.markup import VERDICT_MARKS, Html, badge, page, tag
+from convlab.views.markup import VERDICT_MARKS, Html, joined, page, tag, term
 from convlab.views.registry import view
 from convlab.views.sweep_table import PENDING, Column, SweepTable
+from convlab.views.verdicts import ALWAYS_NAMED
 
 _MOST_CELLS = 48
 _MOST_POINTS = 4000
 _MOST_SERIES = 24
-# Blue is within the budget, and orange is over it by a factor on a log scale.
-_COLOURS = [[0, "#e3f0f9"], [0.5, "#2f8fce"], [0.5, "#f5c04a"], [1, "#cd3200"]]
-_LARGEST_FACTOR = 1000
+_MOST_CASES = 500
 
 
 @dataclass(frozen=True)
@@ -33,27 +36,31 @@ class AxisParams(SweepParams):
 def axes_of(table: SweepTable, params: AxisParams) -> tuple[str, str]:
     """Returns the x and y that are asked for, or else those that separate the rows best."""
     for name in filter(None, (params.x, params.y)):
-        if name not in table.columns:
+        # A field or a helper may have gone with an edit of the sweep, and may come back.
+        if name not in NAMES and not name.startswith("vars.") and name not in table.columns:
             raise ConvlabError(f"the sweep has no axis {shown(name)}.{hint(name, table.columns)}")
-    x = params.x or table.axes[0]
+    x = params.x if params.x in table.columns else table.axes[0]
+    if params.y in table.columns:
+        return x, params.y
     cells = {name: table.group_ids([x, name]).max() + 1 for name in table.axes[:8]}
     width = len(table.columns[x].values)
     candidates = [name for name, count in cells.items() if count > width]
     # An axis that fills the whole grid is preferred.
     candidates.sort(key=lambda name: cells[name] < width * len(table.columns[name].values))
-    return x, params.y or next(iter(candidates), "op" if x != "op" else "dtype")
+    return x, next(iter(candidates), "op" if x != "op" else "dtype")
 
 
 def _binned(column: Column) -> tuple[np.ndarray, list[str]]:
     step = ceil(len(column.labels) / _MOST_CELLS)
     suffix = " …" if step > 1 else ""
-    return column.codes // step, [plots.text(text[:32] + suffix) for text in column.labels[::step]]
+    return column.codes // step, [text[:32] + suffix for text in column.labels[::step]]
 
 
 def _axis(name: str, labels: list[str]) -> plots.Props:
     step = ceil(len(labels) / 24)
     axis = {"title": name, "showgrid": False, "zeroline": False, "range": [-0.5, len(labels) - 0.5]}
-    return axis | {"tickvals": list(range(0, len(labels), step)), "ticktext": labels[::step]}
+    texts = list(map(plots.text, labels[::step]))
+    return axis | {"tickvals": list(range(0, len(labels), step)), "ticktext": texts}
 
 
 def _points(x: Any, y: Any, rows: list[int], hover: list[str], **more: Any) -> plots.Props:
@@ -61,68 +68,67 @@ def _points(x: Any, y: Any, rows: list[int], hover: list[str], **more: Any) -> p
     return trace | {"hovertext": hover, "hoverinfo": "text", **more}
 
 
-def _describe(table: SweepTable, row: int) -> str:
-    names = [name for name in table.axes if not name.startswith("vars.")][:8]
-    values = (f"{name} {table.columns[name].label_of(row)[:40]}" for name in names)
+def _describe(table: SweepTable, row: int) -> list[str]:
+    """Returns the lines that a pointer shows of a row."""
     verdict, used = table.verdicts[row], table.numbers["budget_used"][row]
     head = "not run yet" if verdict == PENDING else VERDICTS[verdict]
-    share = "" if np.isnan(used) else f", {used:.3g} of the budget"
-    return f"<b>row {row}: {head}{share}</b><br>" + "<br>".join(map(plots.text, values))
+    budget = None if np.isnan(used) else budget_text(used, head in PASSING)
+    settings = " · ".join(table.columns[name].label_of(row) for name in ALWAYS_NAMED)
+    names = [n for n in table.axes if not n.startswith("vars.") and n not in ALWAYS_NAMED]
+    values = ", ".join(f"{name} {table.columns[name].label_of(row)[:40]}" for name in names)
+    message = table.texts["message"][row].partition("\n")[0][:200]
+    return list(filter(None, [f"Row {row}: {head} on {settings}", values, message or budget]))
 
 
-@view("counts", "Verdicts", "sweep")
-def counts(params: SweepParams, lab: Lab) -> Html:
-    table = lab.results(params)
-    found, rest = table.summary.counts, table.plan.count - table.done
-    return page(
-        [badge(verdict, found[verdict]) for verdict in VERDICTS if found[verdict]],
-        tag("span.note", f"{plural(rest, 'row')} to go") if rest else None,
-    )
+def _cell_text(table: SweepTable, worst: int, rows: int, failing: int, pending: int) -> str:
+    verdict, so_far = table.verdicts[worst], " so far" if pending else ""
+    if verdict == PENDING:
+        return "·"
+    if failing:
+        return f"{VERDICT_MARKS[VERDICTS[verdict]]} {failing:,} of {rows - pending:,}{so_far}"
+    if VERDICTS[verdict] not in PASSING:
+        return VERDICT_MARKS[VERDICTS[verdict]]
+    return f"{np.nan_to_num(table.numbers['budget_used'][worst]):.0%}{so_far}"
 
 
 @view("heatmap", "Heatmap", "sweep")
-def heatmap(params: AxisParams, lab: Lab) -> Figure:
-    """Draws the worst row of each cell."""
+def heatmap(params: AxisParams, lab: Lab) -> Html:
+    """Draws in each cell the share of its rows that fail, or else the most of a budget that is used."""
     table = lab.results(params)
     x, y = axes_of(table, params)
     (xs, x_labels), (ys, y_labels) = _binned(table.columns[x]), _binned(table.columns[y])
-    rows = table.worst_per_group(ys * len(x_labels) + xs)
-    verdicts, used = table.verdicts[rows], table.numbers["budget_used"][rows]
-    failed = np.isin(verdicts, [VERDICTS.index("wrong"), VERDICTS.index("crashed")])
-    top = float(np.nanmax(used, initial=0))
-    top = top if 1e-9 < top < 1 and not failed.any() else 1.0
-    with np.errstate(all="ignore"):
-        excess = 0.501 + 0.499 * np.log(used) / np.log(_LARGEST_FACTOR)
-        level = np.where(used <= 1, 0.499 * used / top, np.minimum(excess, 1))
-    level[failed & ~(used > 1)] = 1
-    z = np.full((len(y_labels), len(x_labels)), np.nan)
-    z[ys[rows], xs[rows]] = level
-    ticks = {0: "0", 0.25: f"{top / 2:.2g}", 0.499: f"{top:.2g}"}
-    scale: plots.Props = {"zmax": 0.499}
-    if (level > 0.5).any():
-        ticks |= {0.667: "10", 0.833: "100", 1: f"{_LARGEST_FACTOR}+"}
-        scale = {"zmax": 1, "colorscale": _COLOURS}
-    cells = plots.heatmap(z, "budget_used", tickvals=list(ticks), ticktext=list(ticks.values()))
-    cells |= {"hoverinfo": "skip", **scale}
-
-    # A heatmap sends no clicks, so invisible points lie over it.
-    hover = [_describe(table, row) for row in rows]
-    points = _points(xs[rows], ys[rows], rows.tolist(), hover, marker={"opacity": 0, "size": 18})
-    has_room = max(z.shape) <= 16
-    labels = [_cell_text(v, u, has_room) for v, u in zip(verdicts, used, strict=True)]
-    colours = np.select([np.isnan(level), level > 0.85], ["#8a8f98", "white"], "#10151c")
-    points |= {"mode": "markers+text", "text": labels, "textfont": {"color": colours.tolist()}}
-    height = int(np.clip(110 + 44 * len(y_labels), 220, 520))
-    margin = {"l": 10, "r": 10, "t": 8, "b": 10}
-    layout = {"height": height, "hoverdistance": 80, "dragmode": False, "margin": margin}
-    return plots.figure([cells, points], _axis(x, x_labels), _axis(y, y_labels), **layout)
-
-
-def _cell_text(verdict: int, used: float, has_room: bool) -> str:
-    if verdict == PENDING:
-        return "·"
-    mark = "" if VERDICTS[verdict] in PASSING else VERDICT_MARKS[VERDICTS[verdict]]
-    return f"{mark} {used:.3g}".strip() if has_room and not np.isnan(used) else mark
+    cells, size = ys * len(x_labels) + xs, len(y_labels) * len(x_labels)
+    kinds = None, table.has_verdict(failing_verdicts(strict=True)), table.verdicts == PENDING
+    rows, failing, pending = (np.bincount(cells, kind, size).astype(int) for kind in kinds)
+    passes = table.has_verdict(PASSING)
+    values, texts, notes = np.full(size, np.nan), [""] * size, ["no rows"] * size
+    targets: list[int | None] = [None] * size
+    for worst in table.worst_per_group(cells).tolist():
+        cell = cells[worst]
+        if failing[cell]:
+            values[cell] = -failing[cell] / (rows[cell] - pending[cell])
+        elif passes[worst]:
+            values[cell] = np.nan_to_num(table.numbers["budget_used"][worst])
+        texts[cell] = _cell_text(table, worst, rows[cell], failing[cell], pending[cell])
+        tally = f"{plural(rows[cell], 'row')}, {failing[cell]:,} failing"
+        tally += f", {pending[cell]:,} not run" if pending[cell] else ""
+        lines = [tally, *_describe(table, worst), "Click to open this row."]
+        notes[cell], targets[cell] = "\n".join(lines), worst
+    used = joined(["passing, and the worst share of a ", term("budget")])
+    scale = Scale(
+        Ramp(used, 0, max(np.nanmax(values, initial=0), 0.01), is_share=True)
+        if (values >= 0).any()
+        else None,
+        Ramp("share of rows that fail", 0, 1, is_share=True) if failing.any() else None,
+    )
+    plane, maps = plane_of(values.reshape(len(y_labels), -1)), Heatmaps()
+    axes = HeatmapAxis(y, y_labels), HeatmapAxis(x, x_labels)
+    details: dict[str, Any] = {"texts": texts, "notes": notes, "click": "open", "targets": targets}
+    panel = Panel("verdicts", plane, scale, axes, height=min(52 * len(y_labels), 380), **details)
+    hint_text = tag("span.note", "Click a cell to open its worst row.")
+    is_dense = max(plane.shape) > 12
+    legend = scale.legend() if scale.within or scale.over else None
+    return maps.page(maps.panel(panel, hint_text, zoom=is_dense), legend)
 
 
 @view("sizes", "Output size", "sweep")
@@ -162,7 +168,7 @@ def speed(params: SweepParams, lab: Lab) -> Figure:
     floor = np.nanmin(errors[errors > 0], initial=1) / 10
     traces = []
     for index, (name, members) in enumerate(sorted(series.items())):
-        hover = [_describe(table, row) for row in members]
+        hover = ["<br>".join(map(plots.text, _describe(table, row))) for row in members]
         points = _points(times[members], np.maximum(errors[members], floor), members, hover)
         style = {"marker": plots.marker(index, size=7, opacity=0.75), "hoverinfo": "text+name"}
         traces.append(points | style | {"name": plots.text(name)})
@@ -176,23 +182,31 @@ def speed(params: SweepParams, lab: Lab) -> Figure:
 def fastest(params: SweepParams, lab: Lab) -> Html:
     """Lists the fastest passing run of each case."""
     table = lab.results(params)
-    passed = np.isin(table.verdicts, [VERDICTS.index(verdict) for verdict in PASSING])
+    passed, cases = table.has_verdict(PASSING), table.input_ids
     times = np.where(passed, table.numbers["time_ms"], np.inf)
-    order = np.lexsort((times, table.input_ids))
-    best = np.sort(order[np.unique(table.input_ids[order], return_index=True)[1]])
-    labelled = zip(best, table.settings_labels(best), strict=True)
-    names = [name if passed[row] else "none passed" for row, name in labelled]
-    wins = ", ".join(f"{name} {names.count(name):,}" for name in sorted(set(names))[:_MOST_SERIES])
-    fields = [name for name in table.axes if name not in table.compared_settings]
-    fields = [name for name in fields if not name.startswith("vars.")][:6]
+    order = np.lexsort((times, cases))
+    best = np.sort(order[np.unique(cases[order], return_index=True)[1]])
+    is_unfinished = np.bincount(cases, table.verdicts == PENDING)[cases] > 0
+    names = [
+        "not run yet" if is_unfinished[row] else name if passed[row] else "none passed"
+        for row, name in zip(best, table.settings_labels(best), strict=True)
+    ]
+    wins = ", ".join(f"{name} {n:,}" for name, n in sorted(Counter(names).items())[:_MOST_SERIES])
+    fields = [n for n in table.columns if n in table.axes and n not in table.compared_settings]
+    fields = [name for name in fields if not name.startswith("vars.")]
     lines = []
-    for row, name in zip(best[:500], names, strict=False):
+    for row, name in zip(best[:_MOST_CASES], names, strict=False):
         case = [table.columns[field].label_of(row) for field in fields]
-        run = (table.texts["algorithm"][row], f"{times[row]:.3g}") if passed[row] else ("", "")
+        has_winner = passed[row] and not is_unfinished[row]
+        run = (f"{times[row]:.3g}", table.texts["algorithm"][row]) if has_winner else ("", "")
         lines.append([*case, tag("b", name), *run])
-    listing = markup.table([*fields, "fastest", "algorithm", "ms"], lines)
+    listing = markup.table([*fields, "fastest", "ms", "algorithm"], lines)
+    alone = "Each case has one run. To compare runs, choose several backends or dtypes."
     return page(
         tag("p", f"Fastest passing run of {plural(len(best), 'case')}: {wins}."),
-        tag("div", listing, style="max-height:380px;overflow:auto"),
-        tag("p.note", "The first 500 cases are listed.") if len(best) > 500 else None,
+        None if table.compared_settings else tag("p.note", alone),
+        tag("div.scroll.tall", listing),
+        tag("p.note", f"The first {_MOST_CASES} cases are listed.")
+        if best[_MOST_CASES:].size
+        else None,
     )

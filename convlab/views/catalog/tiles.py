@@ -1,22 +1,23 @@
 """Draws the result cut into tiles. Hovering highlights what an element and its tile read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from convlab.problem.case import Case
+from convlab.problem.geometry import Axis, Shape
 from convlab.problem.tensors import RESULT_NAMES
-from convlab.text.errors import ConvlabError, plural
+from convlab.text.errors import NotApplicableError, plural
 from convlab.text.units import shape_text
-from convlab.tiles.coverage import axes_for_script, count_tiles, is_drawable, tile_of
+from convlab.tiles.coverage import (
+    axes_for_script,
+    count_tiles,
+    is_drawable,
+    position_kinds,
+    tile_of,
+)
 from convlab.views.lab import CaseParams, Lab
-from convlab.views.markup import Html, canvas_panel, key, page, tag
+from convlab.views.markup import TINTS, Html, Markup, canvas_panel, key, page, tag
 from convlab.views.registry import bounded, view
-
-_LEGEND = {
-    "lit": "taps",
-    "halo": "halo",
-    "padding": "padding",
-    "unread": "never read",
-    "partial": "partial tile",
-}
 
 
 @dataclass(frozen=True)
@@ -25,44 +26,76 @@ class TileParams(CaseParams):
     depth: int = bounded(0, 0, 2**40)
 
 
+def _legend(axes: Sequence[Axis], case: Case, scatter: bool, size: Shape, tile: Shape) -> Markup:
+    """Lists what the script draws of this case, and nothing else."""
+    kinds = {kind for axis in axes[-2:] for kind in position_kinds(axis, case.pad_mode)}
+    has_padding = "padding" in kinds or any(axis.overhang > 0 for axis in axes[-2:])
+    sides = list(zip(axes, size, tile, strict=True))[-2:]
+    has_halo = any(n > side and axis.windows_per_element > 1 for axis, n, side in sides)
+    entries = {
+        ("lit", "the element and its taps"): True,
+        ("reads", "its tile, and what only that reads"): True,
+        ("halo", "halo, which other tiles read too"): has_halo or case.out_size is not None,
+        ("padding", "padding"): has_padding and not scatter,
+        ("unread", "never read"): "unread" in kinds and not scatter,
+        ("partial", "partial tile"): any(n % side for _, n, side in sides),
+    }
+    return key(*(entry for entry, is_drawn in entries.items() if is_drawn))
+
+
+def _transformed_tiles(case: Case) -> list[Axis]:
+    """Returns axes along which the transformed tiles lie side by side, each read by one output tile."""
+    sides = zip(case.tile_counts, case.alphas, case.output_size, strict=True)
+    return [Axis(count * alpha, out, alpha, stride=alpha) for count, alpha, out in sides]
+
+
 @view("tiles", "Tiles", "explore")
 def tiles(params: TileParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     case, direction = row.case, row.settings.direction
     if not all(map(is_drawable, case.axes)):
-        raise ConvlabError("this case has too many taps along an axis to draw them")
+        raise NotApplicableError("This case has too many taps along an axis to draw them.")
+    axes: Sequence[Axis]
     axes, source, scatter = case.operator.dependence(case, direction)
+    tile, result = tile_of(case, params.tile), RESULT_NAMES[direction]
+    repeats, remark = (1,) * case.rank, ""
+    if case.operator.windows == "tiled":
+        values = f"{shape_text(case.alphas)} transformed values"
+        remark = f" Each comes from {values}, which stand for the window shown."
+        if scatter:
+            axes, repeats, tile = _transformed_tiles(case), tile, case.alphas
+            result = f"{result} by tile"
+            remark = f" Each is the gradient of {values}, and comes from one tile of dy alone."
     sizes = [tuple(axis.size for axis in axes), tuple(axis.out for axis in axes)]
     source_size, result_size = reversed(sizes) if scatter else sizes
-    tile, result = tile_of(case, params.tile), RESULT_NAMES[direction]
     count, partial, used = count_tiles(result_size, tile)
     depth = min(params.depth, result_size[0] - 1) if case.rank == 3 else 0
+    scripted = zip(axes_for_script(axes, case.pad_mode), repeats, strict=True)
     data = {
-        "axes": axes_for_script(axes, case.pad_mode),
+        "axes": [axis | {"repeat": repeat} for axis, repeat in scripted],
         "scatter": scatter,
         "tile": tile,
         "depth": depth,
         "source": source,
         "result": result,
+        "tints": [TINTS[source], TINTS[RESULT_NAMES[direction]]],
         "height": 330,
     }
     summary = f"{plural(count, 'tile')} of {shape_text(tile)}, {partial:,} partial: {used:.0%} of their cells are used."
-    if case.operator.windows == "tiled":
-        summary += f" Each comes from {shape_text(case.alphas)} transformed values, which stand for the window shown."
-    shading = "Darker input is read by more windows."
+    shading = "A stronger colour is read by more windows."
     if scatter:
-        shading = "Darker, or a higher number, means more terms."
-    slice_note = tag("small", f"slice {depth} of {result_size[0]}" if case.rank == 3 else None)
+        shading = "A stronger colour, or a higher number, means more terms."
+    slice_note = tag("small", f"depth {depth} of {result_size[0]}" if case.rank == 3 else None)
     panels = [
         canvas_panel(source, tag("small", shape_text(source_size))),
         canvas_panel(result, tag("small", shape_text(result_size)), slice_note),
     ]
     is_wide = case.rank == 1 or result_size[-1] > 4 * result_size[-2]
     return page(
-        tag("p", summary, " ", tag("span.note", f"Hover either side. {shading}")),
-        tag("div.grid.wide" if is_wide else "div.grid", panels),
+        tag("p", summary, remark, " ", tag("span.note", f"Point at either side. {shading}")),
         tag("div.readout"),
-        key(*_LEGEND.items()),
+        tag("div.grid.wide" if is_wide else "div.grid", panels),
+        _legend(axes, case, scatter, result_size, tile),
         script="tiles",
         data=data,
     )

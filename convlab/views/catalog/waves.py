@@ -8,7 +8,7 @@ from plotly.graph_objects import Figure
 
 from convlab.judge.verdict import Judgement
 from convlab.problem.row import Row
-from convlab.text.errors import ConvlabError, plural
+from convlab.text.errors import NotApplicableError, plural
 from convlab.text.units import shape_text
 from convlab.text.values import typed, whole
 from convlab.tiles.coverage import tile_costs
@@ -48,7 +48,9 @@ def _timing(row: Row, lab: Lab) -> Timing:
         row = Row.of(row.values() | {"device": "cuda"})
     found = lab.ask(TimeCudaKernel(row.case, row.settings), runs=0)
     if isinstance(found, Judgement):
-        raise ConvlabError(f"cannot measure here: {found.message}. Pick a GPU from the list")
+        raise NotApplicableError(
+            f"This cannot be measured: {found.message}. Pick a GPU from the list."
+        )
     return found
 
 
@@ -103,7 +105,9 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
 def halo(params: LayerParams, lab: Lab) -> Figure:
     row = lab.row(params.sweep)
     if row.case.operator.windows in ("transposed", "adaptive"):
-        raise ConvlabError(f"spatial tiles are drawn for sliding windows, not for {row.case.op}")
+        raise NotApplicableError(
+            f"Spatial tiles are drawn for sliding windows, not for {row.case.op}."
+        )
     sides = list(range(1, min(max(row.case.output_size), 64) + 1))
     reread, halos, elements = zip(*(tile_costs(row.case, side) for side in sides), strict=True)
     memory = [count * row.settings.format.bytes / 1024 for count in elements]

@@ -13,6 +13,7 @@ from convlab.tiles import winograd_error
 from convlab.tiles.winograd import Points, default_points, saving, transform, typed_points
 from convlab.tiles.winograd_error import PUBLISHED, best_points, direct_error, mean_error
 from convlab.views import plots
+from convlab.views.heatmap import HeatmapAxis, Heatmaps, Panel, Ramp, Scale, plane_of
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, Markup, figures, page, snippet, table, tag
 from convlab.views.registry import bounded, view
@@ -83,7 +84,6 @@ def matrices(params: MatrixParams, lab: Lab) -> Html:
         tag("div.row", [_matrix(title, getattr(found, name)) for name, title in NAMES.items()]),
         figures(facts.items()),
         snippet(EXPORTS[params.export], write_matrices(found, params.export)),
-        script="copy",
     )
 
 
@@ -131,14 +131,17 @@ def savings(params: WinogradParams, lab: Lab) -> Figure:
 
 
 @view("positions", "Error in a tile", "winograd")
-def positions(params: MeasuredParams, lab: Lab) -> Figure:
+def positions(params: MeasuredParams, lab: Lab) -> Html:
     errors = winograd_error.error_by_position(params.m, params.r, params.chosen, params.dtype)
-    cells = plots.heatmap(errors, f"mean {params.dtype} error", tickformat=".0e")
-    cells |= {"texttemplate": "%{z:.1e}", "textfont": {"color": "#10151c"}}
-    cells["hovertemplate"] = "[%{y}, %{x}]: %{z:.3e}<extra></extra>"
-    axis = {"dtick": 1, "showgrid": False, "zeroline": False}
-    x_axis = {"title": f"column of a {params.name} tile", **axis}
-    return plots.figure([cells], x_axis, {"title": "row", "autorange": "reversed", **axis})
+    name, maps = f"mean {params.dtype} error", Heatmaps()
+    finite = errors[np.isfinite(errors)]
+    scale = Scale(
+        Ramp(name, 0, float(finite.max(initial=0))), has_infinite=finite.size < errors.size
+    )
+    plane = plane_of(np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
+    panel = Panel(name, plane, scale, (HeatmapAxis("row"), HeatmapAxis("column")))
+    title = f"{name} at each position of a {params.name} tile"
+    return maps.page(maps.panel(panel, title), scale.legend())
 
 
 @view("growth", "Error by tile size", "winograd")

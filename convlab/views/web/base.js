@@ -1,5 +1,5 @@
 // Every view's script uses this file. A script is a function of (root, data, send) that may return a
-// clean-up function; `send` hands new link parameters to the page, where there is one.
+// clean-up function. `send` hands new link parameters to the page, where there is one.
 const scripts = {};
 const COLOURS = {
   input: [47, 143, 206], weight: [176, 111, 176], output: [0, 158, 115],
@@ -10,34 +10,12 @@ const range = (count, start = 0) => Array.from({ length: Math.max(count, 0) }, (
 const largest = (values) => values.reduce((a, b) => (b > a ? b : a), 0);
 // Splits a flat index into one for each of `sizes`, after the quotient that is left over.
 const unravel = (index, sizes) => sizes.reduceRight(([rest, ...found], size) => [Math.floor(rest / size), rest % size, ...found], [index]);
-const unpack = (text) => {
-  const raw = atob(text), bytes = new Uint8Array(raw.length);
-  for (let i = 0; i < raw.length; i++) bytes[i] = raw.charCodeAt(i);
-  return new Float32Array(bytes.buffer);
-};
 const number = (value, digits = 3) => {
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "NaN" : value > 0 ? "∞" : "−∞";
   const size = Math.abs(value);
   const text = size && (size < 1e-3 || size >= 1e6) ? value.toExponential(digits - 1) : `${+value.toPrecision(digits)}`;
   return text.replaceAll("-", "−");
 };
-
-function mount(root, view, send = () => {}) {
-  root.unmount?.();
-  root.innerHTML = view.body;
-  let stop, width = root.clientWidth;
-  const start = () => { if (view.script && width) stop = scripts[view.script](root, view.data, send); };
-  const watcher = new ResizeObserver(() => {
-    if (!view.script || Math.abs(root.clientWidth - width) < 2) return;
-    width = root.clientWidth;
-    stop?.();
-    root.innerHTML = view.body;
-    start();
-  });
-  start();
-  watcher.observe(root);
-  return (root.unmount = () => { watcher.disconnect(); stop?.(); });
-}
 
 // A canvas of rows × columns cells, drawn in cell units.
 class CellCanvas {
@@ -82,13 +60,25 @@ class CellCanvas {
     this.pen.strokeRect(column * this.dx, row * this.dy, columns * this.dx, rows * this.dy);
   }
 
+  // Rings a cell that is too small to be found by its colour.
+  locate(row, column) {
+    if (Math.min(this.dx, this.dy) >= 5) return;
+    Object.assign(this.pen, { strokeStyle: this.ink, lineWidth: 1.5 });
+    this.pen.beginPath();
+    this.pen.arc((column + 0.5) * this.dx, (row + 0.5) * this.dy, 11, 0, 7);
+    this.pen.stroke();
+  }
+
+  // Draws lines between blocks of cells. Close lines are drawn faintly, so that they hide nothing.
   grid(style, tall = 1, wide = 1, thickness = 1) {
-    const pen = this.pen;
-    Object.assign(pen, { strokeStyle: style, lineWidth: thickness });
+    const pen = this.pen, gap = Math.min(tall < this.rows ? tall * this.dy : Infinity, wide < this.columns ? wide * this.dx : Infinity);
+    const strength = style === this.ink ? Math.min(gap / 32, 1) : 1;
+    Object.assign(pen, { strokeStyle: style, lineWidth: strength < 0.5 ? 0.7 : thickness, globalAlpha: strength });
     pen.beginPath();
     if (tall * this.dy >= 5) for (let row = tall; row < this.rows; row += tall) { pen.moveTo(0, row * this.dy); pen.lineTo(this.width, row * this.dy); }
     if (wide * this.dx >= 5) for (let column = wide; column < this.columns; column += wide) { pen.moveTo(column * this.dx, 0); pen.lineTo(column * this.dx, this.height); }
     pen.stroke();
+    pen.globalAlpha = 1;
     this.outline(style, 0, 0, this.rows, this.columns, 1);
   }
 
@@ -147,52 +137,9 @@ class CellCanvas {
 
 // Returns the positions of a window's taps, as geometry.Axis gives them.
 function windowOf(axis, index) {
-  if (!axis.adaptive) return range(axis.kernel).map((tap) => index * axis.stride - axis.before + tap * axis.dilation);
+  // Each run of `repeat` outputs shares one window, as the outputs of a Winograd tile do.
+  if (!axis.adaptive) return range(axis.kernel).map((tap) => Math.floor(index / (axis.repeat ?? 1)) * axis.stride - axis.before + tap * axis.dilation);
   const start = Math.floor((index * axis.size) / axis.out);
   return range(Math.ceil(((index + 1) * axis.size) / axis.out) - start, start);
 }
 
-// Positive values are green and negative ones purple.
-function valueColour(value, top) {
-  if (!Number.isFinite(value)) return [204, 121, 167, 1];
-  return [...COLOURS[value < 0 ? "weight" : "output"], Math.min(Math.abs(value) / (top || 1), 1)];
-}
-
-async function copy(box, button, text) {
-  // The clipboard API is there only on https and localhost.
-  if (navigator.clipboard) await navigator.clipboard.writeText(text);
-  else {
-    const original = box.value;
-    box.value = text;
-    box.select();
-    document.execCommand("copy");
-    box.value = original;
-  }
-  button.textContent = "Copied";
-}
-
-scripts.share = (root, { query, base, page, embed }) => {
-  const address = `${location.origin}${location.pathname}`;
-  if (location.pathname.endsWith(`/${page}`) && !new URLSearchParams(location.search).has("embed")) {
-    history.replaceState(history.state, "", `${address}?${query}`);
-  }
-  const box = root.querySelector("input"), [link, slide] = root.querySelectorAll("button");
-  const home = base || address.slice(0, address.lastIndexOf("/"));
-  box.value = `${home}/${page}?${query}`;
-  link.onclick = () => copy(box, link, box.value);
-  if (slide) slide.onclick = () => copy(box, slide, `${home}/view?${embed}&embed=true`);
-};
-
-scripts.copy = (root) => {
-  for (const box of root.querySelectorAll("textarea")) {
-    const button = box.parentElement.querySelector("button");
-    button.onclick = () => copy(box, button, box.value);
-  }
-};
-
-scripts.download = (root, { name, text }) => {
-  root.querySelector("button").onclick = () => {
-    const href = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
-    Object.assign(document.createElement("a"), { href, download: name }).click();
-  };
-};

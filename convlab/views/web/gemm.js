@@ -33,8 +33,7 @@ scripts.gemm = (root, data) => {
     return plot;
   };
   const [A, B, C] = [matrix(0, m, k, "input"), matrix(1, k, n, "weight"), matrix(2, m, n, "output")];
-  const small = m * k <= 40000;
-  if (small) for (const row of range(m)) for (const column of range(k)) {
+  if (data.shows_zeros) for (const row of range(m)) for (const column of range(k)) {
     const { pixel, tap } = cellOf(row, column);
     if (sourceOf(pixel, tap) < 0) A.fill(rgba("grey", 0.55), row, column);
   }

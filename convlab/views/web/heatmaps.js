@@ -1,66 +1,136 @@
-// Draws heatmaps that share a pointer. Where cells are smaller than pixels, each block shows its worst.
-function errorColour(value, scale) {
-  if (!Number.isFinite(value)) return [204, 0, 160, 1];
-  if (!scale.budget) return [...COLOURS.input, value > 0 ? 0.12 + 0.88 * Math.min(value / (scale.top || 1), 1) : 0];
-  if (value <= 1) return [...COLOURS.input, value > 0 ? 0.12 + (0.88 * value) / Math.min(scale.top || 1, 1) : 0];
-  const far = Math.min(Math.log(value) / Math.log(Math.max(scale.top, 10)), 1);
-  return [240 - 35 * far, 170 - 120 * far, 0, 1];
+// Zooms, pans and reads out heatmap panels. Those of one group move together. It needs no server.
+const ZOOM_STEP = 2;
+const FEWEST_CELLS = 4;
+
+class HeatmapGroup {
+  constructor(root, name, panels) {
+    Object.assign(this, { root, panels, shape: panels[0].plane.shape });
+    // The zoom outlasts a new measure, slice or theme, for as long as the plane is the same.
+    this.key = JSON.stringify([name, panels[0].plane.origin, panels[0].plane.extent]);
+    root.zooms ??= {};
+    this.view = root.zooms[this.key] ?? { from: [0, 0], size: this.shape };
+    this.draw();
+  }
+
+  get isZoomed() { return this.view.size.some((size, dim) => size < this.shape[dim]); }
+
+  draw() {
+    for (const panel of this.panels) {
+      panel.draw(this.view);
+      // While there is nothing to pan, a finger scrolls the page.
+      panel.canvas.style.touchAction = this.isZoomed ? "none" : "pan-y";
+      panel.canvas.dataset.view = [...this.view.from, ...this.view.size].map(Math.round).join(" ");
+    }
+  }
+
+  show(from, size) {
+    size = size.map((cells, dim) => Math.min(Math.max(cells, FEWEST_CELLS), this.shape[dim]));
+    from = from.map((at, dim) => Math.max(Math.min(at, this.shape[dim] - size[dim]), 0));
+    this.view = this.root.zooms[this.key] = { from, size };
+    this.frame ??= requestAnimationFrame(() => { this.frame = null; this.draw(); });
+  }
+
+  // Zooms about a place. An axis whose cells are much the larger waits for the other to catch up.
+  zoom(factor, place = this.view.from.map((at, dim) => at + this.view.size[dim] / 2)) {
+    const { from, size } = this.view, cells = [this.panels[0].tall / size[0], this.panels[0].wide / size[1]];
+    const waits = (dim) => factor > 1 && cells[dim] > 2.5 * cells[1 - dim] && size[1 - dim] > FEWEST_CELLS;
+    const sizes = size.map((old, dim) => Math.min(Math.max(waits(dim) ? old : old / factor, FEWEST_CELLS), this.shape[dim]));
+    this.show(from.map((at, dim) => place[dim] - ((place[dim] - at) * sizes[dim]) / size[dim]), sizes);
+  }
+
+  pan(rows, columns) { this.show([this.view.from[0] + rows, this.view.from[1] + columns], this.view.size); }
+
+  press(action) {
+    if (action === "reset") this.show([0, 0], this.shape);
+    else if (action !== "ring") this.zoom(action === "in" ? ZOOM_STEP : 1 / ZOOM_STEP);
+    else {
+      const rank = (one) => { const [row, column] = one.cellOf(one.ring); return one.ranks[row * this.shape[1] + column]; };
+      const panel = this.panels.filter((one) => one.ring).reduce((worst, one) => (rank(one) > rank(worst) ? one : worst));
+      const size = [panel.tall / 28, panel.wide / 56].map((cells) => Math.max(Math.floor(cells), FEWEST_CELLS));
+      this.show(panel.cellOf(panel.ring).map((at, dim) => at - Math.floor(size[dim] / 2)), size);
+    }
+  }
+
+  // Returns each element that the panels have at a cell, with its numbers. The one pointed at comes first.
+  reading(pointed, cell) {
+    const at = cell[0] * this.shape[1] + cell[1], lines = new Map();
+    if (pointed.notes) return pointed.notes[at];
+    for (const panel of new Set([pointed, ...this.panels])) {
+      const element = panel.index.replace("{}", panel.indexOf(cell).join(", ")), isOver = !panel.layer && panel.values[at] < 0;
+      lines.set(element, [...(lines.get(element) ?? []), `  ${panel.name}: ${panel.valueText(at, panel.layer ? 7 : 3)}${isOver ? " (over budget)" : ""}`]);
+    }
+    return [...lines].flat(2).join("\n");
+  }
+
+  read(panel, event) {
+    const cell = event && panel.cellAt(event);
+    for (const one of this.panels) one.mark(cell);
+    showTip(this.root, cell && this.reading(panel, cell), event?.clientX, event?.clientY);
+    panel.canvas.style.cursor = cell && panel.click ? "pointer" : "";
+    return cell;
+  }
+}
+
+function listenToPointers(group, panel, send) {
+  const { canvas } = panel, pointers = new Map();
+  let hasMoved = false, tapped = null;
+  const spread = () => { const [a, b] = pointers.values(); return Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY); };
+  canvas.onpointerdown = (event) => {
+    canvas.setPointerCapture(event.pointerId);
+    pointers.set(event.pointerId, event);
+    hasMoved = pointers.size > 1;
+  };
+  canvas.onpointermove = (event) => {
+    const last = pointers.get(event.pointerId);
+    if (!last) return void group.read(panel, event);
+    const [down, across] = [last.clientY - event.clientY, last.clientX - event.clientX];
+    if (!hasMoved && Math.hypot(down, across) < 5) return;
+    const before = pointers.size === 2 && spread();
+    pointers.set(event.pointerId, event);
+    hasMoved = true;
+    group.read(panel, group.isZoomed || before ? null : event);
+    if (before) group.zoom(spread() / before, panel.placeOf(event));
+    else if (group.isZoomed) group.pan(down / panel.dy, across / panel.dx);
+  };
+  canvas.onpointercancel = (event) => pointers.delete(event.pointerId);
+  canvas.onpointerup = (event) => {
+    if (!pointers.delete(event.pointerId) || hasMoved || event.button) return;
+    const cell = group.read(panel, event), previous = tapped;
+    tapped = `${cell}`;
+    // A finger cannot hover, so its first tap reads the cell, and its second opens it.
+    if (!cell || !panel.click || (event.pointerType === "touch" && tapped !== previous)) return;
+    const target = panel.targets ? panel.targets[cell[0] * group.shape[1] + cell[1]] : panel.indexOf(cell).join(",");
+    if (target !== null) send({ [panel.click]: `${target}` });
+  };
+  canvas.onpointerleave = (event) => event.pointerType === "mouse" && group.read(panel, null);
+  canvas.ondblclick = (event) => panel.click || group.zoom(event.shiftKey ? 1 / ZOOM_STEP : ZOOM_STEP, panel.placeOf(event));
+  canvas.addEventListener("wheel", (event) => {
+    // A plain wheel scrolls the page until the panel has been clicked. A trackpad's pinch sets ctrlKey.
+    if (!event.ctrlKey && !(canvas.matches(":focus") && !panel.click)) return;
+    event.preventDefault();
+    group.read(panel, null);
+    group.zoom(2 ** (-Math.max(Math.min(event.deltaY, 60), -60) / 120), panel.placeOf(event));
+  }, { passive: false });
+  canvas.onkeydown = (event) => {
+    const action = { "+": "in", "=": "in", "-": "out", 0: "reset" }[event.key];
+    const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+    if (event.ctrlKey || event.metaKey || event.altKey || !(action || move)) return;
+    event.preventDefault();
+    if (action) group.press(action);
+    else group.pan(...move.map((sign, dim) => (sign * group.view.size[dim]) / 4));
+  };
 }
 
 scripts.heatmaps = (root, data, send) => {
-  const readout = root.querySelector(".readout"), initialText = readout.innerText;
-  const maps = [...root.querySelectorAll("canvas")].map((canvas, place) => {
-    const map = { ...data.maps[place] };
-    map.values = unpack(map.values);
-    map.rank = data.maps[map.ranked_by ?? place].values;
-    const plot = new CellCanvas(canvas, ...map.shape, map.group === "slices" ? { height: 130, cell: 22 } : { height: 300 });
-    const [rows, columns] = map.shape, rank = unpack(map.rank);
-    const tall = Math.ceil(2.5 / plot.dy), wide = Math.ceil(2.5 / plot.dx);
-    const worstNear = (row, column) => {
-      let best = row * tall * columns + column * wide;
-      for (let r = row * tall; r < Math.min((row + 1) * tall, rows); r++) {
-        for (let c = column * wide; c < Math.min((column + 1) * wide, columns); c++) {
-          if (rank[r * columns + c] > rank[best]) best = r * columns + c;
-        }
-      }
-      return best;
-    };
-    const colour = (value) => (map.scale.signed ? valueColour(value, map.scale.top) : errorColour(value, map.scale));
-    plot.paint((row, column) => colour(map.values[worstNear(row, column)]), tall, wide);
-    plot.grid(rgba("grey", 0.55), ...(map.tile ?? map.shape));
-    const worst = rank.reduce((best, value, at) => (value > rank[best] ? at : best), 0);
-    if (rank[worst] > 0 && !map.scale.signed) {
-      const pen = plot.pen, radius = Math.min(Math.max(plot.dx, plot.dy, 8) * 0.8, 11);
-      Object.assign(pen, { strokeStyle: plot.ink, lineWidth: 1.5 });
-      pen.beginPath();
-      pen.arc(((worst % columns) + 0.5) * plot.dx, (Math.floor(worst / columns) + 0.5) * plot.dy, radius, 0, 7);
-      pen.stroke();
-    }
-    plot.save();
-
-    const { top, signed, budget } = map.scale, over = budget && top > 1;
-    const at = (share) => (signed ? top * (2 * share - 1) : !over ? top * share : share <= 0.5 ? 2 * share : Math.max(top, 10) ** (2 * share - 1));
-    const stops = range(41).map((step) => `rgba(${colour(at(step / 40))})`);
-    const [ramp, ticks] = [".ramp", ".scale"].map((name) => canvas.parentElement.querySelector(name));
-    ramp.style.background = `linear-gradient(90deg, ${stops})`;
-    ramp.style.width = ticks.style.width = `${Math.max(plot.width, 130)}px`;
-    ticks.replaceChildren(...[0, 0.5, 1].map((share) => Object.assign(document.createElement("span"), { innerText: number(at(share), 2) })));
-    return { ...map, plot, under: (row, column) => worstNear(Math.floor(row / tall), Math.floor(column / wide)) };
+  const panels = [...root.querySelectorAll("canvas[data-panel]")].map((canvas) => {
+    const panel = data.panels[canvas.dataset.panel];
+    return new HeatmapCanvas(canvas, panel, data.planes[panel.plane]);
   });
-
-  for (const map of maps) {
-    const columns = map.shape[1];
-    const place = (at) => [Math.floor(at / columns) * map.step[0], (at % columns) * map.step[1]];
-    const slice = (at) => unravel(place(at)[0] * map.columns + place(at)[1], data.slices).slice(1);
-    map.plot.hover((row, column) => {
-      const at = map.under(row, column), group = maps.filter((other) => other.group === map.group);
-      for (const other of maps) other.plot.restore();
-      for (const other of group) other.plot.outline(rgba("lit"), Math.floor(at / columns), at % columns);
-      const near = map.step.some((step) => step > 1) ? "near " : "";
-      const where = map.group === "slices" ? `slice [${slice(at).join(", ")}] (click to open)` : `${near}[${place(at).join(", ")}]`;
-      readout.innerText = `${where}: ${group.map((other) => `${other.name} ${number(other.values[at], other.scale.signed ? 7 : 3)}`).join(" · ")}`;
-    });
-    map.plot.canvas.addEventListener("pointerleave", () => { readout.innerText = initialText; });
-    if (map.group === "slices") map.plot.on("click", (row, column) => send({ slice: slice(map.under(row, column)).join(",") }));
+  for (const name of new Set(panels.map((panel) => panel.group))) {
+    const group = new HeatmapGroup(root, name, panels.filter((panel) => panel.group === name));
+    for (const panel of group.panels) {
+      listenToPointers(group, panel, send);
+      for (const button of root.querySelectorAll(`button[data-panel="${panel.canvas.dataset.panel}"]`)) button.onclick = () => group.press(button.dataset.zoom);
+    }
   }
 };

@@ -34,8 +34,8 @@ scripts.tiles = (root, data) => {
     plot.paint((r, c) => [...COLOURS[name], (0.5 * rows[r * tall] * columns[c * wide]) / top], tall, wide);
   };
   const uses = (side) => side.readers.map((found, at) => (at + side.low >= 0 && at + side.low < side.sources ? found.length : 0));
-  shade(source, "input", uses(down), uses(across));
-  shade(result, "output", down.terms, across.terms);
+  shade(source, data.tints[0], uses(down), uses(across));
+  shade(result, data.tints[1], down.terms, across.terms);
   const inside = (side) => range(side.sources, -side.low);
   const outside = (side) => range(side.high - side.low).filter((at) => at + side.low < 0 || at + side.low >= side.sources);
   source.product(source.pattern("padding"), outside(down), range(source.columns));
@@ -44,7 +44,7 @@ scripts.tiles = (root, data) => {
   source.product(source.pattern("unread"), unread(down), inside(across));
   source.product(source.pattern("unread"), inside(down), unread(across));
   source.grid(rgba("grey", 0.25));
-  source.outline(rgba("input"), -down.low, -across.low, down.sources, across.sources, 1.5);
+  source.outline(rgba(data.tints[0]), -down.low, -across.low, down.sources, across.sources, 1.5);
   const rest = (side) => range(side.count % side.tile, side.count - (side.count % side.tile));
   result.product(result.pattern("partial"), rest(down), range(across.count));
   result.product(result.pattern("partial"), range(down.count), rest(across));
@@ -83,9 +83,11 @@ scripts.tiles = (root, data) => {
     source.grid(rgba("grey", 0.3));
     result.product(rgba("lit", 0.3), v.cells, h.cells);
     result.fill(rgba("lit"), row, column);
+    result.locate(row, column);
+    if (rows.length && columns.length) source.locate(rows[rows.length >> 1] - down.low, columns[columns.length >> 1] - across.low);
     const terms = slices * down.terms[row] * across.terms[column];
     const padding = (depth?.reads[data.depth].length ?? 1) * rows.length * columns.length - terms;
-    const where = [depth && `slices ${list(depth.reads[data.depth])}`, sides.length > 1 && `rows ${list(rows)}`, `columns ${list(columns)}`];
+    const where = [depth && `depths ${list(depth.reads[data.depth])}`, sides.length > 1 && `rows ${list(rows)}`, `columns ${list(columns)}`];
     const all = d.reads.length * v.reads.length * h.reads.length, exclusive = d.exclusive.length * v.exclusive.length * h.exclusive.length;
     const partial = [[d, depth ?? flat], [v, down], [h, across]].some(([tile, side]) => tile.cells.length < side.tile);
     readout.innerText =
@@ -101,6 +103,7 @@ scripts.tiles = (root, data) => {
     const [rows, columns] = [down.readers[row], across.readers[column]];
     source.fill(rgba("lit"), row, column);
     result.product(rgba("lit", 0.85), rows, columns);
+    if (rows.length && columns.length) result.locate(rows[0], columns[0]);
     const at = [row + down.low, column + across.low].slice(-sides.length).join(", ");
     readout.innerText = `${data.source}[${depth ? ":, " : ""}${at}] is read ${rows.length * columns.length} times in a plane of ${data.result}.`;
   });

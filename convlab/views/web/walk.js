@@ -23,7 +23,7 @@ scripts.walk = (root, data) => {
   const value = (channel, row, column) => data.x[channel][v.element(row) * h.size + h.element(column)];
   const factor = (x) => (x < 0 ? `(${number(x)})` : `${x}`);
 
-  let at = 0, timer = null, reached = total;
+  let at = 0, reached = total;
   const draw = () => {
     const [rows, columns] = [v.pairs(Math.floor(at / h.count)), h.pairs(at % h.count)];
     for (const one of [...inputs, ...weights, output]) one.pen.clearRect(0, 0, one.width + 1, one.height + 1);
@@ -58,20 +58,43 @@ scripts.walk = (root, data) => {
     }
     readout.innerText = `${text} = ${result(at)}`;
   };
-  const [play, step] = root.querySelectorAll("button");
-  const stop = () => { clearInterval(timer); timer = null; play.textContent = "Play"; };
-  const advance = () => { at = (at + 1) % total; reached = at + 1; draw(); };
-  play.onclick = () => { if (timer) return stop(); timer = setInterval(advance, 700); play.textContent = "Pause"; advance(); };
-  step.onclick = () => { stop(); advance(); };
-  output.hover((row, column) => { if (!timer) { at = row * h.count + column; draw(); } });
-  draw();
-  return stop;
+  return stepThrough(root, output, (index, isNext) => {
+    at = index;
+    if (isNext) reached = at + 1;
+    draw();
+  });
 };
 
-scripts.picture = (root, { planes }) => {
-  root.querySelectorAll("canvas").forEach((canvas, place) => {
-    const { shape, low, high } = planes[place], values = unpack(planes[place].values);
-    const plot = new CellCanvas(canvas, ...shape, { height: 340 });
-    plot.paint((row, column) => [...Array(3).fill((255 * (values[row * shape[1] + column] - low)) / (high - low || 1)), 1]);
+// Drives a walk by its buttons and by the pointer. `show` gets an element, and whether a step led to it.
+function stepThrough(root, result, show) {
+  const [play, step] = root.querySelectorAll("button");
+  let at = 0, timer = null;
+  const stop = () => { clearInterval(timer); timer = null; play.textContent = "Play"; };
+  const advance = () => show((at = (at + 1) % (result.rows * result.columns)), true);
+  play.onclick = () => { if (timer) return stop(); timer = setInterval(advance, 700); play.textContent = "Pause"; advance(); };
+  step.onclick = () => { stop(); advance(); };
+  result.hover((row, column) => timer || show((at = row * result.columns + column), false));
+  show(at, false);
+  return stop;
+}
+
+// Walks through a gradient. Each of its elements comes with its terms, and with the cells that they read.
+scripts.walkBackward = (root, { planes, steps }) => {
+  const canvases = [...root.querySelectorAll("canvas")], readout = root.querySelector(".readout");
+  const columns = planes.reduce((sum, plane) => sum + plane.shape[1], 0);
+  const cell = Math.max(26, Math.min(42, (root.clientWidth - 22 * planes.length) / columns));
+  const plots = planes.map(({ shape }, place) => new CellCanvas(canvases[place], ...shape, { width: Math.min(shape[1] * cell, root.clientWidth), height: shape[0] * cell, stretch: true }));
+  return stepThrough(root, plots.at(-1), (at) => {
+    plots.forEach((plot, place) => {
+      const { name, tint, values } = planes[place], lit = steps[at].lit[name] ?? [];
+      plot.pen.clearRect(0, 0, plot.width + 1, plot.height + 1);
+      values.forEach((value, index) => {
+        const where = [Math.floor(index / plot.columns), index % plot.columns];
+        plot.fill(lit.includes(index) ? rgba("lit", 0.7) : rgba(tint, 0.22), ...where);
+        plot.label(number(value), ...where);
+      });
+      plot.grid(rgba("grey", 0.4));
+    });
+    readout.innerText = steps[at].text;
   });
 };

@@ -1,20 +1,20 @@
-"""Draws heatmaps of uploaded tensors. They are not in the URL, so this is not a registered view."""
+"""Reads and judges the tensors of an uploaded .npz file."""
 
 import io
 import zipfile
 import zlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convlab.judge.compare import dtype_of, judge_user_tensors
+from convlab.judge.evidence import Run
+from convlab.judge.verdict import Judgement
 from convlab.problem.row import Row
+from convlab.problem.settings import Settings
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.units import size_text
-from convlab.views.catalog.errors import ErrorParams, draw_errors, verdict_line
-from convlab.views.heatmap_data import error_planes
-from convlab.views.markup import Html, joined
+from convlab.views.uploads import Upload
 
 MOST_BYTES = 500_000_000
 _RESULTS = ("out", "output", "got", "result", "y", "dx", "dw")
@@ -45,16 +45,37 @@ def read_arrays(data: bytes) -> dict[str, Any]:
     return arrays
 
 
-def draw_uploaded(row: Row, params: ErrorParams, arrays: dict[str, Any]) -> Html:
-    arrays = dict(arrays)
+def judge_upload(row: Row, file: Upload) -> tuple[Judgement, Settings, Run | None]:
+    """Returns the verdict, the settings that it is about, and the run if it has the right form."""
+    arrays = read_arrays(file.data)
     values, indices = arrays.pop("out"), arrays.pop("indices", None)
     # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
     is_widened = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
-    dtype = row.settings.dtype if is_widened else dtype_of(values, None)
     got = values if indices is None else (values, indices)
-    judgement, run = judge_user_tensors(row.case, got, arrays, row.settings.direction, dtype)
-    if run is None:
-        return Html(verdict_line(judgement))
-    row = replace(row, settings=replace(row.settings, dtype=dtype))
-    picture = draw_errors(row, params, error_planes(run, judgement, params.measure, params.at))
-    return replace(picture, body=joined([verdict_line(judgement), picture.body]))
+    try:
+        dtype = row.settings.dtype if is_widened else dtype_of(values, None)
+        judgement, run = judge_user_tensors(row.case, got, arrays, row.settings.direction, dtype)
+    except ConvlabError as error:
+        raise ConvlabError(f"{shown(file.name)} does not fit this case: {error}") from None
+    return judgement, Settings(file.name, dtype=dtype, direction=row.settings.direction), run
+
+
+def fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields and the direction that follow from the shapes of uploaded arrays."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    operator, fields = row.case.operator, dict[str, Any]()
+    if len(x := shapes.get("x", ())) > 2 and operator.windows != "tiled":
+        fields |= {"batch": x[0], "channels": x[1], "size": x[2:]}
+        if operator.has_weight and len(weight := shapes.get("weight", ())) == len(x) and weight[1]:
+            fields["kernel"] = weight[2:]
+            if operator.windows == "transposed":
+                fields["out_channels"] = weight[1] * row.case.groups
+            else:
+                fields |= {"out_channels": weight[0], "groups": x[1] // weight[1] or 1}
+    fields |= {name: name in shapes for name in ("bias", "indices") if name in operator.fields}
+    if "dy" not in shapes:
+        fields["direction"] = "forward"
+    elif row.settings.direction == "forward":
+        is_weight = shapes["out"] == shapes.get("weight") and operator.has_weight
+        fields["direction"] = "backward_weight" if is_weight else "backward_data"
+    return fields

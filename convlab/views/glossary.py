@@ -1,0 +1,26 @@
+"""The meaning of each word that the pages use, for tooltips and for the list under a view."""
+
+MEANINGS = {
+    "exact": "The result equals the true result, rounded to the dtype.",
+    "rounding": "Every element is within its budget, so the differences are only rounding. It passes.",
+    "imprecise": "Some elements are over budget, but coarser arithmetic than the dtype's explains them.",
+    "wrong": "There is an error that no rounding explains.",
+    "unsupported": "The backend declined the case, or the device is missing. Nothing was checked.",
+    "crashed": "The kernel raised an error, died or timed out.",
+    "reference": "The true result, which convlab computes in float64 with code of its own.",
+    "budget": (
+        "The largest error that rounding can explain in one element. It grows with the number and "
+        "the size of the element's terms, and with the coarseness of the dtype."
+    ),
+    "probe": (
+        "A further run on small integers. A direct sum of them is exact in any order, so a missing "
+        "or misplaced term cannot hide in rounding."
+    ),
+    "ulp": "A unit in the last place: the step from the true value to the dtype's next number.",
+    "slice": (
+        "One plane of a result. It is named by the indices before the last two, such as the batch "
+        "element and the channel."
+    ),
+    "backend": "The implementation that is checked: a library, a planted fault, or your own kernel.",
+    "row": "One case, which is an operator with its shapes, on one backend in one dtype.",
+}
