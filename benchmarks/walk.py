@@ -38,16 +38,18 @@ _SHOWN = """() => {
   const main = document.querySelector("[data-testid=stMain]");
   const all = (selector) => [...main.querySelectorAll(selector)];
   const controls = all("input:not([type=file]), textarea").filter((input) => input.ariaLabel !== "updates");
-  const views = all("[class*=st-key-view-] [data-testid=stBidiComponentIsolated]").map((host) => host.shadowRoot.querySelector(".convlab"));
+  const hosts = all("[class*=st-key-view-] [data-testid=stBidiComponentIsolated]");
+  const chosen = all("[role=radio][aria-checked=true], [data-testid=stMultiSelect], .xtitle, .ytitle");
   return [
     location.pathname,
     ...controls.map((input) => `${input.ariaLabel}: ${input.type === "checkbox" ? input.checked : input.value}`),
-    ...all("[role=radio][aria-checked=true], [data-testid=stMultiSelect], .xtitle, .ytitle").map((one) => one.textContent),
-    ...views.map((root) => {
-      const copy = root.cloneNode(true);
+    ...chosen.map((one) => one.textContent),
+    ...hosts.map((host) => {
+      const copy = host.shadowRoot.querySelector(".convlab").cloneNode(true);
       // Times differ from one run to the next.
       for (const part of copy.querySelectorAll(".tip, .rows td:nth-last-child(2)")) part.remove();
-      return /Fastest passing|in both/.test(copy.textContent) ? copy.textContent.slice(0, 30) : copy.textContent.replace(/[\\d.e+-]+ ms/g, "");
+      const text = copy.textContent.replace(/[0-9.e+-]+ ms/g, "");
+      return /Fastest passing|in both/.test(text) ? text.slice(0, 30) : text;
     }),
   ].filter(Boolean);
 }"""
@@ -73,6 +75,7 @@ class Walk:
         self.actions = Counter[str]()
         self._page.on("pageerror", lambda error: self.problems.append(f"script error: {error}"))
         self._page.goto(f"{base}/explore")
+        self._page.set_default_timeout(20_000)
         self._main = self._page.get_by_test_id("stMain")
         self._check("the start", is_new=True)
 
@@ -107,6 +110,9 @@ class Walk:
     def choose(self) -> str | None:
         if not (box := self._any(self._main.get_by_role("combobox", disabled=False))):
             return None
+        # Scrolling closes an open list.
+        box.scroll_into_view_if_needed()
+        settled(self._page, 80)
         box.click()
         self._page.get_by_role("listbox").wait_for()
         option = self._click(
@@ -136,7 +142,7 @@ class Walk:
     def navigate(self) -> str:
         title = self._rng.choice([*_PAGES, "Sweep", "Sweep", "Explore", "Explore"])
         self._page.get_by_test_id("stTopNavSection").filter(has_text=_PAGES[title]).click()
-        self._page.get_by_role("link", name=title, exact=True).click()
+        self._page.get_by_role("menuitem", name=title, exact=True).click()
         return title
 
     def back(self) -> str | None:

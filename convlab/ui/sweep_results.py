@@ -60,9 +60,10 @@ def results(state: State, table: SweepTable) -> None:
 
 def _status(state: State, table: SweepTable, is_running: bool) -> None:
     show("counts", state, waits=False)
-    if is_running:
-        st.progress(table.done / table.plan.count)
-    run_notes(table)
+    with st.container():
+        if is_running:
+            st.progress(table.done / table.plan.count)
+        run_notes(table)
     if table.has_verdict(failing_verdicts(strict=True)).any():
         show("failures", state, waits=False)
 

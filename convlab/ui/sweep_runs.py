@@ -49,7 +49,9 @@ def live(state: State, table: SweepTable, was_running: bool, draw: Callable[[], 
         draw()
 
     if not was_running:
-        draw()
+        # A fragment has a container too, and an element that keeps its place is not drawn anew.
+        with st.container():
+            draw()
         return
     destination = st.session_state.get("destination")
     st.fragment(part, run_every=_POLL_SECONDS)()
@@ -97,7 +99,7 @@ def other_runs(shown: SweepTable | None) -> None:
         own = [table for table in tables if visitor() in table.watchers]
         for table in own:
             with st.container(horizontal=True, vertical_alignment="center"):
-                if st.button("Open", f"open.{table.token}"):
+                if st.button("Show", f"open.{table.token}"):
                     _open(table)
                     st.rerun()
                 st.button("Stop", f"stop.{table.token}", on_click=_stop, args=[table])

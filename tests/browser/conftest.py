@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from benchmarks.browser import chromium, served
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=12_000)
 
 
 @pytest.fixture(scope="session")
@@ -23,8 +23,10 @@ def visit(base, browser):
     """Opens an address in a fresh browser. No page may raise, or fetch from anywhere else."""
     pages, faults = [], []
 
-    def opened(path):
-        page = browser.new_context(viewport={"width": 1280, "height": 900}).new_page()
+    def opened(path, **options):
+        page = browser.new_context(
+            **{"viewport": {"width": 1280, "height": 900}, **options}
+        ).new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on(
             "request",

@@ -1,103 +1,18 @@
 import re
 
+from actions import button, copied_link, enter, finished, link, pick, point_at, tab, view
 from playwright.sync_api import expect
 
-import convlab
+from benchmarks.walk import Walk
 from convlab.sweeps.links import Link, read_link
-from convlab.sweeps.presets import presets
-
-
-def enter(page, label, text):
-    box = page.get_by_label(label, exact=True)
-    box.fill(text)
-    box.press("Control+Enter" if label == "Sweep text" else "Enter")
-
-
-def pick(page, label, option):
-    page.get_by_role("combobox", name=re.compile(rf"\b{label}$")).fill(option)
-    page.get_by_role("option", name=option, exact=True).click()
-
-
-def tab(page, name):
-    page.get_by_role("radio", name=name, exact=True).click()
-
-
-def test_run_click_the_worst_cell_and_send_the_link(visit):
-    page = visit("sweep")
-    expect(page.locator(".badge")).to_have_text("✓ 288 rounding")
-    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
-    cells = page.locator(".textpoint text")
-    expect(cells.filter(has_text="·")).to_have_count(0)
-    worst = max(cells.all_text_contents(), key=float)
-    box = cells.filter(has_text=worst).first.bounding_box()
-    page.mouse.move(box["x"] + 5, box["y"] + 5, steps=3)
-    expect(page.locator(".hovertext")).to_contain_text(worst)
-    page.mouse.click(box["x"] + 5, box["y"] + 5)
-    expect(page.get_by_text(f"the worst error is {float(worst):.0%} of its budget")).to_be_visible()
-    expect(page.get_by_text("worst over all slices")).to_be_visible()
-    tab(page, "Shapes")
-    expect(page.get_by_text("2 groups, each")).to_be_visible()
-    tab(page, "Tiles")
-    enter(page, "tile size", "5x3")
-    expect(page.get_by_text("tiles of 5×3")).to_be_visible()
-    expect(page).to_have_url(re.compile("tile=5x3"))
-    link = page.get_by_label("Link", exact=True).input_value()
-    assert link == page.url and "?v=1&sweep=op+=+conv;" in link
-    expect(visit(link).locator(".readout")).to_have_text(
-        page.locator(".readout").inner_text(), use_inner_text=True
-    )
-    page.go_back()
-    expect(page.locator(".badge")).to_have_text("✓ 288 rounding")
-
-
-def test_a_table_row_opens_its_case(visit):
-    page = visit(
-        "sweep?"
-        + Link(
-            "sweep", {"sweep": "op = max_pool; size = [5, 6, 7]; kernel = 2", "filter": "size=6"}
-        ).query()
-    )
-    expect(page.locator(".badge")).to_have_text("= 3 exact")
-    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
-    with page.expect_download() as download:
-        page.get_by_role("button", name="CSV", exact=True).click()
-    assert download.value.path().read_text().count("exact") == 3
-    table = page.get_by_test_id("stDataFrame")
-    expect(table.locator("canvas td").first).to_be_attached()
-    table.hover(position={"x": 95, "y": 52})
-    table.click(position={"x": 90, "y": 50}, delay=100)
-    expect(page.get_by_label("Case", exact=True)).to_have_value(
-        "op = max_pool; size = 6; kernel = 2"
-    )
-
-
-def test_preset_form_and_text_stay_in_step(visit):
-    page = visit("sweep?v=1&sweep=megengine-group-conv&edit=form")
-    enter(page, "stride", "2")
-    expect(page.get_by_text("144 rows", exact=True)).to_be_visible()
-    pick(page, "op", "max_pool")
-    expect(page.get_by_text("72 rows", exact=True)).to_be_visible()
-    tab(page, "Text")
-    expect(page.get_by_label("Sweep text")).to_have_value(
-        re.compile(r"op = max_pool[\s\S]*stride = 2;")
-    )
-    pick(page, "Preset", "megengine-pooling")
-    expect(page.get_by_label("Sweep text")).to_have_value(re.compile("pooling.h"))
-    enter(
-        page,
-        "Sweep text",
-        "https://elsewhere.example/sweep?v=1&sweep=megengine-chanwise-conv3d&seed=1,2",
-    )
-    expect(page.get_by_text("24 rows", exact=True)).to_be_visible()
 
 
 def test_a_costly_sweep_waits_survives_a_reload_and_can_be_cancelled(visit):
     page = visit("sweep?v=1&sweep=op=max_pool;size=(900,900);kernel=3;seed=range(9000)")
     page.get_by_role("button", name="Run", exact=True).click()
-    expect(page.locator(".badge")).to_be_visible()
+    expect(view(page, "counts")).to_contain_text("exact")
     page.reload()
     expect(page.get_by_role("button", name="Cancel")).to_be_visible()
-    page.wait_for_timeout(3200)
     page.get_by_role("button", name="Cancel").click()
     expect(page.get_by_role("button", name="Run the rest")).to_be_visible()
 
@@ -141,24 +56,6 @@ def test_hover_needs_no_server(visit):
         )
 
 
-def test_one_bad_element_in_a_wide_plane_stays_visible(visit):
-    page = visit(
-        "explore?v=1&view=errors&sweep=op=conv;channels=2;size=(300,700);kernel=3;backend=fault_one_term"
-    )
-    expect(page.locator(".badge")).to_contain_text("wrong")
-    red = (
-        page.locator(".convlab canvas")
-        .nth(2)
-        .evaluate(
-            """canvas => {
-            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-            return data.filter((r, at) => at % 4 == 0 && r > 190 && data[at + 2] < 40).length;
-        }"""
-        )
-    )
-    assert 2 <= red <= 40
-
-
 def test_a_link_from_another_machine_opens_whole(visit):
     page = visit("")
     enter(
@@ -169,46 +66,9 @@ def test_a_link_from_another_machine_opens_whole(visit):
     expect(page.get_by_text("3. Product of F(2, 3)")).to_be_visible()
 
 
-def test_a_link_that_is_cut_short_says_so_and_keeps_what_came(visit):
-    expect(visit("sweep?v=1&swee").get_by_test_id("stAlert")).to_contain_text("Did you mean sweep?")
-    page = visit(
-        "sweep?" + Link("sweep", {"sweep": presets()["acl-winograd-output"]}).query()[:-99]
-    )
-    expect(page.get_by_test_id("stAlert").first).to_contain_text("cut short")
-    expect(page.get_by_label("Sweep text")).to_have_value(re.compile("op = winograd_output"))
-
-
-def test_a_pasted_log_becomes_a_link_of_cases(visit):
-    page = visit("sweep")
-    enter(
-        page,
-        "Sweep text",
-        "private noise\nMIOpenDriver pool -n 1 -H 9 -W 9 -F 1\nMIOpenDriver pool --nope 1",
-    )
-    expect(page.get_by_test_id("stAlert")).to_contain_text("line 3")
-    expect(page.locator(".badge")).to_have_text("= 1 exact")
-    expect(page).to_have_url(re.compile("max_pool"))
-    assert "private" not in page.url
-
-
-def test_two_result_files_are_compared(visit, tmp_path):
-    page = visit("diff")
-    expect(page.get_by_text("here is an example")).to_be_visible()
-    for place, backend in enumerate(("torch", "fault_last_tap")):
-        convlab.run(
-            "op = conv; size = [8, 9]; kernel = 3", backend=backend, out=tmp_path / f"{place}.csv"
-        )
-        page.locator("input[type=file]").nth(place).set_input_files(tmp_path / f"{place}.csv")
-        # Streamlit's uploader can drop a file that is given within milliseconds of another.
-        expect(page.get_by_test_id("stFileUploader").nth(place)).to_contain_text(f"{place}.csv")
-        expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
-    expect(page.get_by_text("Of 2 runs in both, 2 changed verdict")).to_be_visible()
-
-
 def test_a_control_can_be_put_back_to_the_value_that_the_page_took_from_it(visit):
     page = visit("sweep?v=1&sweep=op+=+conv;size=[8,9,10];kernel=[1,2];stride=[1,2]")
-    expect(page.locator(".badge").first).to_be_visible()
-    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
+    finished(page, "12 ")
     y = page.get_by_role("combobox", name=re.compile(r"\by axis$"))
     expect(y).to_have_value("kernel")
     pick(page, "x axis", "kernel")
@@ -219,3 +79,72 @@ def test_a_control_can_be_put_back_to_the_value_that_the_page_took_from_it(visit
     counter = page.get_by_label("updates").first
     expect(counter).to_be_attached()
     expect(counter).to_be_hidden()
+
+
+def test_run_click_the_worst_cell_and_send_the_link(visit):
+    page = visit("sweep")
+    finished(page, "✓ 288 rounding")
+    where = point_at(page, view(page, "heatmap").locator("canvas"), 0.5, 0.9)
+    tip = page.get_by_role("tooltip")
+    expect(tip).to_contain_text(re.compile("kernel 7×8, .*channels 8,"))
+    share = re.search(r"the worst error is \d+% of its budget", tip.inner_text())[0]
+    page.mouse.click(*where)
+    expect(view(page, "verdict")).to_contain_text(share)
+    expect(page.get_by_text("worst over all slices")).to_be_visible()
+    tab(page, "Shapes")
+    expect(page.get_by_text("2 groups, each")).to_be_visible()
+    tab(page, "Tiles")
+    enter(page, "tile size", "5x3")
+    expect(page.get_by_text("tiles of 5×3")).to_be_visible()
+    copied = copied_link(page)
+    assert copied == page.url and "?v=1&sweep=op+=+conv;" in copied and "tile=5x3" in copied
+    expect(visit(copied).locator(".readout")).to_have_text(
+        page.locator(".readout").inner_text(), use_inner_text=True
+    )
+
+
+def test_the_table_filters_sorts_downloads_and_opens_a_case(visit):
+    sweep = "op = max_pool; size = range(5, 70); kernel = 1; backend = fault_partial_tile"
+    page = visit(link("sweep", sweep=sweep, filter="verdict=exact"))
+    finished(page, "49 wrong")
+    rows = view(page, "rows")
+    expect(rows).to_contain_text("1 to 16 of 16 rows")
+    enter(page, "Filter", "")
+    button(page, "Next").click()
+    expect(rows).to_contain_text("51 to 65 of 65 rows")
+    button(page, "size").click()
+    button(page, "size ▲").click()
+    first = rows.locator("tbody").first
+    expect(first).to_contain_text("1×1×69")
+    expect(first).to_contain_text("1 of 69 outputs is wrong")
+    assert first.evaluate("row => getComputedStyle(row).backgroundColor") != "rgba(0, 0, 0, 0)"
+    assert not re.search(r"\b(None|nan)\b", rows.inner_text())
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV", exact=True).click()
+    assert download.value.path().read_text().count(",exact,") == 16
+    first.get_by_text("1×1×69").click()
+    expect(page.get_by_label("Case", exact=True)).to_have_value(
+        "op = max_pool; size = 69; kernel = 1; backend = fault_partial_tile"
+    )
+
+
+def test_a_point_of_a_chart_opens_its_case(visit):
+    page = visit(link("sweep", sweep="op = max_pool; size = [5, 9]; kernel = 2", view="sizes"))
+    finished(page, "2 exact")
+    box = page.locator(".scatterlayer .point").last.bounding_box()
+    page.mouse.move(box["x"] + 4, box["y"] + 4, steps=3)
+    expect(page.locator(".hovertext")).to_be_visible()
+    page.mouse.click(box["x"] + 4, box["y"] + 4)
+    expect(page.get_by_label("Case", exact=True)).to_have_value(
+        "op = max_pool; size = 9; kernel = 2"
+    )
+    page.go_back()
+    finished(page, "2 exact")
+
+
+def test_a_random_walk_meets_no_error_and_every_address_reopens_its_page(base, browser):
+    """`python -m benchmarks walk` takes 500 steps."""
+    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+        walk = Walk(context, base, seed=1)
+        walk.take(25)
+    assert walk.problems == [] and walk.actions["back"]

@@ -1,14 +1,14 @@
 import re
 
 import pytest
+from actions import navigate, pick, tab
 from playwright.sync_api import expect
-from test_main_job import pick, tab
 
 from convlab.notebook.cells import lessons, read_notebook
 from convlab.sweeps.links import Link
 from convlab.views.registry import views
 
-DRAWN = ".convlab:not(:has(.text, input)):not(:empty), .js-plotly-plot"
+DRAWN = ".convlab:not(:has(.text, .share)):not(:empty), .js-plotly-plot"
 
 
 @pytest.mark.parametrize("name", lessons())
@@ -30,7 +30,7 @@ def test_every_view_of_a_page_opens(path, visit):
             tab(page, view.title)
             # Only the default view is left out of the link.
             pattern = r"\?v=1(?!.*view=)" if view.title == default_title else rf"view={view.name}\b"
-            expect(page.get_by_label("Link", exact=True)).to_have_value(re.compile(pattern))
+            expect(page).to_have_url(re.compile(pattern))
             expect(page.locator("[data-test-script-state=notRunning]")).to_be_visible()
             expect(page.get_by_test_id("stAlert")).to_have_count(0)
             expect(page.get_by_test_id("stException")).to_have_count(0)
@@ -61,7 +61,7 @@ def test_pin_edit_link_and_export(visit, tmp_path):
     page = visit("winograd?v=1&view=savings&r=5")
     page.get_by_role("button", name="Pin").click()
     expect(page.get_by_text("Pinned to")).to_be_visible()
-    page.get_by_role("link", name="Notebook").click()
+    navigate(page, "Notebook")
     expect(page.get_by_label("r", exact=True)).to_have_value("5")
     tab(page, "Edit")
     page.get_by_role("button", name="Add text below").click()

@@ -33,6 +33,7 @@ class HeatmapCanvas {
     const labels = this.axes[0][1] ?? [this.tickLabel(0, plane.origin[0] + plane.extent[0] - 1)];
     this.left = Math.min(22 + largest(labels.map((label) => this.pen.measureText(label).width)) + 4, room / 3);
     this.top = 2;
+    canvas.dataset.left = this.left;
     this.wide = Math.floor(Math.min(room - this.left - 2, columns * (this.texts ? 220 : 130)));
     // Cells are square where that fits, but neither flatter than can be seen nor taller than needed.
     const square = (this.wide / plane.extent[1]) * plane.extent[0];
