@@ -1,7 +1,10 @@
 """Explore: one case, with live controls."""
 
+from functools import partial
+
 import streamlit as st
 
+from convlab.problem.row import Row
 from convlab.ui.case_form import case_form, case_line
 from convlab.ui.case_views import (
     other_rows_note,
@@ -20,7 +23,7 @@ from convlab.views.results import result_of
 
 state = State.of("explore", sweep=CaseParams.sweep)
 controls, text = controls_pane("Controls"), case_line(state, CaseParams.sweep)
-verdict, row, name = st.container(key="verdict"), None, None
+verdict, row = st.container(key="verdict"), None
 with st.container():
     with showing_errors():
         row = lab().row(text) if state.is_complete else None
@@ -33,16 +36,21 @@ with st.container():
         with st.container(horizontal=True):
             upload_buttons(state, row, is_judged)
 
-with st.container():
-    if row:
-        name = view_tabs(state, row)
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            view_controls(state, row, name)
+
+def draw_view(row: Row, name: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        view_controls(state, row, name)
+    with st.container():
         if is_judged or "upload" not in find(name).names:
             show(name, state)
         if name == "explain":
             tensor_uploader(state, row)
-share(state, name)
+    share(state, name)
+
+
+with st.container():
+    if row:
+        state.fragment(partial(draw_view, row, view_tabs(state, row)), shared=["upload"])
 show_glossary()
 with controls:
     case_form(state, text)

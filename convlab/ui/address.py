@@ -96,7 +96,7 @@ def current_query() -> str:
     return urlencode(st.query_params.to_dict())
 
 
-def write_address(name: str, query: str | None, expected: str) -> None:
+def write_address(name: str, query: str | None, expected: str, key: str) -> None:
     """Writes the query in readable form over the current entry, if that still has `expected`."""
     data: Mapping[str, object] = {
         "page": name,
@@ -105,7 +105,7 @@ def write_address(name: str, query: str | None, expected: str) -> None:
         "cookie": f"{VISITOR_COOKIE}={visitor()}",
         "destination": st.session_state.get("destination"),
     }
-    html(page(script="address", data=data), "address")
+    html(page(script="address", data=data), key)
 
 
 def go(href: str) -> None:

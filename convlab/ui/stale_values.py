@@ -9,7 +9,7 @@ from typing import Any
 
 import streamlit as st
 
-_COUNTER = "updates.page"
+_PARTS = ("page", "fragment")
 
 
 def _old_values() -> dict[str, list[tuple[int, Any]]]:
@@ -26,12 +26,12 @@ def set_value(key: str, value: Any) -> None:
 
 def is_stale(key: str) -> bool:
     """Returns whether the browser sent a widget's value before it saw the value replaced."""
-    seen = st.session_state.get(_COUNTER, 0)
+    seen = max(st.session_state.get(f"updates.{part}", 0) for part in _PARTS)
     old = _old_values().get(key, [])
     return any(seen < count and st.session_state[key] == value for count, value in old)
 
 
-def update_counter() -> None:
-    """Draws the hidden widget. It must follow every other widget of the page."""
-    st.session_state[_COUNTER] = count = st.session_state.get("updates", 0)
-    st.number_input("updates", value=count, key=_COUNTER)
+def update_counter(part: str = "page") -> None:
+    """Draws the hidden widget. It must follow every other widget of the page or fragment."""
+    st.session_state[f"updates.{part}"] = count = st.session_state.get("updates", 0)
+    st.number_input("updates", value=count, key=f"updates.{part}")

@@ -10,7 +10,7 @@ from convlab.sweeps.links import CUT_SHORT, CutShortError, Link, is_link, split_
 from convlab.text.errors import ConvlabError, NotApplicableError, shown
 from convlab.text.values import typed
 from convlab.ui import address
-from convlab.ui.stale_values import is_stale, set_value
+from convlab.ui.stale_values import is_stale, set_value, update_counter
 from convlab.ui.text import literal, show_error
 
 
@@ -41,7 +41,7 @@ class State(dict[str, str]):
             state._arrive()
         st.session_state["page"] = page
         state.update(defaults | state)
-        state._publish()
+        state._publish("address")
         with st.container():
             for problem in state._reading.problems:
                 show_error(problem)
@@ -64,7 +64,7 @@ class State(dict[str, str]):
             self.update(self._reading.params)
         st.session_state.pop("destination", None)
 
-    def _publish(self) -> None:
+    def _publish(self, key: str) -> None:
         is_new = self != self._written
         if is_new:
             self._query, self.fits_in_link = address.query_of(self.link())
@@ -74,7 +74,26 @@ class State(dict[str, str]):
         self._written, self.edited = dict(self), False
         # A damaged address stays as it is, so that it can be mended, and a reload reports it again.
         is_left = self._reading.problems or self.page not in address.PAGE_PARAMS
-        address.write_address(self.page, None if is_left else self._query, self._expected)
+        address.write_address(self.page, None if is_left else self._query, self._expected, key)
+
+    def fragment(self, draw: Callable[[], None], shared: Sequence[str]) -> None:
+        """Draws a part of the page that answers its own controls alone, which is quicker.
+
+        `shared` names the parameters that it can set and that the rest of the page shows too.
+        """
+        before = [self.get(name) for name in shared]
+
+        @st.fragment
+        def part() -> None:
+            if before != [self.get(name) for name in shared] or (
+                self._reading.problems and self.edited
+            ):
+                st.rerun()
+            self._publish("address.fragment")
+            draw()
+            update_counter("fragment")
+
+        part()
 
     @property
     def is_complete(self) -> bool:

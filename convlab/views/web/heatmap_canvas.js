@@ -2,6 +2,7 @@
 // An error is negative if it is over budget, so its bits rank it, as heatmap_data.py explains.
 const NOT_A_NUMBER = [204, 0, 160, 255];
 const MOST_ENLARGED = 300;
+const WORD = new Uint32Array(1), WORD_AS_FLOAT = new Float32Array(WORD.buffer), WORD_AS_BYTES = new Uint8ClampedArray(WORD.buffer);
 
 // Returns [r, g, b, alpha] from 0 to 255. Tints are see-through, so that they suit both themes.
 function heatColour(value, { within, over, signed }, isValue) {
@@ -49,8 +50,9 @@ class HeatmapCanvas {
   colourOf(bits) {
     const key = bits >>> 16;
     if (!this.isInTable[key]) {
-      const value = new Float32Array(Uint32Array.of(key << 16).buffer)[0];
-      this.table[key] = new Uint32Array(Uint8ClampedArray.from(heatColour(value, this.scale, this.layer > 0)).buffer)[0];
+      WORD[0] = key << 16;
+      WORD_AS_BYTES.set(heatColour(WORD_AS_FLOAT[0], this.scale, this.layer > 0));
+      this.table[key] = WORD[0];
       this.isInTable[key] = 1;
     }
     return this.table[key];
@@ -72,10 +74,11 @@ class HeatmapCanvas {
     const image = new ImageData(across, rows.length - 1), pixels = new Uint32Array(image.data.buffer), bits = new Uint32Array(this.values.buffer);
     const failing = [], isError = this.layer === 0;
     for (let i = 0; i < rows.length - 1; i++) for (let j = 0; j < across; j++) {
-      let worst = rows[i] * width + columns[j], over = 0;
+      let worst = rows[i] * width + columns[j], highest = 0, over = 0;
       for (let row = rows[i]; row < rows[i + 1]; row++) for (let at = row * width + columns[j], end = row * width + columns[j + 1]; at < end; at++) {
-        if (ranks[at] > ranks[worst]) worst = at;
-        over += ranks[at] >>> 31;
+        const rank = ranks[at];
+        if (rank > highest) { highest = rank; worst = at; }
+        over += rank >>> 31;
       }
       pixels[i * across + j] = this.colourOf(bits[worst]);
       if (!isError || !over) continue;
