@@ -4,7 +4,7 @@ import streamlit as st
 
 from convlab.runner.result_files.diff import diff, results_of
 from convlab.ui.component import html
-from convlab.ui.resources import lab
+from convlab.ui.resources import lab, resources
 from convlab.ui.show import show_glossary
 from convlab.ui.state import State, showing_errors
 from convlab.ui.uploads import uploaded_file, uploader
@@ -28,7 +28,7 @@ with result, showing_errors():
     else:
         files = [lab().upload(token) for token in given] or example(lab())
         headline, listing = lab().cached(
-            ("diff", *given), 0, lambda: draw_diff(diff(*files), not given)
+            ("diff", *given), 0, lambda: draw_diff(diff(*files), resources().kernels, not given)
         )
         html(headline, "view.headline")
         with details:

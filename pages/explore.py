@@ -28,13 +28,13 @@ with st.container():
     with showing_errors():
         row = lab().row(text) if state.is_complete else None
         other_rows_note(text)
-    is_judged = "upload" not in state
-    if row and not is_judged:
-        with showing_errors():
-            is_judged = bool(result_of(lab(), row, upload=state["upload"]))
+    uploaded = None
     if "upload" in state:
-        with st.container(horizontal=True):
-            upload_buttons(state, row, is_judged)
+        with showing_errors():
+            uploaded = result_of(lab(), row, upload=state["upload"]) if row else None
+        with st.container(horizontal=True, vertical_alignment="center"):
+            upload_buttons(state, row, uploaded)
+    is_judged = bool(uploaded) or "upload" not in state
 
 
 def draw_view(row: Row, name: str) -> None:
@@ -50,7 +50,7 @@ def draw_view(row: Row, name: str) -> None:
 
 with st.container():
     if row:
-        state.fragment(partial(draw_view, row, view_tabs(state, row)), shared=["upload"])
+        state.fragment(partial(draw_view, row, view_tabs(state, row)), shared=["upload", "sweep"])
 show_glossary()
 with controls:
     case_form(state, text)

@@ -16,8 +16,15 @@ DEMO = """# A convolution with a planted fault
 op = conv; backend = fault_partial_tile
 channels = 2; kernel = [1, 3, 5]; padding = same
 size = (8, range(8, 25))"""
-KERNEL = """def conv(case, x, weight, bias):
-    ...  # return the output, as a torch tensor"""
+KERNEL = """from torch.nn import functional as F
+
+
+def conv(case, x, weight, bias):
+    if case.pad_mode != "zeros" or case.activation != "none":
+        raise NotImplementedError  # Such rows are unsupported.
+    (top, bottom), (left, right) = case.padding
+    x = F.pad(x, (left, right, top, bottom))
+    return F.conv2d(x, weight, bias, case.stride, 0, case.dilation, case.groups)"""
 
 
 def start(label: str, page: str, **params: str) -> None:
@@ -36,12 +43,13 @@ with check:
         "**Is my kernel right?**  \n"
         "Compare every element of a sweep of shapes with float64, and see which fail and why."
     )
+    own = {"backend": ",".join(resources().kernels)} if resources().kernels else {}
+    if own:
+        st.caption(literal(f"The first two buttons check {own['backend']}."))
     with st.container(horizontal=True, gap="xsmall"):
-        start("Run a preset", "sweep", sweep="edge-cases-conv")
-        start("Sweep your own shapes", "sweep", sweep=clean_text("conv"), edit="form")
+        start("Run a preset", "sweep", sweep="edge-cases-conv", **own)
+        start("Sweep your own shapes", "sweep", sweep=clean_text("conv"), edit="form", **own)
         with st.popover("Check your own kernel"):
-            for name in resources().kernels:
-                start(f"Check {literal(name)}", "sweep", sweep="edge-cases-conv", backend=name)
             st.markdown("Write it as a function in a file such as `mine.py`:")
             st.code(KERNEL)
             st.markdown("A page never loads code, so start the app with it. It is then a backend.")

@@ -1,11 +1,11 @@
 """Changes that reach the server together must all be kept."""
 
+import json
 from pathlib import Path
 
 from streamlit.testing.v1 import AppTest
 
 import convlab
-from convlab.notebook.cells import Cell, read_notebook, write_notebook
 
 
 def opened(page, **params):
@@ -38,13 +38,6 @@ def test_three_changes_in_the_case_form():
     assert row.case.input_shape == (2, 1, 10, 11)
 
 
-def test_a_cell_that_is_rewritten_and_moved():
-    app = opened("notebook", text=write_notebook([Cell(text="a"), Cell(text="b")]), mode="edit")
-    app.text_area(key="notebook.source.0").set_value("typed")
-    app.button(key="notebook.Down.0").click()
-    assert [cell.text for cell in read_notebook(held(app, "notebook", "text"))] == ["b", "typed"]
-
-
 def test_a_value_that_the_server_has_replaced_is_not_taken_for_an_edit():
     app = opened("explore", sweep=(case := "op = conv; size = (9, 9); kernel = 3"))
     app.number_input(key="explore.case.batch").set_value(2)
@@ -54,3 +47,10 @@ def test_a_value_that_the_server_has_replaced_is_not_taken_for_an_edit():
     assert "batch = 2" in held(app, "explore", "sweep")
     app.text_area(key="explore.sweep").set_value(case)
     assert held(app, "explore", "sweep") == case
+
+
+def test_two_controls_of_a_lesson():
+    app = opened("notebook", lesson="output-size")
+    app.select_slider(key="notebook.control.2.kernel").set_value("2")
+    app.select_slider(key="notebook.control.2.stride").set_value("3")
+    assert json.loads(held(app, "notebook", "changes")) == {"2.kernel": "2", "2.stride": "3"}

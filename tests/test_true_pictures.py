@@ -23,6 +23,8 @@ from convlab.views.catalog.walk import _adaptive_sizes
 from convlab.views.heatmap_data import Selection, WholeResult, streamed_planes
 from convlab.views.lab import Lab, python_lab
 from convlab.views.registry import find
+from convlab.views.tensor_files import fitted_case
+from convlab.views.uploads import Upload
 
 CONV = "op = conv; batch = 2; channels = 6; size = (12, 19); kernel = 3; padding = 1"
 
@@ -124,7 +126,7 @@ def test_a_rival_that_is_wrong_in_another_slice_does_not_look_clean():
 
 def test_a_slice_tile_or_axis_that_an_edit_has_left_behind_is_no_error():
     text = visible_text(convlab.view("errors", sweep=CONV, slice="1,9", tile="2x3x5"))
-    assert "There is no slice [1,9] among these 2×6" in text and "with the worst element" in text
+    assert "There is no slice [1,9] among these 2×6" in text and "with the largest share" in text
     assert "tiles of 3×5" in visible_text(convlab.view("tiles", sweep=CONV, tile="2x3x5"))
     axes = convlab.view("heatmap", sweep="op=max_pool;size=[4,5];kernel=2", x="groups").data[
         "panels"
@@ -318,3 +320,17 @@ def test_shapes_says_why_same_gives_its_padding_and_lists_what_it_draws():
     assert "data-padding" in picture.body and "by no window" not in text
     plain = convlab.view("shapes", sweep="op = conv; size = 8; kernel = 3; stride = 2")
     assert "data-padding" not in plain.body and "input read by no window" in visible_text(plain)
+
+
+def test_a_case_is_fitted_to_an_upload_by_its_values_too():
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (torch.randn(s, generator=generator) for s in ((2, 4, 21, 21), (6, 2, 3, 3)))
+    np.savez(file := io.BytesIO(), x=x, weight=weight, out=F.conv2d(x, weight, None, 2, 2, 2, 2))
+    given = {"op": "conv", "size": (9, 9), "kernel": 5, "padding": 1}
+    case = Case(**fitted_case(given, Upload("mine.npz", file.getvalue())))
+    assert (case.stride, case.dilation, case.even_padding, case.groups) == (
+        (2, 2),
+        (2, 2),
+        (2, 2),
+        2,
+    )

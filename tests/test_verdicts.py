@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from functools import partial
@@ -375,3 +376,8 @@ def test_expected_refuses_a_result_that_would_not_fit_in_memory():
         convlab.expected(
             Case(op="avg_pool", size=4, kernel=1, padding=10**12), x=np.ones((1, 1, 4))
         )
+
+
+def test_torchs_algorithm_has_a_name_for_a_transposed_convolution():
+    sweep = "op = conv_transpose; batch = 2; channels = 4; size = (7, 8); kernel = 4; groups = 2"
+    assert re.fullmatch(r"\w+Transpose\w*", convlab.run(sweep, device="cpu").rows[0]["algorithm"])

@@ -6,26 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
-import nbformat
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from strategies import runs
 from torch.nn import functional as F
 from view_helpers import upload_view, visible_text
 
 import convlab
 from convlab import Case, ConvlabError
-from convlab.notebook.cells import Cell, lessons, read_notebook, write_notebook
-from convlab.notebook.exports import to_jupyter
+from convlab.notebook.cells import Cell
+from convlab.notebook.jupyter import to_jupyter
 from convlab.notebook.prose import prose
 from convlab.problem.row import Row
-from convlab.tiles.coverage import position_kinds, tile_costs
+from convlab.tiles.coverage import position_kinds
 from convlab.tiles.gemm import Gemm, gemm_of, schedule, tile_in_name
 from convlab.tiles.receptive import stack_layers
-from convlab.views.lab import Lab, Memo, SweepParams, python_lab
+from convlab.views.lab import Lab, Memo, SweepParams
 from convlab.views.markup import Markup, joined, tag
 from convlab.views.registry import find, views
 from convlab.views.timing import Timing
@@ -62,8 +60,7 @@ DEFAULT_TEXTS = {
     "solve": ["height 8 → 4 (1, 1) any framework (0, 1) needs uneven padding"],
     # The sums of 1, 2, … 8 in threes, with a zero at the end and with a zero at the start.
     "pitfalls": ["the same shape, but other values", "6 12 18 15", "3 9 15 21"],
-    # Columns 16 to 18 of 19 are the partial tile.
-    "quiz": ["width is skipped Yes.", f"{2 * 6 * 12 * 3} of {2 * 6 * 12 * 19:,} outputs are wrong"],
+    "quiz": ["Puzzle 1 of 9.", "convlab's report on the kernel"],
     "counts": [f"✓ {3 * 2 * 6 * 2**3} rounding torch · float32 · forward"],
     "rows": ["1 to 50 of 288 rows", "0 ✓ rounding conv 3×3 4 8 1×1 1×1 0 2×8×21×22"],
     "failures": ["210 rows are wrong", "A product is missing."],
@@ -74,9 +71,15 @@ DEFAULT_TEXTS = {
     "speed": ["time (ms) largest error", "torch: "],
     "fastest": ["Fastest passing run of 288 cases: torch 288."],
     # 4 · 3 tiles of 16×4, and each of the 9 taps copies the input.
-    "gemm": [f"= {2 * 5 * 6}, N = K = 10, K = C·R·S = {3 * 3 * 3}", "9× the input", "12 tiles"],
+    "gemm": [
+        f"M = {2 * 5 * 6} rows",
+        "N = 10 columns",
+        f"K = {3 * 3 * 3} terms",
+        "9× the input",
+        "12 tiles",
+    ],
     "waves": [f"{128 * 14 * 14:,}×256: {98 * 2} tiles of 256×128, 2 waves on 108 SMs"],
-    "halo": ["times the input is read halo's share of a tile"],
+    "halo": ["times the input is read halo's share of the reads"],
     "matrices": [f"Bᵀ {BT} ", "Aᵀ 1 1 1 1 1 0 0 1 −1 2 −2 0 ", f"{6 * 6} for {4 * 4 * 3 * 3}"],
     "steps": ["1. Input transform of F(4, 3)", f"Bᵀ {BT} "],
     "savings": [f"tile {m}: {(3 * m / (m + 2)) ** 2:.3g}× in theory" for m in (2, 4, 6)],
@@ -125,8 +128,6 @@ def test_the_default_sweep_plots_hold_the_right_numbers():
 
 
 def test_the_default_tile_plots_hold_the_right_numbers():
-    shares = [1 - (side / (side + 2)) ** 2 for side in range(1, 15)]
-    assert convlab.view("halo").data[1].y == pytest.approx(shares)
     # An output of 5 needs two tiles of 6 multiplications on each axis.
     assert convlab.view("savings").data[0].y[3:5] == (4, (5 * 3 / 12) ** 2)
     numbers = re.findall(r"-?\d+", visible_text(convlab.view("steps")).replace("−", "-"))
@@ -136,7 +137,7 @@ def test_the_default_tile_plots_hold_the_right_numbers():
     errors = convlab.view("positions").data["planes"][0]["layers"][0]
     assert errors.shape == (4, 4) and 1e-7 < errors[3, 3] == errors.max() < 1e-5
     # Barabasz et al. give 4.63e-8 for direct convolution, and float16 has 13 fewer bits.
-    single, half = (trace.y[0] for trace in convlab.view("growth").data[:2])
+    single, half = (float(t.hovertext[0].split()[-1]) for t in convlab.view("growth").data[:2])
     assert (single, half) == pytest.approx((4.63e-8, 4.63e-8 * 2**13), rel=0.05)
 
 
@@ -194,7 +195,6 @@ def test_gemm_sizes_and_waves():
         128,
         64,
     )
-    assert tile_costs(Case(op="conv", size=10, kernel=3), 4) == (12 / 10, 1 - 4 / 6, 10)
 
 
 def test_waves_take_the_tile_of_the_kernel_that_ran():
@@ -224,30 +224,6 @@ def test_the_receptive_field_is_what_a_gradient_reaches():
     )
     y[0, 0, 0].backward()
     assert (last.field, last.case.output_shape) == ((int(x.grad.nonzero().max()) + 1,), y.shape)
-
-
-texts = st.text("ab %\\\n:#", max_size=30)
-cells = st.builds(Cell, text=texts.map(lambda text: text.strip("\n"))) | st.builds(
-    Cell, st.just("tiles"), st.dictionaries(st.sampled_from(["sweep", "tile"]), texts)
-)
-
-
-@given(st.lists(cells, max_size=5))
-def test_a_notebook_survives_its_file(cells):
-    text = write_notebook(cells)
-    assert read_notebook(text) == read_notebook(text.replace("\n", "\r\n")) == cells
-
-
-@pytest.mark.parametrize("name", lessons())
-def test_a_lesson_has_something_to_try_and_runs_in_jupyter(name):
-    cells = read_notebook(lessons()[name])
-    book = nbformat.reads(to_jupyter(cells), 4)
-    nbformat.validate(book)
-    first, *code = (cell.source for cell in book.cells if cell.cell_type == "code")
-    exec(first, names := {})
-    assert "**Try:**" in lessons()[name] and code
-    for source, cell in zip(code, (cell for cell in cells if cell.view), strict=True):
-        assert shown(eval(source, names)) == shown(find(cell.view).draw(cell.params, python_lab()))
 
 
 def test_markup_escapes_text_once_and_attributes_always():

@@ -34,7 +34,9 @@ class _CallTarget(TorchTarget):
     def note_convolution(self, x: Tensor, bias: Any, padding: Shape, output_padding: Shape) -> None:
         call, geometry = self._call, _geometry(self._call, padding, output_padding)
         path = torch._C._select_conv_backend(x, call.weight, bias, *geometry)  # type: ignore[attr-defined]
-        call.notes.insert(0, path.name)
+        # Torch's Python enum has no name for the member after Mkldnn.
+        is_unnamed = path.value == type(path).__members__["Mkldnn"].value + 1
+        call.notes.insert(0, "MkldnnTranspose" if is_unnamed else path.name)
 
 
 def _geometry(call: Call, padding: Shape, output_padding: Shape) -> tuple[Any, ...]:

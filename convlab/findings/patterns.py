@@ -31,7 +31,8 @@ class When(Enum):
     )
     ONLY = (
         "On the shapes tried, it fails only when {rule}",
-        "that is so in every failing row, and also in {exceptions:row} that passed{gaps:gaps}",
+        "that is so in every failing row, and also in {own_exceptions:row} that passed"
+        "{further_exceptions:further_passing}{gaps:gaps}",
     )
     IN_THIS_SWEEP = (
         "In this sweep it fails exactly when {rule}",

@@ -14,6 +14,7 @@ MOST_CELLS = 200
 MOST_CHARACTERS = 1_000_000
 
 _HEAD = "%% convlab notebook "
+_DESCRIPTIONS = ("title", "controls", "question", "answer")
 
 
 @dataclass(frozen=True)
@@ -23,36 +24,54 @@ class Cell:
     view: str | None = None
     params: Mapping[str, str] = field(default_factory=dict)
     text: str = ""
+    title: str = ""
+    controls: str | None = None
+    """The controls that a reader gets, or None for the view's usual ones."""
+    question: str = ""
+    """Markdown that says what to try with the controls."""
+    answer: str = ""
+    unread: tuple[str, ...] = ()
+    """The lines of a view cell that are not `NAME: VALUE`. They are kept, to be mended."""
 
+    @classmethod
+    def of_params(cls, view: str, given: Mapping[str, str], unread: Sequence[str] = ()) -> "Cell":
+        params = {name: value for name, value in given.items() if name not in _DESCRIPTIONS}
+        descriptions = {name: given[name] for name in _DESCRIPTIONS if name in given}
+        return cls(view, params, unread=tuple(unread), **descriptions)
 
-def write_params(params: Mapping[str, str]) -> str:
-    lines = (f"{name}: {value}".replace("\n", "\n  ") for name, value in params.items())
-    return "".join(f"{line}\n" for line in lines)
+    @classmethod
+    def of_source(cls, view: str | None, source: str) -> "Cell":
+        """Reads a cell's Markdown, or its `NAME: VALUE` lines, which an indented line continues."""
+        if not view:
+            return cls(text=source.strip("\n"))
+        given: dict[str, str] = {}
+        name, unread = None, []
+        for line in source.split("\n"):
+            if name and line.startswith("  "):
+                given[name] += "\n" + line[2:]
+            elif found := re.fullmatch(r"(\w+): ?(.*)", line):
+                name = found[1]
+                given[name] = found[2]
+            elif line.strip():
+                name = None
+                unread.append(line)
+        return cls.of_params(view, given, unread)
 
-
-def read_params(text: str) -> dict[str, str]:
-    """Parses `NAME: VALUE` lines. An indented line continues the value before it."""
-    params: dict[str, str] = {}
-    name = None
-    for line in text.split("\n"):
-        if name and line.startswith("  "):
-            params[name] += "\n" + line[2:]
-        elif found := re.fullmatch(r"(\w+): ?(.*)", line):
-            name = found[1]
-            params[name] = found[2]
-        elif line.strip():
-            raise ConvlabError(f"a view's parameters are NAME: VALUE lines, not {shown(line)}")
-    return params
+    @property
+    def source(self) -> str:
+        if not self.view:
+            return self.text.strip("\n")
+        given = {"title": self.title or None, **self.params, "controls": self.controls}
+        given |= {"question": self.question or None, "answer": self.answer or None}
+        lines = (f"{n}: {v}".replace("\n", "\n  ") for n, v in given.items() if v is not None)
+        return "\n".join([*self.unread, *lines])
 
 
 def write_notebook(cells: Sequence[Cell]) -> str:
     parts = [f"{_HEAD}{VERSION}\n"]
     for cell in cells:
-        if cell.view:
-            parts.append(f"%% view {cell.view}\n{write_params(cell.params)}")
-        else:
-            escaped = re.sub(r"(?m)^(?=\\*%%)", r"\\", cell.text.strip("\n"))
-            parts.append(f"%% text\n{escaped}\n")
+        escaped = re.sub(r"(?m)^(?=\\*%%)", r"\\", cell.source)
+        parts.append(f"%% {f'view {cell.view}' if cell.view else 'text'}\n{escaped}\n")
     return "\n".join(parts)
 
 
@@ -72,11 +91,12 @@ def read_notebook(text: str) -> list[Cell]:
     cells = []
     for part in [f"text\n{before}", *parts] if before.strip() else parts:
         marker, _, body = part.partition("\n")
+        source = re.sub(r"(?m)^\\(?=\\*%%)", "", body)
         match marker.split():
             case ["text"]:
-                cells.append(Cell(text=re.sub(r"(?m)^\\(?=\\*%%)", "", body.strip("\n"))))
+                cells.append(Cell.of_source(None, source))
             case ["view", name]:
-                cells.append(Cell(name, read_params(body)))
+                cells.append(Cell.of_source(name, source))
             case _:
                 start = shown(f"%%{marker}")
                 raise ConvlabError(f"a cell starts with %% text or %% view NAME, not {start}")

@@ -1,5 +1,6 @@
 """Renders Markdown with formulas as HTML that runs no script and fetches nothing."""
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -19,14 +20,25 @@ _ATTRIBUTES = {
     "mo": {"stretchy", "fence", "form"},
     "mspace": {"width"},
     "mfrac": {"linethickness"},
+    "mtable": {"displaystyle"},
+    "mtd": {"columnalign"},
 }
+_ENVIRONMENTS = re.compile(r"(\\begin|\\end)\{(aligned|gathered|gather\*?)\}")
+
+
+def _known_environment(found: re.Match[str]) -> str:
+    """Renames an environment that the converter would set on one line."""
+    return f"{found[1]}{{{'matrix' if found[2].startswith('gather') else 'align*'}}}"
 
 
 def _formula(latex: str, options: dict[str, Any]) -> str:
     from latex2mathml.converter import convert
 
     try:
-        return convert(latex, display="block" if options["display_mode"] else "inline")
+        return convert(
+            _ENVIRONMENTS.sub(_known_environment, latex),
+            display="block" if options["display_mode"] else "inline",
+        )
     except Exception:
         # The converter has an error type for each way in which a formula can be unfinished.
         return str(tag("code", latex))
@@ -43,9 +55,9 @@ def _markdown() -> Any:
 
 
 @lru_cache(maxsize=256)
-def prose(text: str, large: bool = False) -> Html:
+def prose(text: str) -> Html:
     import nh3
 
     schemes = {"http", "https", "mailto"}
     clean = nh3.clean(_markdown().render(text), _TAGS, attributes=_ATTRIBUTES, url_schemes=schemes)
-    return page(tag("div.text.large" if large else "div.text", Markup(clean)))
+    return page(tag("div.text", Markup(clean)), script="formulas")

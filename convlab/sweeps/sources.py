@@ -108,7 +108,9 @@ def decoded(data: bytes, name: str) -> str:
     try:
         return normalize_newlines(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise ConvlabError(f"{name} is not UTF-8 text: save it as UTF-8") from None
+        raise ConvlabError(
+            f"{name} is not UTF-8 text. If it is text at all, save it as UTF-8"
+        ) from None
 
 
 def read_bytes(path: Path) -> bytes:

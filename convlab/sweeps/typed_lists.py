@@ -5,7 +5,7 @@ import re
 import warnings
 
 from convlab.sweeps.statements import split
-from convlab.text.errors import ConvlabError
+from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import spelled, to_rank
 
 _RANGE = re.compile(
@@ -45,6 +45,20 @@ def _sides(item: str) -> list[_Side] | None:
         else:
             return None
     return sides
+
+
+def expanded(typed: str, most: int) -> list[str]:
+    """Returns each value of a typed list as text, with its ranges spelled out."""
+    values: list[str] = []
+    for item in _items(typed.strip()):
+        match _sides(item):
+            case [range() as numbers]:
+                values += map(str, numbers[: most + 1])
+            case _:
+                values.append(item)
+    if values[most:]:
+        raise ConvlabError(f"{shown(typed)} has more than {most} values, which is the limit")
+    return values
 
 
 def _side_source(side: _Side) -> str:

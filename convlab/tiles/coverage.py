@@ -53,18 +53,3 @@ def count_tiles(size: Shape, tile: Shape) -> tuple[int, int, float]:
     tiles = prod(-(-n // m) for n, m in zip(size, tile, strict=True))
     whole_tiles = prod(n // m for n, m in zip(size, tile, strict=True))
     return tiles, tiles - whole_tiles, prod(size) / (tiles * prod(tile))
-
-
-def tile_costs(case: Case, side: int) -> tuple[float, float, int]:
-    """Returns input read over input needed, the halo's share, and the elements of a square tile."""
-    outputs = patch = core = read = needed = 1
-    for axis in case.axes:
-        n = min(side, axis.out)
-        count = -(-axis.out // n)
-        outputs *= n
-        patch *= (n - 1) * axis.stride + axis.span
-        core *= n * axis.stride
-        read *= (axis.out - count) * axis.stride + count * axis.span
-        needed *= (axis.out - 1) * axis.stride + axis.span
-    elements = patch * case.channels + outputs * case.out_channels
-    return read / needed, max(1 - core / patch, 0), elements

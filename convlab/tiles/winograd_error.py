@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
-from itertools import islice
+from itertools import combinations, islice
 
 import numpy as np
 
-from convlab.tiles.winograd import Matrix, Points, default_points, transform
+from convlab.tiles.winograd import Matrix, Points, default_points, transform, typed_points
 
 TRIALS = 5000
 SMALL_RATIONALS = (
@@ -94,6 +94,35 @@ def direct_error(r: int, dtype: str = "float32") -> float:
 
 @lru_cache(maxsize=64)
 def best_points(m: int, r: int, dtype: str = "float32") -> Points:
+    """Returns the best that a search finds, which is no worse than the default or published points."""
+    starts = [_swapped_while_better(m, r, dtype), transform(m, r).points]
+    starts += (
+        [typed_points(PUBLISHED[m][0], m, r) or ()] if r == 3 and m > 1 and m in PUBLISHED else []
+    )
+    best = min(starts, key=lambda points: mean_error(m, r, points, dtype))
+    return min(
+        best, _reordered_while_better(m, r, dtype, best), key=lambda p: mean_error(m, r, p, dtype)
+    )
+
+
+def _reordered_while_better(m: int, r: int, dtype: str, points: Points) -> Points:
+    """Exchanges two points while the error falls. The order of the points is that of each sum."""
+
+    def score(points: Points) -> float:
+        return mean_error(m, r, points, dtype, 9600 // m**2 + 200)
+
+    def exchanged(a: int, b: int) -> Points:
+        return tuple(points[{a: b, b: a}.get(place, place)] for place in range(len(points)))
+
+    while True:
+        others = (exchanged(*pair) for pair in combinations(range(len(points)), 2))
+        found = min(others, key=score, default=points)
+        if not score(found) < 0.99 * score(points):
+            return points
+        points = found
+
+
+def _swapped_while_better(m: int, r: int, dtype: str) -> Points:
     """Searches fractions of 1 to 4, swapping a point or a ± pair while the error falls."""
 
     def score(points: Points) -> float:
@@ -102,7 +131,7 @@ def best_points(m: int, r: int, dtype: str = "float32") -> Points:
     def ordered(points: set[Fraction]) -> Points:
         return tuple(sorted(points, key=lambda p: (abs(p.numerator) + p.denominator, -abs(p), -p)))
 
-    default = best = tuple(islice(default_points(), m + r - 2))
+    best = tuple(islice(default_points(), m + r - 2))
     while True:
         chosen, others = set(best), set(SMALL_RATIONALS) - set(best)
         swaps = [chosen - {old} | {new} for old in chosen for new in others]
@@ -111,5 +140,5 @@ def best_points(m: int, r: int, dtype: str = "float32") -> Points:
         candidates = (ordered(swap) for swap in swaps if len(swap) == len(best))
         found = min(candidates, key=lambda points: (score(points), points), default=best)
         if score(found) >= 0.99 * score(best):
-            return min(best, default, key=lambda points: mean_error(m, r, points, dtype))
+            return best
         best = found

@@ -25,8 +25,9 @@ from convlab.views.registry import views
 PAGE_PARAMS = {
     "sweep": ("edit", "block", "imported"),
     "diff": ("before", "after"),
-    "notebook": ("lesson", "text", "mode", "cell"),
-    **dict.fromkeys(("explore", "tiles", "winograd", "port", "view"), ()),
+    "notebook": ("lesson", "text", "book", "mode", "cell", "changes"),
+    "view": ("title", "controls", "text"),
+    **dict.fromkeys(("explore", "tiles", "winograd", "port"), ()),
 }
 _KEPT = "kept"
 
@@ -89,7 +90,7 @@ def query_of(link: Link) -> tuple[str, bool]:
 
 def add_entry(query: str) -> None:
     """Adds an entry to the history. Streamlit then knows the query, should it have to reconnect."""
-    st.query_params.from_dict(parse_qsl(query))
+    st.query_params.from_dict(parse_qsl(query, keep_blank_values=True))
 
 
 def current_query() -> str:

@@ -12,7 +12,7 @@ from convlab.backends.faults import FAULTS
 from convlab.problem.fields import DEFAULTS, FIELDS, of_kind
 from convlab.problem.geometry import axis_names
 from convlab.problem.operator import OPERATORS
-from convlab.problem.row import statements
+from convlab.problem.row import NAMES, statements
 from convlab.problem.settings import DEVICES, SETTING_CHOICES, Settings
 from convlab.sweeps import case_edits
 from convlab.sweeps.case_edits import Values, edited, first_values, is_possible
@@ -51,14 +51,16 @@ def grid_cells() -> Iterator[Any]:
         yield from st.columns(2, gap="xsmall", wrap=False)
 
 
-def case_form(state: State, text: str, operators: Collection[str] = OPERATORS) -> None:
-    """Draws the controls. They stay usable when the values clash, so that the user can fix them."""
+def case_form(
+    state: State, text: str, operators: Collection[str] = OPERATORS, names: Collection[str] = NAMES
+) -> None:
+    """Draws the controls of `names`. They stay usable when the values clash, so the user can fix them."""
     try:
         values = first_values(text)
     except ConvlabError:
         st.caption("The controls return when the case's text can be read. Back undoes an edit.")
         return
-    _CaseForm(state, text, values).draw(operators)
+    _CaseForm(state, text, values).draw(operators, names)
 
 
 class _CaseForm:
@@ -159,25 +161,28 @@ class _CaseForm:
         edit, most = partial(_with_value, name), min(FIELDS[name].most, _MOST)
         self._number(where, name, name, self._count(name), edit, most=most, step=step)
 
-    def draw(self, operators: Collection[str]) -> None:
+    def draw(self, operators: Collection[str], names: Collection[str]) -> None:
         left, right = st.columns([5, 3], gap="xsmall", wrap=False)
         op = str(self._values.get("op", self._op))
         offered = list(dict.fromkeys([*operators, op]))
-        self._control(left.selectbox, "op", op, case_edits.with_operator, "op", offered)
+        self._control(left.selectbox, "op", op, _with_operator, "op", offered)
         style = {"format_func": "{}-D".format}
         self._control(
             right.selectbox, "rank", self._rank, case_edits.with_rank, "axes", [1, 2, 3], **style
         )
-        options, fault = setting_options(), FAULTS.get(self._values.get("backend", ""))
-        self._select(st, "backend", options.pop("backend"), "torch", help=fault)
+        options = {name: choices for name, choices in setting_options().items() if name in names}
+        if "backend" in options:
+            fault = FAULTS.get(self._values.get("backend", ""))
+            self._select(st, "backend", options.pop("backend"), "torch", help=fault)
         cells = grid_cells()
-        for name in ("dtype", "direction"):
+        for name in [name for name in options if name in ("dtype", "direction")]:
             self._select(next(cells), name, options.pop(name), getattr(Settings, name))
-        self._fields(OPERATORS[self._op].fields)
+        self._fields([name for name in OPERATORS[self._op].fields if name in names])
         cells = grid_cells()
         for name, choices in options.items():
             self._select(next(cells), name, choices, getattr(Settings, name))
-        self._text_field(next(cells), "seed", "0")
+        if "seed" in names:
+            self._text_field(next(cells), "seed", "0")
 
     def _fields(self, fields: Collection[str]) -> None:
         for name in of_kind("per_axis", fields):
@@ -196,6 +201,20 @@ class _CaseForm:
             self._control(
                 st.toggle, name, value, edit, name, disabled=not self._allows(edit, not value)
             )
+
+
+def _with_operator(values: Values, op: str) -> Values:
+    """Changes the operator. A field that one operator lacks returns with the next that has it."""
+    own = OPERATORS[values["op"]].fields if values.get("op") in OPERATORS else ()
+    size, aside = st.session_state.get("case.aside", (None, {}))
+    aside = {n: v for n, v in aside.items() if n not in own and size == values.get("size")}
+    changed = case_edits.with_operator({**aside, **values}, op)
+    if not is_possible(changed):
+        changed = case_edits.with_operator(values, op)
+    lacking = FIELDS.keys() - set(OPERATORS[op].fields)
+    aside = {name: value for name, value in {**aside, **values}.items() if name in lacking}
+    st.session_state["case.aside"] = values.get("size"), aside
+    return changed
 
 
 def _with_value(name: str, values: Values, new: Any) -> Values:

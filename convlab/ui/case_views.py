@@ -6,7 +6,7 @@ from itertools import islice
 import streamlit as st
 
 from convlab.problem.row import Row, statements
-from convlab.sweeps.case_edits import edited, first_values
+from convlab.sweeps.case_edits import first_values
 from convlab.sweeps.links import Link
 from convlab.sweeps.sources import from_text
 from convlab.text.errors import ConvlabError
@@ -20,9 +20,11 @@ from convlab.views.catalog.picture import FILTERS, read_picture, takes_pictures
 from convlab.views.catalog.stack import StackParams
 from convlab.views.catalog.walk import has_windows
 from convlab.views.glossary import MEANINGS
+from convlab.views.lab import CaseParams
+from convlab.views.planes import JudgedResult
 from convlab.views.registry import titles
 from convlab.views.sweep_table import MOST_COMPARED
-from convlab.views.tensor_files import fields_of, read_arrays
+from convlab.views.tensor_files import fitted_case, read_arrays
 from convlab.views.uploads import Upload
 
 _VIEWS = ("shapes", "tiles", "errors", "compare", "explain", "walk", "picture", "stack", "code")
@@ -64,29 +66,36 @@ def view_controls(state: State, row: Row, name: str) -> None:
         uploader(state, "image", "Your own picture", lambda file: read_picture(file.data))
         uploaded_file(state, "image")
     if name == "stack":
+        state.number("layers like the case", "repeat", 1, 1, 32, width=150)
         state.text("Further layers, one to a line", "layers", StackParams.layers, st.text_area)
 
 
 def tensor_uploader(state: State, row: Row) -> None:
+    def take(file: Upload) -> None:
+        read_arrays(file.data)
+        # The default case is nobody's choice, so the file decides.
+        if state["sweep"] == CaseParams.sweep:
+            _fit_case(state, file)
+
     arrays = ", ".join([*row.case.tensor_shapes(row.settings.direction), "out"])
-    label = f"Your own result: an .npz of {arrays}"
-    uploader(state, "upload", label, lambda file: read_arrays(file.data))
+    uploader(state, "upload", f"Your own result: an .npz of {arrays}", take)
 
 
-def _take_shapes(state: State, row: Row, file: Upload) -> None:
-    fields = fields_of(row, read_arrays(file.data))
-    state.set(sweep=statements(edited(first_values(state["sweep"]), **fields)))
+def _fit_case(state: State, file: Upload) -> None:
+    state.set(sweep=statements(fitted_case(first_values(state["sweep"]), file)))
 
 
-def upload_buttons(state: State, row: Row | None, fits: bool) -> None:
+def upload_buttons(state: State, row: Row | None, result: JudgedResult | None) -> None:
     """Offers to remove the uploaded tensors, and to fit the case to them."""
     file = uploaded_file(state, "upload")
-    if file and row and not fits:
+    if file and row and not (result and result.elements):
         st.button(
-            "Take the case's shapes from it",
-            type="primary",
-            on_click=_take_shapes,
-            args=(state, row, file),
+            "Take the case's shapes from it", type="primary", on_click=_fit_case, args=(state, file)
+        )
+    if file:
+        st.caption(
+            "The file takes the backend's place, and its result decides the dtype. It does not hold "
+            "the operator, the stride, the padding or the dilation, so check those."
         )
 
 

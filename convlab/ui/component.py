@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,16 @@ from convlab.views import markup
 from convlab.views.markup import Html
 
 
+@cache
+def web_file(name: str) -> str:
+    return (Path(__file__).parent / "web" / name).read_text(encoding="utf-8")
+
+
 @st.cache_resource(show_spinner=False)
 def _component() -> Callable[..., Any]:
-    script = markup.scripts() + Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    script = markup.scripts() + "".join(
+        map(web_file, ("storage.js", "notebook.js", "component.js"))
+    )
     body = '<div class="convlab"></div>'
     return st.components.v2.component("convlab", html=body, css=markup.styles(), js=script)
 

@@ -2,20 +2,20 @@
 
 import gc
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
+from convlab.ui.component import web_file
 
-@cache
-def _style() -> str:
-    return f"<style>{Path(__file__).with_suffix('.css').read_text(encoding='utf-8')}</style>"
+
+def add_style(name: str) -> None:
+    st.html(f"<style>{web_file(name)}</style>")
 
 
 def frame() -> None:
     st.set_page_config("convlab", layout="wide")
-    st.html(_style())
+    add_style("frame.css")
     _freeze_imports()
 
 

@@ -1,115 +1,106 @@
-"""Draws a notebook's cells, and the controls that edit them."""
+"""Draws a notebook's cell: its heading, its controls, its picture and its question."""
 
 from collections.abc import Callable
-from dataclasses import Field, fields, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, get_args, get_origin
+from typing import Literal
 
 import streamlit as st
 
-from convlab.notebook.cells import Cell, read_params, write_params
+from convlab.notebook.captions import heading, question
+from convlab.notebook.cells import Cell
+from convlab.notebook.controls import Control, check_cell, controls_of
 from convlab.notebook.prose import prose
-from convlab.text.values import typed
 from convlab.ui.component import html
-from convlab.ui.pins import save_cells
-from convlab.ui.show import show
+from convlab.ui.resources import lab
+from convlab.ui.show import embed_button, show, with_buttons
 from convlab.ui.state import State, showing_errors
-from convlab.views.registry import find
+from convlab.ui.text import literal
+from convlab.views.markup import page, tag
+from convlab.views.registry import find, views
+
+SetControl = Callable[[str, str], None]
+"""Sets a cell's control, given its name and its new value."""
 
 
-class Draft:
-    """The cells under the indices that they were drawn with, so that simultaneous edits all apply."""
-
-    def __init__(self, cells: list[Cell]) -> None:
-        self.cells, self.order = list(cells), list(range(len(cells)))
-
-    def _save(self, undoable: bool = True) -> None:
-        save_cells([self.cells[index] for index in self.order], undoable)
-
-    def rewrite(self, index: int, undoable: bool = True, **changes: Any) -> None:
-        self.cells[index] = replace(self.cells[index], **changes)
-        self._save(undoable)
-
-    def move(self, index: int, by: int) -> None:
-        if index in self.order:
-            place = self.order.index(index)
-            self.order.insert(max(place + by, 0), self.order.pop(place))
-            self._save()
-
-    def add_below(self, index: int) -> None:
-        if index in self.order:
-            self.order.insert(self.order.index(index) + 1, len(self.cells))
-            self.cells.append(Cell(text="Your text, with $x^2$."))
-            self._save()
-
-    def remove(self, index: int) -> None:
-        self.order = [other for other in self.order if other != index]
-        self._save()
+def _control(state: State, key: str, control: Control, set_control: SetControl) -> None:
+    name, value, label = control.name, control.value, literal(control.label)
+    key = f"control.{key}.{name}"
+    changed, options = partial(set_control, name), list(control.options)
+    if control.kind == "toggle":
+        state.widget(st.toggle, key, value == "true", lambda new: changed(str(new).lower()), label)
+    elif control.kind == "slider":
+        state.widget(st.select_slider, key, value, changed, label, options, width=190)
+    elif control.kind == "choice":
+        width = min(max(70 + 9 * max(map(len, options)), 130 if all(options) else 170), 330)
+        style = {"format_func": lambda option: option or "as in the text", "width": width}
+        state.widget(st.selectbox, key, value, changed, label, options, **style)
+    elif "\n" in value or name == "layers":
+        state.widget(st.text_area, key, value, changed, label, height="content")
+    else:
+        is_wide = name == "sweep" or len(value) > 16
+        state.widget(st.text_input, key, value, changed, label, width="stretch" if is_wide else 150)
 
 
-def live_cell(state: State, draft: Draft, place: int, large: bool = False) -> None:
-    cell = draft.cells[place]
+def draw_cell(
+    state: State,
+    cell: Cell,
+    key: str,
+    set_control: SetControl,
+    place: Literal["notebook", "slide", "embed"] = "notebook",
+) -> None:
+    is_presented = place == "slide"
     if not cell.view:
-        html(prose(cell.text, large), f"text.{place}")
+        html(replace(prose(cell.text), fills_screen=is_presented), f"text.{key}")
         return
 
-    def change(**values: object) -> None:
-        given = {
-            name: str(value)
-            for name, value in values.items()
-            if name in find(cell.view or "").names
-        }
-        # A change of a control is not a step to undo.
-        draft.rewrite(place, undoable=False, params={**draft.cells[place].params, **given})
+    def clicked(**params: str) -> None:
+        for name, value in params.items():
+            if name in find(cell.view or "").names:
+                set_control(name, value)
 
-    with showing_errors():
-        view = find(cell.view)
+    with st.container(), showing_errors():
+        check_cell(cell)
+    if cell.view not in views():
+        return
+    with st.container(), showing_errors():
+        title = heading(cell, lab())
+        button = embed_button(cell) if place == "notebook" else None
+        html(
+            with_buttons(tag("div.head.presented" if is_presented else "div.head", title, button)),
+            f"heading.{key}",
+        )
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            for item in fields(view.params):
-                if item.name in cell.params:
-                    key = f"{place}.{cell.view}.{item.name}"
-                    _control(state, key, item, cell.params[item.name], change)
-        show(cell.view, cell.params, f"cell.{place}", changed=change)
+            for control in controls_of(cell):
+                _control(state, key, control, set_control)
+    with st.container():
+        show(
+            cell.view,
+            cell.params,
+            "slide" if is_presented else f"cell.{key}",
+            changed=clicked,
+            is_presented=is_presented,
+        )
+    if place == "notebook" and (cell.question or cell.answer):
+        html(question(cell), f"question.{key}")
 
 
-def _control(
-    state: State, key: str, item: Field[object], text: str, change: Callable[..., None]
-) -> None:
-    def changed(value: object) -> None:
-        change(**{item.name: value})
-
-    value, low, high = typed(text), item.metadata.get("least", 0), item.metadata.get("most", 0)
-    if item.type is int and isinstance(value, int) and low <= value <= high:
-        state.widget(st.number_input, key, value, changed, item.name, low, high, width=130)
-    elif get_origin(item.type) is Literal and text in (options := get_args(item.type)):
-        state.widget(st.selectbox, key, text, changed, item.name, list(options), width=150)
-    elif "\n" in text:
-        state.widget(st.text_area, key, text, changed, item.name, height="content")
-    else:
-        width = "stretch" if item.name in ("sweep", "layers") or len(text) > 16 else 150
-        state.widget(st.text_input, key, text, changed, item.name, width=width)
-
-
-def editor(state: State, draft: Draft, place: int) -> None:
-    cell = draft.cells[place]
-
-    def rewrite(text: str) -> None:
-        if cell.view:
-            draft.rewrite(place, params=read_params(text))
-        else:
-            draft.rewrite(place, text=text)
-
-    with st.container(horizontal=True, gap="xsmall"):
-        for label, icon, allowed, action in (
-            ("Up", "arrow_upward", place > 0, partial(draft.move, place, -1)),
-            ("Down", "arrow_downward", place + 1 < len(draft.order), partial(draft.move, place, 1)),
-            ("Add text below", "add", True, partial(draft.add_below, place)),
-            ("Remove", "delete", True, partial(draft.remove, place)),
-        ):
-            key, icon = f"notebook.{label}.{place}", f":material/{icon}:"
-            st.button(label, key, icon=icon, disabled=not allowed, on_click=action, type="tertiary")
+def draw_editor(book: str, key: str, cell: Cell) -> None:
+    """Draws a cell's source and its buttons. They work on the browser's storage, with no round trip."""
+    label = "Markdown, with formulas between dollar signs"
     if cell.view:
-        label, source = "Parameters, as NAME: VALUE", write_params(cell.params)
-    else:
-        label, source = "Markdown, with formulas between dollar signs", cell.text
-    state.widget(st.text_area, f"source.{place}", source, rewrite, label, height="content")
+        label = f"The view {cell.view}, as NAME: VALUE lines"
+    actions = {"up": "Up", "down": "Down", "add": "Add text below", "remove": "Remove"}
+    buttons = [tag("button", text, name=name) for name, text in actions.items()]
+    advice = (
+        "Besides the view's parameters, it takes title, question, answer, and a line such as "
+        "controls: kernel = 1..5; padding = 0, 1, same; width; dtype"
+    )
+    editor = page(
+        tag("div.head", tag("span.note", label), tag("div.bar", buttons)),
+        tag("textarea.source", aria_label=label),
+        tag("small", advice) if cell.view else None,
+        script="cellEditor",
+        data={"book": book, "id": key, "view": cell.view},
+    )
+    html(editor, f"editor.{key}")

@@ -92,7 +92,7 @@ def _setting(state: State, table: SweepTable | None, name: str) -> None:
     options = setting_options()[name]
     if table and not any(OPERATORS[op].has_weight for op in table.columns["op"].values):
         options = [option for option in options if option != "backward_weight"]
-    state.multiselect(name, name, options, placeholder=_in_sweep(state, table, name))
+    state.multiselect(name, name, options, placeholder=_in_sweep(state, table, name), wrap=True)
 
 
 def _upload(state: State) -> None:

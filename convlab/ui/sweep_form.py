@@ -151,6 +151,7 @@ class _BlockForm:
                 name,
                 choices,
                 select_all=False,
+                wrap=True,
                 **style,
             )
         else:

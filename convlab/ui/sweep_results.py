@@ -4,6 +4,8 @@ from functools import partial
 
 import streamlit as st
 
+from convlab.backends import backend_names
+from convlab.backends.faults import FAULTS
 from convlab.judge.verdict import VERDICTS, failing_verdicts
 from convlab.text.errors import plural
 from convlab.text.units import time_text
@@ -34,7 +36,9 @@ def results(state: State, table: SweepTable) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         run_button(table, is_running)
         cost = time_text(table.plan.seconds / resources().sweeps.size)
-        estimate = f", about {cost}" if table.job is None else ""
+        # A kernel under development is run on about ten sets of inputs, at its own speed.
+        is_built_in = {*table.columns["backend"].values} <= {*backend_names()} - FAULTS.keys()
+        estimate = f", {'about' if is_built_in else 'at least'} {cost}" if table.job is None else ""
         st.markdown(f"**{plural(table.plan.count, 'row')}**{estimate}", width="content")
     with st.container():
         refreshed(partial(_status, state, table, is_running))

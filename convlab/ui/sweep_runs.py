@@ -75,6 +75,12 @@ def run_notes(table: SweepTable) -> None:
         st.caption(
             f"The run stopped after nobody had watched it for {time_text(unwatched_seconds())}."
         )
+    if (kernels := resources().kernels) and not kernels.keys() & table.columns["backend"].values:
+        st.caption(
+            literal(
+                f"This does not check your kernel. To do so, pick {min(kernels)} as the backend."
+            )
+        )
     if table.plan.left_out.count:
         st.caption(literal(table.plan.left_out))
     if table.job and isinstance(table.job.error, Exception):

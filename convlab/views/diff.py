@@ -1,6 +1,6 @@
 """Compares two result files. They are not in the URL, so this is not a registered view."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from convlab.backends import backend_names
 from convlab.formats.rows import json_line
@@ -26,7 +26,7 @@ def example(lab: Lab) -> list[Upload]:
     return files
 
 
-def _entry(*records: ResultRecord) -> Markup:
+def _entry(records: Sequence[ResultRecord], kernels: Collection[str]) -> Markup:
     """Shows one run's verdict in each file that has it, with its case and its message."""
     rows = list(map(as_row, records))
     verdicts = [
@@ -40,23 +40,27 @@ def _entry(*records: ResultRecord) -> Markup:
     worst = min(records, key=lambda record: WORST_FIRST.index(record["verdict"]))
     row = as_row(worst)
     # Explore cannot run another machine's code, and must not show torch's verdict in its place.
-    can_run = row.settings.backend in backend_names()
+    can_run = row.settings.backend in (*backend_names(), *kernels)
     case = case_link(row.text) if can_run else tag("code", row.text)
     message = str(worst["message"] or "").partition("\n")[0]
     return tag("div.entry", tag("div", case), verdicts, tag("p.note", message))
 
 
-def _section(title: str, entries: Sequence[Sequence[ResultRecord]]) -> Markup | None:
+def _section(
+    title: str, entries: Sequence[Sequence[ResultRecord]], kernels: Collection[str]
+) -> Markup | None:
     if not entries:
         return None
     rest = (
         tag("p.note", f"The first {_MOST_LISTED} are listed.") if entries[_MOST_LISTED:] else None
     )
-    listing = tag("div.scroll.tall", [_entry(*records) for records in entries[:_MOST_LISTED]])
+    listing = tag(
+        "div.scroll.tall", [_entry(records, kernels) for records in entries[:_MOST_LISTED]]
+    )
     return joined([tag("h4", f"{title}: {plural(len(entries), 'row')}"), listing, rest])
 
 
-def draw_diff(diff: Diff, is_example: bool = False) -> tuple[Html, Html]:
+def draw_diff(diff: Diff, kernels: Collection[str], is_example: bool) -> tuple[Html, Html]:
     """Returns the result in a few lines, and the rows behind it."""
     alone = [(name, diff.unmatched(side)) for side, name in enumerate(diff.names)]
     counts = [f"Only {name} has {plural(len(rows), 'other row')}." for name, rows in alone if rows]
@@ -68,8 +72,8 @@ def draw_diff(diff: Diff, is_example: bool = False) -> tuple[Html, Html]:
     )
     changed = sorted(diff.changed, key=lambda pair: WORST_FIRST.index(pair[2]["verdict"]))
     return headline, page(
-        _section("Changed verdict", [records for _, *records in changed]),
-        [_section(f"Only in {name}", [[row] for row in rows]) for name, rows in alone],
+        _section("Changed verdict", [records for _, *records in changed], kernels),
+        [_section(f"Only in {name}", [[row] for row in rows], kernels) for name, rows in alone],
         tag("h4", "The files"),
         [tag("p.note", line) for line in diff.file_lines()],
     )

@@ -1,7 +1,10 @@
 """The meaning of each word that the pages use, for tooltips and for the list under a view."""
 
 MEANINGS = {
-    "exact": "The result equals the true result, rounded to the dtype.",
+    "exact": (
+        "The result equals the true result, rounded to the dtype. "
+        "That one rounding is still an error, and can use much of the budget."
+    ),
     "rounding": "Every element is within its budget, so the differences are only rounding. It passes.",
     "imprecise": "Some elements are over budget, but coarser arithmetic than the dtype's explains them.",
     "wrong": "There is an error that no rounding explains.",
@@ -22,5 +25,13 @@ MEANINGS = {
         "element and the channel."
     ),
     "backend": "The implementation that is checked: a library, a planted fault, or your own kernel.",
+    "algorithm": (
+        "The library's own name for the code that it chose for this case. Padded explicitly means "
+        "that convlab added the padding first, since the library cannot express it."
+    ),
+    "dy, dx, dw": (
+        "Gradients, which training needs. From dy, that of the output, the direction backward_data "
+        "gives dx, that of the input, and backward_weight gives dw, that of the weight."
+    ),
     "row": "One case, which is an operator with its shapes, on one backend in one dtype.",
 }

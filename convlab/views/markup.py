@@ -48,7 +48,7 @@ def _escaped(part: Any) -> str:
     return "".join([_escaped(item) for item in part if item is not None])
 
 
-def tag(name: str, *children: Any, **attributes: Any) -> Markup:
+def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     """Returns an element. `name` may carry classes, as in "div.row.wide"."""
     name, *classes = name.split(".")
     start = name
@@ -151,10 +151,12 @@ class Html:
     """The name of the function in `web` that makes the body interactive."""
     data: Any = None
     """JSON values, and arrays, which reach the script as Float32Array."""
+    fills_screen: bool = False
+    """Whether it is enlarged to fill the window, for a projector."""
 
     def to_json(self, encode: Callable[[np.ndarray], dict[str, str]] = inline) -> str:
         """Returns what `mount` takes. `encode` gives an array's `base64`, or the `url` to load it from."""
-        view = {"body": str(self.body), "script": self.script, "data": self.data}
+        view = vars(self) | {"body": str(self.body)}
         return json.dumps(view, allow_nan=False, default=encode)
 
     def fragment(self) -> str:

@@ -3,6 +3,10 @@
 import io
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -12,11 +16,13 @@ from convlab.judge.evidence import Run
 from convlab.judge.verdict import Judgement
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
+from convlab.sweeps.case_edits import Values, edited, is_possible
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.units import size_text
 from convlab.views.uploads import Upload
 
 MOST_BYTES = 500_000_000
+_MOST_FITS = 4
 _RESULTS = ("out", "output", "got", "result", "y", "dx", "dw")
 _INPUTS = {"x": "x", "input": "x", "weight": "weight", "w": "weight", "bias": "bias", "dy": "dy"}
 
@@ -60,7 +66,7 @@ def judge_upload(row: Row, file: Upload) -> tuple[Judgement, Settings, Run | Non
     return judgement, Settings(file.name, dtype=dtype, direction=row.settings.direction), run
 
 
-def fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
+def _fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
     """Returns the fields and the direction that follow from the shapes of uploaded arrays."""
     shapes = {name: array.shape for name, array in arrays.items()}
     operator, fields = row.case.operator, dict[str, Any]()
@@ -72,6 +78,8 @@ def fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
                 fields["out_channels"] = weight[1] * row.case.groups
             else:
                 fields |= {"out_channels": weight[0], "groups": x[1] // weight[1] or 1}
+        if operator.windows == "adaptive":
+            fields["out_size"] = shapes.get("dy", shapes["out"])[2:] or None
     fields |= {name: name in shapes for name in ("bias", "indices") if name in operator.fields}
     if "dy" not in shapes:
         fields["direction"] = "forward"
@@ -79,3 +87,31 @@ def fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
         is_weight = shapes["out"] == shapes.get("weight") and operator.has_weight
         fields["direction"] = "backward_weight" if is_weight else "backward_data"
     return fields
+
+
+def _windows(values: Values) -> Iterator[Values]:
+    """Yields the case as it is, and then with other strides, paddings and dilations, plainest first."""
+    yield values
+    for dilation, stride, padding in product((1, 2, 3), (1, 2, 3, 4), (0, 1, 2, 3, "same")):
+        yield edited(values, stride=stride, padding=padding, dilation=dilation)
+
+
+def fitted_case(values: Values, file: Upload) -> Values:
+    """Returns a case's values, changed to give the shapes of a file's arrays.
+
+    A file does not hold its stride, padding and dilation. Of those that give its output's shape, the
+    one under which most elements are right is taken.
+    """
+    arrays = read_arrays(file.data)
+    values = edited(values, **_fields_of(Row.of(values), arrays))
+    output = arrays.get("dy", arrays["out"]).shape
+    rows = {Row.of(one): one for one in _windows(values) if is_possible(one)}
+    fitting = [row for row in rows if row.case.output_shape == output][:_MOST_FITS]
+
+    def wrong_elements(row: Row) -> float:
+        with suppress(ConvlabError):
+            run = judge_upload(row, file)[2]
+            return run.stats.over if run else inf
+        return inf
+
+    return rows[min(fitting, key=wrong_elements)] if fitting else values

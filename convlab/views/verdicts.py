@@ -6,8 +6,15 @@ from convlab.findings.text import budget_text, evidence, headline
 from convlab.judge.verdict import Judgement
 from convlab.problem.settings import SETTINGS, Settings
 from convlab.views.markup import Markup, badge, joined, tag, term
+from convlab.views.sweep_table import SweepTable
 
 ALWAYS_NAMED = ("backend", "dtype", "direction")
+_MOST_NAMED = 4
+_WORST = (
+    "The element with the largest absolute error among those over budget. "
+    "For imprecise, the largest share of a budget."
+)
+_LABELS = {"Proof": term("probe", "Proof"), "Worst": tag("span.term", "Worst", data_tip=_WORST)}
 
 
 def settings_text(settings: Settings) -> str:
@@ -16,6 +23,16 @@ def settings_text(settings: Settings) -> str:
     changed = [name for name in others if getattr(settings, name) != getattr(Settings, name)]
     words = [getattr(settings, name) for name in ALWAYS_NAMED]
     return " · ".join([*words, *(f"{name} {getattr(settings, name)}" for name in changed)])
+
+
+def sweep_settings_text(table: SweepTable) -> str:
+    """Names the backends, dtypes and directions of a sweep's rows."""
+
+    def values(labels: list[str]) -> str:
+        rest = len(labels) - _MOST_NAMED
+        return ", ".join(labels[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+    return " · ".join(values(table.columns[name].labels) for name in ALWAYS_NAMED)
 
 
 def judgement_details(judgement: Judgement) -> Markup:
@@ -27,8 +44,7 @@ def judgement_details(judgement: Judgement) -> Markup:
 
 def _facts(facts: Iterable[tuple[str, str]]) -> Markup | None:
     rows = [
-        tag("tr", tag("th", term("probe", label) if label == "Proof" else label), tag("td", fact))
-        for label, fact in facts
+        tag("tr", tag("th", _LABELS.get(label, label)), tag("td", fact)) for label, fact in facts
     ]
     return tag("table.facts", rows) if rows else None
 
@@ -36,10 +52,13 @@ def _facts(facts: Iterable[tuple[str, str]]) -> Markup | None:
 def verdict_line(judgement: Judgement, settings: Settings) -> Markup:
     time, error = judgement.time_ms, judgement.max_abs_error
     budget = budget_text(judgement.budget_used, judgement.passed)
+    accuracy: str | None = term("budget", budget) if budget else None
+    if judgement.verdict == "exact":
+        accuracy = f"the true result, rounded to {settings.dtype}"
     facts = [
-        term("budget", budget) if budget else None,
+        accuracy,
         None if error is None else f"largest error {error:.3g}",
-        judgement.algorithm,
+        term("algorithm", judgement.algorithm) if judgement.algorithm else None,
         None if time is None else f"{time:.3g} ms",
     ]
     numbers = tag("span.note", [(" · ", fact) for fact in facts if fact])

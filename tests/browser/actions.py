@@ -6,7 +6,13 @@ from playwright.sync_api import expect
 from benchmarks.browser import settled
 from convlab.sweeps.links import Link, read_link
 
-GROUPS = {"Sweep": "Check", "Explore": "Check", "Diff": "Check", "Notebook": "Learn"}
+GROUPS = {
+    "Sweep": "Check",
+    "Explore": "Check",
+    "Diff": "Check",
+    "Notebook": "Learn",
+    "Tiles": "Learn",
+}
 
 
 def link(page, **params):
@@ -105,6 +111,7 @@ def path_of(page):
 
 def point_at(page, canvas, down, across):
     """Moves the pointer to a share of a heatmap's cells, which lie right of and above its axes."""
+    settled(page)
     canvas.scroll_into_view_if_needed()
     box = canvas.bounding_box()
     left = canvas.evaluate("canvas => +canvas.dataset.left")
@@ -114,3 +121,13 @@ def point_at(page, canvas, down, across):
     )
     page.mouse.move(x, y, steps=2)
     return x, y
+
+
+def slide_to(page, label, steps, place=0):
+    """Moves a slider by some steps, one key at a time."""
+    for _ in range(abs(steps)):
+        settled(page, 100)
+        page.get_by_role("slider", name=re.compile(rf"^{label}\b")).nth(place).press(
+            "ArrowRight" if steps > 0 else "ArrowLeft"
+        )
+    settled(page, 400)

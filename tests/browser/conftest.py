@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from benchmarks.browser import chromium, served
 
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=40_000)
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,8 @@ def read_results(data: bytes, name: str) -> Iterator[ResultRecord]:
     text = decoded(data, name)
     if not text.strip():
         return
+    if not files.is_csv(text) and not files.is_json(text):
+        raise ConvlabError(f"{name} is no result file: it is neither CSV of rows nor JSON Lines")
     lines: Any = files.csv_objects(text) if files.is_csv(text) else files.json_objects(text)
     for line, cells in lines:
         yield parsed_record(name, line, cells)

@@ -120,7 +120,7 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
     shared["click"] = "part" if plane.is_reduced else None
 
     is_worst = layout.has_several_slices and not selection.at and ring
-    which = tag("small", "the ", term("slice"), " with the worst element") if is_worst else None
+    which = tag("small", "the ", term("slice"), f" with the largest {name}") if is_worst else None
     title = _measure_name(params.measure), f" in {layout.name(*at)}", which
     main = maps.panel(
         layout.of_slice(name, plane, scale, at, ring=ring, **shared), title, zoom=True
@@ -145,19 +145,32 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
         by_slice = maps.panel(
             each,
             "worst of each slice",
-            tag("small", "The outlined one is shown. Click another to open it."),
+            tag(
+                "small",
+                "The outlined one is shown.",
+                tag("span.online", " Click another to open it."),
+            ),
         )
-    ringed = f"The ring is on {layout.name(*at, *ring)}, the slice's worst. " if ring else ""
+    among = " among those over budget" if scale.over and params.measure != "budget" else ""
+    ringed = (
+        f"The ring is on {layout.name(*at, *ring)}, which has the slice's largest {name}{among}. "
+        if ring
+        else ""
+    )
     inputs = "These inputs are not the row's own: they show the fault better. "
     shape = row.case.result_shape(row.settings.direction)
     return maps.page(
         _missing_slice(params, selection, layout.leading),
         main,
         scale.legend(),
-        tag("p.note", inputs if result.on_further_inputs else "", ringed, _HOW_TO_ZOOM),
+        tag(
+            "p.note",
+            inputs if result.on_further_inputs else "",
+            ringed,
+            tag("span.secondary", _HOW_TO_ZOOM),
+        ),
         _resolution_note(plane, selection, shape),
-        tag("div.grid", linked),
-        by_slice,
+        tag("div.secondary", tag("div.grid", linked), by_slice),
     )
 
 
@@ -244,7 +257,7 @@ def compare(params: CompareParams, lab: Lab) -> Html:
         tag("p", "The ", _measure_name(params.measure), f"{where}, on one scale."),
         tag("div.head", scale.legend(), maps.zoom_buttons()),
         tag("div.grid.wide" if columns > max(3 * rows, 60) else "div.grid.roomy", panels),
-        tag("p.note", _HOW_TO_ZOOM),
+        tag("p.note.secondary", _HOW_TO_ZOOM),
         _resolution_note(planes[0], selection, row.case.result_shape(row.settings.direction)),
         declined,
     )

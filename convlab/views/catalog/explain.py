@@ -70,8 +70,8 @@ def _smallest(lab: Lab, found: Explanation) -> Markup:
     if found.script:
         button = tag("button", "Download it as a test", data_download="test_smallest.py")
         note = tag("small", " It needs only NumPy, torch and the kernel.")
-        download = tag("p", button, tag("template", found.script), note)
-    message = tag("pre.note", found.smallest_message)
+        download = tag("p.secondary", button, tag("template", found.script), note)
+    message = tag("pre.note.secondary" if picture else "pre.note", found.smallest_message)
     return joined([tag("h4", "The smallest case"), case_link(text), picture, message, download])
 
 

@@ -124,7 +124,8 @@ def picture(params: PictureParams, lab: Lab) -> Html:
         panels.insert(1, tag("div", tag("div.caption", params.filter), matrix))
         replaced = f"size, and the {shape_text(weight.shape)} filter its kernel"
     note = (
-        f"This is the forward pass. The picture replaces the case's {replaced}. "
+        f"This is the true forward pass, in grey and at most {_SIDE} pixels a side. "
+        f"The picture replaces the case's {replaced}. "
         "Each picture is scaled from its own lowest value, in black, to its own highest, in white."
     )
     body = tag("div.grid", panels), tag("p.note", note)

@@ -1,17 +1,19 @@
 """Shows the shape and receptive field of each layer in a stack that starts with the case."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+from convlab.problem.fields import FIELDS
 from convlab.problem.row import statements
+from convlab.sweeps.case_edits import first_values
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError, ImpossibleError
 from convlab.text.units import count_text, shape_text
 from convlab.tiles.receptive import stack_layers
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, page, table, tag
-from convlab.views.registry import view
+from convlab.views.registry import bounded, view
 
 _MOST_LAYERS = 200
 _INHERITED = {"batch", "channels", "size"}
@@ -25,6 +27,8 @@ class StackParams(CaseParams):
         "op = conv; kernel = 3; padding = same; dilation = 2"
     )
     """The further layers, one to a line, without batch, channels and size."""
+    repeat: int = bounded(1, 1, 32)
+    """How many layers like the case come before them."""
 
 
 def _fields(number: int, line: str) -> dict[str, Any]:
@@ -46,9 +50,11 @@ def stack(params: StackParams, lab: Lab) -> Html:
     if len(lines) > _MOST_LAYERS:
         raise ConvlabError(f"a stack is limited to {_MOST_LAYERS} layers")
     first = lab.row(params.sweep).case
+    like_first = {n: v for n, v in first_values(params.sweep).items() if n in FIELDS}
+    further = (_fields(n, line) for n, line in enumerate(lines, params.repeat + 1))
     layers, rest = [], None
     try:
-        for layer in stack_layers(first, (_fields(n, line) for n, line in enumerate(lines, 2))):
+        for layer in stack_layers(first, chain([like_first] * (params.repeat - 1), further)):
             layers.append(layer)
     except ImpossibleError as error:
         rest = tag("p", f"The stack ends here, since the next layer does not fit. In {error}.")
@@ -67,7 +73,10 @@ def stack(params: StackParams, lab: Lab) -> Html:
         shapes = shape_text(layer.case.output_shape), tag("b", shape_text(layer.field))
         jump, flops = "×".join(map(str, layer.jump)), count_text(layer.case.flops)
         rows.append([tag("code", statements(given)), *shapes, bars, jump, flops])
-    rule = "Each layer adds (span − 1) · jump to the receptive field, and multiplies the jump by its stride."
+    rule = (
+        "The jump is the distance, in the input, between two neighbouring outputs. Each layer adds "
+        "dilation · (kernel − 1) · jump to the receptive field, and then multiplies the jump by its stride."
+    )
     headings = ["layer", "output", "receptive field", "against the input's width", "jump", "FLOPs"]
     introduction = tag("p", f"From an input of {shape_text(first.input_shape)}. {rule}")
     return page(introduction, table(headings, rows), rest)

@@ -12,18 +12,10 @@ from convlab.views.lab import Lab, SweepParams
 from convlab.views.markup import Html, Markup, badge, case_link, page, tag
 from convlab.views.registry import view
 from convlab.views.sweep_table import SweepTable
-from convlab.views.verdicts import ALWAYS_NAMED
+from convlab.views.verdicts import sweep_settings_text
 
 _MOST_KINDS = 3
-_MOST_NAMED = 4
-
-
-def _settings(table: SweepTable) -> str:
-    def values(labels: list[str]) -> str:
-        rest = len(labels) - _MOST_NAMED
-        return ", ".join(labels[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
-
-    return " · ".join(values(table.columns[name].labels) for name in ALWAYS_NAMED)
+_MOST_LINES = 5
 
 
 @view("counts", "Verdicts", "sweep")
@@ -32,7 +24,7 @@ def counts(params: SweepParams, lab: Lab) -> Html:
     found, rest = table.summary.counts, table.plan.count - table.done
     return page(
         [badge(verdict, found[verdict]) for verdict in VERDICTS if found[verdict]],
-        tag("b.settings", _settings(table)),
+        tag("b.settings", sweep_settings_text(table)),
         tag("span.note", f" · {plural(rest, 'row')} not run yet") if rest else None,
     )
 
@@ -40,12 +32,17 @@ def counts(params: SweepParams, lab: Lab) -> Html:
 def _kind(table: SweepTable, rows: np.ndarray) -> Markup:
     """Describes rows that have one verdict and one kind of finding, by the first of them."""
     first = int(rows[0])
-    headline = table.texts["message"][first].partition("\n")[0]
     count = f"{plural(len(rows), 'row')} {'is' if len(rows) == 1 else 'are'}"
     verdict = VERDICTS[table.verdicts[first]]
     state = f"{plural(len(rows), 'row')} crashed" if verdict == "crashed" else f"{count} {verdict}"
     example = ", such as " if rows[1:].size else ": ", case_link(table.row(first).text)
-    return tag("div.failure", tag("div", tag("b", state), example), tag("div", headline))
+    lines = table.texts["message"][first].splitlines()
+    reason = (
+        tag("pre", "\n".join(lines[:_MOST_LINES]))
+        if verdict == "crashed"
+        else tag("div", lines[:1])
+    )
+    return tag("div.failure", tag("div", tag("b", state), example), reason)
 
 
 @view("failures", "Failures", "sweep")
@@ -67,5 +64,13 @@ def causes(params: SweepParams, lab: Lab) -> Html:
     table = lab.results(params)
     if table.running or not table.has_verdict(failing_verdicts(strict=True)).any():
         return page()
-    findings = explain_sweep(lab, table).findings
-    return page([answer_line(name.title(), findings[name]) for name in QUESTIONS if findings[name]])
+    found = explain_sweep(lab, table)
+    answers = {name: answer_line(name.title(), one) for name, one in found.findings.items() if one}
+    if found.verdict == "crashed" or not answers.keys() - {"when"}:
+        return page(answers.get("when"))
+    example = tag(
+        "p.note",
+        "Where and Cause count the elements of ",
+        case_link(found.example or "", "explain"),
+    )
+    return page([answers[name] for name in QUESTIONS if name in answers], example)

@@ -16,7 +16,7 @@ from convlab.text.errors import ConvlabError, hint, plural, shown
 from convlab.views import markup, plots
 from convlab.views.heatmap import HeatmapAxis, Heatmaps, Panel, Ramp, Scale, plane_of
 from convlab.views.lab import Lab, SweepParams
-from convlab.views.markup import VERDICT_MARKS, Html, joined, page, tag, term
+from convlab.views.markup import VERDICT_COLOURS, VERDICT_MARKS, Html, joined, page, tag, term
 from convlab.views.registry import view
 from convlab.views.sweep_table import PENDING, Column, SweepTable
 from convlab.views.verdicts import ALWAYS_NAMED
@@ -25,6 +25,8 @@ _MOST_CELLS = 48
 _MOST_POINTS = 4000
 _MOST_SERIES = 24
 _MOST_CASES = 500
+_NEUTRAL = ("#56b4e9", "#b06fb0", "#009e73", "#8a8f98", "#b8a500", "#0072b2")
+"""The colours of series, none of which could be taken for that of a failure."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def _cell_text(table: SweepTable, worst: int, rows: int, failing: int, pending: 
         return f"{VERDICT_MARKS[VERDICTS[verdict]]} {failing:,} of {rows - pending:,}{so_far}"
     if VERDICTS[verdict] not in PASSING:
         return VERDICT_MARKS[VERDICTS[verdict]]
-    return f"{np.nan_to_num(table.numbers['budget_used'][worst]):.0%}{so_far}"
+    return "✓" + (so_far or f" {np.nan_to_num(table.numbers['budget_used'][worst]):.0%}")
 
 
 @view("heatmap", "Heatmap", "sweep")
@@ -125,7 +127,7 @@ def heatmap(params: AxisParams, lab: Lab) -> Html:
     axes = HeatmapAxis(y, y_labels), HeatmapAxis(x, x_labels)
     details: dict[str, Any] = {"texts": texts, "notes": notes, "click": "open", "targets": targets}
     panel = Panel("verdicts", plane, scale, axes, height=min(52 * len(y_labels), 380), **details)
-    hint_text = tag("span.note", "Click a cell to open its worst row.")
+    hint_text = tag("span.note.online", "Click a cell to open its worst row.")
     is_dense = max(plane.shape) > 12
     legend = scale.legend() if scale.within or scale.over else None
     return maps.page(maps.panel(panel, hint_text, zoom=is_dense), legend)
@@ -166,16 +168,21 @@ def speed(params: SweepParams, lab: Lab) -> Figure:
         series.setdefault(f"{name}: {family}", []).append(int(row))
     # A log axis has no zero, so exact results sit on a floor below all others.
     floor = np.nanmin(errors[errors > 0], initial=1) / 10
-    traces = []
+    traces, fails = [], table.has_verdict(failing_verdicts(strict=True))
     for index, (name, members) in enumerate(sorted(series.items())):
         hover = ["<br>".join(map(plots.text, _describe(table, row))) for row in members]
         points = _points(times[members], np.maximum(errors[members], floor), members, hover)
-        style = {"marker": plots.marker(index, size=7, opacity=0.75), "hoverinfo": "text+name"}
+        dots = plots.marker(index, size=8, opacity=0.8, color=_NEUTRAL[index % len(_NEUTRAL)])
+        dots["line"] = {"color": VERDICT_COLOURS["wrong"], "width": (2.5 * fails[members]).tolist()}
+        style = {"marker": dots, "hoverinfo": "text+name"}
         traces.append(points | style | {"name": plots.text(name)})
     title = "largest error (none: lowest line)" if (errors == 0).any() else "largest error"
     axes = {"title": "time (ms)", "type": "log"}, {"title": title, "type": "log"}
-    legend = {"orientation": "h", "yanchor": "top", "y": -0.22, "x": 0}
-    return plots.figure(traces, *axes, showlegend=True, legend=legend, height=440)
+    notes = [
+        "Each point is a row, and a click opens it."
+        + (" A red rim marks a failing row." if fails.any() else "")
+    ]
+    return plots.figure(traces, *axes, notes, showlegend=True, height=400)
 
 
 @view("fastest", "Fastest", "sweep")

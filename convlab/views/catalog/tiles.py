@@ -34,7 +34,7 @@ def _legend(axes: Sequence[Axis], case: Case, scatter: bool, size: Shape, tile: 
     has_halo = any(n > side and axis.windows_per_element > 1 for axis, n, side in sides)
     entries = {
         ("lit", "the element and its taps"): True,
-        ("reads", "its tile, and what only that reads"): True,
+        ("reads", "the rest of its tile, and what no other tile reads"): True,
         ("halo", "halo, which other tiles read too"): has_halo or case.out_size is not None,
         ("padding", "padding"): has_padding and not scatter,
         ("unread", "never read"): "unread" in kinds and not scatter,

@@ -7,6 +7,8 @@ import numpy as np
 
 from convlab import reference
 from convlab.problem.case import Case
+from convlab.problem.row import Row
+from convlab.problem.settings import Settings
 from convlab.problem.tensors import RESULT_NAMES
 from convlab.text.errors import NotApplicableError, plural
 from convlab.text.units import shape_text
@@ -60,10 +62,15 @@ def _shrink(case: Case, channels: int) -> Case:
     return plane
 
 
-def _controls(given: Case, case: Case, result: str) -> Markup:
+def _controls(row: Row, case: Case, result: str) -> Markup:
+    given = row.case
     channels = given.channels // given.groups if given.operator.has_weight else 1
     note = f"Or point at an element of {result}."
-    if (case.size, case.channels) != (given.size, channels):
+    if row.settings.backend != Settings.backend:
+        note += f" These are the true values, not those of {row.settings.backend}."
+    if given.rank == 3:
+        note += " The depth axis is left out."
+    if (case.size, case.channels) != (given.size[-2:], channels):
         sizes = f"{shape_text(case.size)} → {shape_text(case.output_size)}"
         note += f" To fit, the case is cut down to {plural(case.channels, 'channel')} of {sizes}."
     return tag("div.bar", tag("button", "Play"), tag("button", "Step"), tag("span.note", note))
@@ -87,10 +94,10 @@ def walk(params: CaseParams, lab: Lab) -> Html:
         for name, shape in case.tensor_shapes(direction).items()
     }
     if direction == "forward":
-        return _forward(case, tensors, _controls(given, case, "the output"))
+        return _forward(case, tensors, _controls(row, case, "the output"))
     data = gradient_walk(case, direction, tensors)
     panels = tag("div.row", [canvas_panel(plane["name"]) for plane in data["planes"]])
-    controls = _controls(given, case, RESULT_NAMES[direction])
+    controls = _controls(row, case, RESULT_NAMES[direction])
     return page(controls, tag("div.readout"), panels, script="walkBackward", data=data)
 
 

@@ -1,17 +1,19 @@
-"""A layer's tiles on a GPU: the waves that they run in, and what their halos cost."""
+"""A layer's tiles on a GPU: the waves that they run in."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
 from plotly.graph_objects import Figure
 
+from convlab.findings.text import names_text
 from convlab.judge.verdict import Judgement
+from convlab.problem.geometry import Shape
 from convlab.problem.row import Row
 from convlab.text.errors import NotApplicableError, plural
 from convlab.text.units import shape_text
 from convlab.text.values import typed, whole
-from convlab.tiles.coverage import tile_costs
 from convlab.tiles.gemm import GPUS, gemm_of, parse_gemm_tile, schedule, tile_in_name
 from convlab.views import plots
 from convlab.views.lab import Lab
@@ -19,6 +21,9 @@ from convlab.views.registry import view
 from convlab.views.timing import TimeCudaKernel, Timing
 
 DEVICE = "this device"
+_FEWEST_WAVES = 3
+_MOST_NAMED = 6
+_LARGEST_SOUGHT = 2**24
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,46 @@ class WaveParams(LayerParams):
     vary: Literal["batch", "out_channels", "channels"] = "batch"
 
 
-def _varied(row: Row, name: str, count: int) -> dict[int, Row]:
-    """Returns rows in which one field goes from small to twice its value."""
-    current, groups = getattr(row.case, name), 1 if name == "batch" else row.case.groups
-    largest = max(2 * current, 16)
-    step = -(-largest // (count * groups)) * groups
-    values = sorted({current, *range(step, largest + 1, step)})
-    return {value: Row.of(row.values() | {name: value}) for value in values}
+def _with_value(row: Row, name: str, value: int) -> Row:
+    return Row.of(row.values() | {name: value})
+
+
+class _Range:
+    """The values of one field that the chart shows, among them each that ends a wave."""
+
+    def __init__(self, row: Row, name: str, tile: Shape, processors: int, count: int) -> None:
+        self._row, self._name, self._tile, self._processors = row, name, tile, processors
+        self._unit = 1 if name == "batch" else row.case.groups
+        current = getattr(row.case, name)
+        waves, first = self._waves(current), self._waves(self._unit)
+        last = max(self._waves(2 * current), waves + 1, first + _FEWEST_WAVES - 1)
+        reach = count // 8
+        shown = range(first, last + 1)
+        if len(shown) > 2 * reach:
+            shown = range(max(waves - reach, first), waves + reach)
+        self.peaks = sorted({peak for wave in shown if (peak := self._last_within(wave))})
+        """The largest values that fit in each number of waves. One more starts another wave."""
+        low = self.peaks[0] if self.peaks and shown.start > first else self._unit
+        high = self.peaks[-1] + self._unit if self.peaks else max(2 * current, 16 * self._unit)
+        step = -(-(high - low + 1) // (count * self._unit)) * self._unit
+        drops = [peak + self._unit for peak in self.peaks]
+        self.values = sorted({current, *range(low, high + 1, step), *self.peaks, *drops})
+
+    def _waves(self, value: int) -> int:
+        gemm = gemm_of(self._row.case.replace(**{self._name: value}), self._row.settings.direction)
+        return schedule(gemm, self._tile, self._processors).waves
+
+    def _last_within(self, waves: int) -> int | None:
+        values = range(self._unit, _LARGEST_SOUGHT, self._unit)
+        count = bisect_right(values, waves, key=self._waves)
+        return values[count - 1] if 0 < count < len(values) else None
+
+
+def _peaks_note(name: str, peaks: list[int], current: int) -> str:
+    if not peaks:
+        return f"Here {name} lengthens each tile's sum, and does not change the number of tiles."
+    nearest = sorted(sorted(peaks, key=lambda peak: abs(peak - current))[:_MOST_NAMED])
+    return f"The waves are fullest at {name} {names_text(nearest)}. The next value starts another wave."
 
 
 def _timing(row: Row, lab: Lab) -> Timing:
@@ -58,13 +96,15 @@ def _timing(row: Row, lab: Lab) -> Timing:
 def waves(params: WaveParams, lab: Lab) -> Figure:
     row, tile = lab.row(params.sweep), parse_gemm_tile(params.tile)
     current, on_device = getattr(row.case, params.vary), params.gpu == DEVICE
-    rows = _varied(row, params.vary, 32 if on_device else 128)
     if on_device:
-        timings = {value: _timing(varied, lab) for value, varied in rows.items()}
-        processors = timings[current].multiprocessors
+        timing = _timing(row, lab)
+        processors, tile = timing.multiprocessors, tile_in_name(timing.algorithm) or tile
     else:
-        timings, name = {}, f"gpu ({', '.join(GPUS)}, or a count of SMs)"
+        name = f"gpu ({', '.join(GPUS)}, or a count of SMs)"
         processors = GPUS.get(params.gpu) or whole(name, typed(params.gpu))
+    shown = _Range(row, params.vary, tile, processors, 24 if on_device else 256)
+    rows = {value: _with_value(row, params.vary, value) for value in shown.values}
+    timings = {value: _timing(varied, lab) for value, varied in rows.items() if on_device}
     x, times = list(rows), [timing.time_ms for timing in timings.values()]
     tiles = [tile_in_name(t.algorithm) or tile for t in timings.values()] or [tile for _ in x]
     gemms = [gemm_of(varied.case, row.settings.direction) for varied in rows.values()]
@@ -74,9 +114,11 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
         for p, t in zip(each, tiles, strict=True)
     ]
     traces = [
-        plots.line(0, "busy: tiles and waves", x, [100 * p.tile_share * p.wave_share for p in each])
+        plots.line(0, "useful work", x, [100 * p.tile_share * p.wave_share for p in each])
         | {"hovertext": notes},
-        plots.line(2, "tiles alone", x, [100 * p.tile_share for p in each], dash="dot"),
+        plots.line(
+            2, "useful part of the tiles", x, [100 * p.tile_share for p in each], dash="dot"
+        ),
         plots.line(1, "waves", x, [p.waves for p in each], shape="hv") | {"yaxis": "y2"},
     ]
     if times:
@@ -87,39 +129,22 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
         traces.append(plots.line(3, "measured", x, times) | {"yaxis": "y2", "hovertext": notes})
     sizes = gemms[x.index(current)]
     title = f"{sizes.m:,}×{sizes.n:,}: {notes[x.index(current)]} on {processors} SMs"
+    definitions = (
+        "An SM, or multiprocessor, is one of the GPU's cores. In this model it computes one tile at a "
+        "time, and a wave is one round of tiles on all SMs. The useful part of the tiles is the share "
+        "of their cells that lie inside the result. Useful work also counts the SMs that stand idle "
+        "in the last wave. The dashed line marks this layer."
+    )
     dashed = {"color": "#8a8f98", "dash": "dash", "width": 1}
     guide = {"type": "line", "x0": current, "x1": current, "y0": 0, "y1": 1, "yref": "paper"}
     return plots.figure(
         traces,
         {"title": params.vary},
-        {"title": "share of the GPU at useful work (%)", "range": [0, 104]},
+        {"title": "share (%)", "range": [0, 104]},
+        [_peaks_note(params.vary, shown.peaks, current), definitions],
         yaxis2=plots.second_axis("time (ms)" if times else "waves"),
         shapes=[guide | {"line": dashed}],
-        height=420,
+        height=400,
         title={"text": title, "font": {"size": 13}, "x": 0, "y": 0.98, "yanchor": "top"},
         margin={"l": 10, "r": 10, "t": 84, "b": 10},
-    )
-
-
-@view("halo", "Spatial tiles", "tiles")
-def halo(params: LayerParams, lab: Lab) -> Figure:
-    row = lab.row(params.sweep)
-    if row.case.operator.windows in ("transposed", "adaptive"):
-        raise NotApplicableError(
-            f"Spatial tiles are drawn for sliding windows, not for {row.case.op}."
-        )
-    sides = list(range(1, min(max(row.case.output_size), 64) + 1))
-    reread, halos, elements = zip(*(tile_costs(row.case, side) for side in sides), strict=True)
-    memory = [count * row.settings.format.bytes / 1024 for count in elements]
-    traces = [
-        plots.line(0, "times the input is read", sides, reread),
-        plots.line(3, "halo's share of a tile", sides, halos),
-        plots.line(1, "memory of a tile", sides, memory) | {"yaxis": "y2"},
-    ]
-    return plots.figure(
-        traces,
-        {"title": "side of an output tile"},
-        {"title": "ratio", "rangemode": "tozero"},
-        yaxis2=plots.second_axis("KiB of input and output, all channels"),
-        height=420,
     )

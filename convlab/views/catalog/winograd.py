@@ -1,8 +1,9 @@
 """Shows Winograd's F(m, r): its matrices, one tile step by step, its savings and its error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from plotly.graph_objects import Figure
@@ -64,10 +65,28 @@ def _spelled(points: Points) -> str:
     return ", ".join([*map(str, points), "∞"]).replace("-", "−")
 
 
-def _matrix(name: str, rows: Any, tint: str = "") -> Markup:
-    cell = f"td.{tint}" if tint else "td"
-    body = [tag("tr", [tag(cell, str(entry).replace("-", "−")) for entry in row]) for row in rows]
-    return tag("div", tag("div.caption", name), tag("div.scroll", tag("table.matrix", body)))
+class _Matrix(NamedTuple):
+    markup: Markup
+    characters: int
+    """About how wide it is."""
+
+
+def _matrix(name: str, rows: Any, tint: str = "") -> _Matrix:
+    cell, texts = (
+        f"td.{tint}" if tint else "td",
+        [[str(e).replace("-", "−") for e in row] for row in rows],
+    )
+    body = [tag("tr", [tag(cell, text) for text in row]) for row in texts]
+    width = sum(max(2, *map(len, column)) + 1.6 for column in zip(*texts, strict=True))
+    markup = tag("div", tag("div.caption", name), tag("div.scroll", tag("table.matrix", body)))
+    return _Matrix(markup, round(max(width, len(name))))
+
+
+def _fitted(parts: Sequence[_Matrix | str]) -> Markup:
+    """Lays out matrices and the signs between them, in type as large as fits."""
+    characters = sum(3 + (2 * len(p) if isinstance(p, str) else p.characters) for p in parts)
+    items = [tag("span.sign", part) if isinstance(part, str) else part.markup for part in parts]
+    return tag("div.fitted", tag("div.row.equation", items), style=f"--characters:{characters}")
 
 
 @view("matrices", "Matrices", "winograd")
@@ -81,7 +100,12 @@ def matrices(params: MatrixParams, lab: Lab) -> Html:
     }
     return page(
         tag("p", tag("b", params.name), f" on {_spelled(found.points)}:  y = Aᵀ [(G g) ⊙ (Bᵀ d)]"),
-        tag("div.row", [_matrix(title, getattr(found, name)) for name, title in NAMES.items()]),
+        tag(
+            "p.note",
+            f"d is {m + r - 1} inputs, g is the filter's {r} taps and y is {m} outputs. "
+            "⊙ multiplies element by element.",
+        ),
+        _fitted([_matrix(title, getattr(found, name)) for name, title in NAMES.items()]),
         figures(facts.items()),
         snippet(EXPORTS[params.export], write_matrices(found, params.export)),
     )
@@ -100,21 +124,20 @@ def steps(params: StepParams, lab: Lab) -> Html:
     new_tile, new_weight = _matrix("V", v, "input"), _matrix("U", u, "weight")
     product, output = _matrix("M", u * v, "lit"), _matrix("Y", at @ (u * v) @ at.T, "output")
     expected = _matrix("by direct convolution", direct, "output")
-    equation = [
+    equations: list[list[_Matrix | str]] = [
         [_matrix("Bᵀ", bt), "·", tile, "· B =", new_tile],
         [_matrix("G", g_matrix), "·", weight, "· Gᵀ =", new_weight],
         [new_weight, "⊙", new_tile, "=", product],
         [_matrix("Aᵀ", at), "·", product, "· A =", output, "=", expected],
-    ][params.step - 1]
+    ]
     words = [
-        "The input tile becomes its values at the points. Every filter reuses them.",
-        "The filter becomes its values at the same points. That is done once, ahead of time.",
+        "Fixed sums and differences of the tile's rows, and then of its columns, give V. Every filter reuses V.",
+        "G evaluates the filter, as a polynomial, at each point, and scales the values. That is done only once.",
         f"Element by element: {u.size} multiplications, where direct convolution takes {(m * r) ** 2}.",
         "Large values cancel to give the outputs. In fractions that is exact; in floating point it costs bits.",
     ][params.step - 1]
     title = tag("b", f"{params.step}. {STEPS[params.step - 1]} of {params.name}. ")
-    parts = [part if isinstance(part, Markup) else tag("span.sign", part) for part in equation]
-    return page(tag("p", title, words), tag("div.row.equation", parts))
+    return page(tag("p", title, words), _fitted(equations[params.step - 1]))
 
 
 @view("savings", "Savings", "winograd")
@@ -127,7 +150,11 @@ def savings(params: WinogradParams, lab: Lab) -> Figure:
             plots.line(index, None, [1, sizes[-1]], [saving(m, params.r)] * 2, dash="dot"),
         ]
     y_axis = {"title": "times fewer multiplications", "rangemode": "tozero"}
-    return plots.figure(traces, {"title": "output height and width"}, y_axis)
+    note = (
+        f"Each curve divides the multiplications of direct convolution, with a {params.r}×{params.r} kernel, "
+        "by Winograd's. A partial tile costs as much as a full one. The dotted lines have no partial tiles."
+    )
+    return plots.figure(traces, {"title": "output height and width"}, y_axis, [note])
 
 
 @view("positions", "Error in a tile", "winograd")
@@ -146,18 +173,36 @@ def positions(params: MeasuredParams, lab: Lab) -> Html:
 
 @view("growth", "Error by tile size", "winograd")
 def growth(params: WinogradParams, lab: Lab) -> Figure:
-    """Draws the error of each tile size on its default points."""
+    """Draws the error of each tile size on its default points, over that of direct convolution."""
     tiles, r, traces = list(range(1, 9)), params.r, []
+
+    def relative(series: int, name: str, tiles: list[int], errors: list[float]) -> plots.Props:
+        ratios = [error / errors[0] if errors[0] else None for error in errors]
+        return plots.line(series, name, tiles, ratios) | {
+            "hovertext": [f"mean error {e:.3g}" for e in errors]
+        }
+
     for index, dtype in enumerate(get_args(Dtype)):
-        errors = [direct_error(r, dtype), *(mean_error(m, r, None, dtype, 300) for m in tiles[1:])]
-        traces.append(plots.line(index, dtype, tiles, errors))
+        errors = [direct_error(r, dtype), *(mean_error(m, r, None, dtype) for m in tiles[1:])]
+        traces.append(relative(index, dtype, tiles, errors))
+    notes = [
+        "Each curve is the mean error on the default points, over that of direct convolution in the same "
+        "dtype, so the dtypes nearly coincide. A curve ends where its dtype overflows."
+    ]
     if r == 3:
         errors = [error for _, error in PUBLISHED.values()]
-        published = plots.line(6, "float32, Barabasz et al.", list(PUBLISHED), errors)
-        traces.append(published | {"mode": "markers"})
+        rings = {"symbol": "circle-open", "size": 15, "color": "#d55e00", "line": {"width": 2}}
+        published = relative(5, "float32, Barabasz et al.", list(PUBLISHED), errors)
+        traces.append(published | {"mode": "markers", "marker": rings})
+        notes.append("The rings are the figures that Barabasz et al. publish for their own points.")
     ticks = {"tickvals": tiles, "ticktext": ["direct", *map(str, tiles[1:])]}
     x_axis = {"title": f"output tile, for a {r}×{r} kernel", **ticks}
-    return plots.figure(traces, x_axis, {"title": "mean error", "type": "log"}, height=420)
+    y_axis = {
+        "title": "times the error of direct convolution",
+        "type": "log",
+        "exponentformat": "none",
+    }
+    return plots.figure(traces, x_axis, y_axis, notes, height=400)
 
 
 @view("points", "Points", "winograd")
@@ -166,23 +211,43 @@ def points(params: PointParams, lab: Lab) -> Html:
     given = [text for text in params.sets.split(";") if text.strip()]
     if len(given) > 8:
         raise ConvlabError("at most 8 point sets can be compared")
-    whole_numbers = islice((p for p in default_points() if p.denominator == 1), m + r - 2)
-    sets: dict[str, Points | None] = {"yours": params.chosen} if params.chosen else {}
-    sets |= {f"set {n}": typed_points(text, m, r) for n, text in enumerate(given, 1)}
-    sets |= {"default": None, "integers": tuple(whole_numbers)}
+    texts = {"yours": params.points} if params.points.strip() else {}
+    texts |= {f"set {n}": text for n, text in enumerate(given, 1)}
     if r == 3 and m > 1 and m in PUBLISHED:
         text, error = PUBLISHED[m]
-        sets[f"Barabasz et al., who give {error:.3g} in float32"] = typed_points(text, m, r)
+        texts[f"Barabasz et al., who give {error:.3g} in float32"] = text
+    sets: dict[str, Points | None] = {}
     note = f"The search stops at {_MOST_SEARCHED} points."
     if m + r - 2 <= _MOST_SEARCHED:
         sets["best found"] = best_points(m, r, dtype)
-        note = "The search swaps points for fractions of 1 to 4 while the error falls."
+        note = "The search swaps points for fractions of 1 to 4, and then reorders them, while the error falls."
+    whole_numbers = islice((p for p in default_points() if p.denominator == 1), m + r - 2)
+    sets |= {"default": None, "integers": tuple(whole_numbers)}
+    unread = []
+    for name, text in texts.items():
+        try:
+            sets[name] = typed_points(text, m, r)
+        except ConvlabError as problem:
+            unread.append(tag("p.failure", tag("b", name), f" is left out: {problem}."))
     errors = {name: mean_error(m, r, chosen, dtype) for name, chosen in sets.items()}
-    rows = []
+    rows, direct = [], direct_error(r, dtype)
     for name, error in sorted(errors.items(), key=lambda pair: pair[1]):
-        used, ratio = transform(m, r, sets[name]).points, error / direct_error(r, dtype)
-        rows.append([name, _spelled(used), tag("b", f"{error:.3g}"), f"{ratio:.3g}×"])
+        used = transform(m, r, sets[name]).points
+        rows.append(
+            [
+                name,
+                _spelled(used),
+                tag("b", f"{error:.3g}"),
+                f"{error / direct:.3g}×" if direct else "",
+            ]
+        )
+    order = "The order of the points matters, since it is the order in which each sum is rounded."
     return page(
+        unread,
         table([params.name, "points", f"mean {dtype} error", "against direct"], rows),
-        tag("p.note", f"2-D, one channel, inputs uniform in −1 to 1, plain summation. {note}"),
+        tag("p.note", f"{order} {note} It can miss a better set."),
+        tag(
+            "p.note",
+            "The error is that of one 2-D channel, on inputs uniform in −1 to 1, with plain summation.",
+        ),
     )

@@ -1,11 +1,14 @@
-// Every view's script uses this file. A script is a function of (root, data, send) that may return a
-// clean-up function. `send` hands new link parameters to the page, where there is one.
+// Every view's script uses this file. A script is a function of (root, data, send, go) that may return a
+// clean-up function. `send` hands new link parameters to the page, and `go` opens a link, if there is a page.
 const scripts = {};
 const COLOURS = {
   input: [47, 143, 206], weight: [176, 111, 176], output: [0, 158, 115],
   lit: [230, 159, 0], bad: [213, 94, 0], grey: [128, 134, 145],
 };
 const rgba = (name, alpha = 1) => `rgba(${COLOURS[name]},${alpha})`;
+const pixelRatio = (canvas) => (window.devicePixelRatio || 1) * (canvas.currentCSSZoom ?? 1);
+// The share of its usual height that a picture may take, which is less on a crowded slide.
+const heightShare = (canvas) => +getComputedStyle(canvas).getPropertyValue("--heights") || 1;
 const range = (count, start = 0) => Array.from({ length: Math.max(count, 0) }, (_, i) => start + i);
 const largest = (values) => values.reduce((a, b) => (b > a ? b : a), 0);
 // Splits a flat index into one for each of `sizes`, after the quotient that is left over.
@@ -20,6 +23,7 @@ const number = (value, digits = 3) => {
 // A canvas of rows × columns cells, drawn in cell units.
 class CellCanvas {
   constructor(canvas, rows, columns, { height = 380, cell = 44, width, stretch } = {}) {
+    height *= heightShare(canvas);
     const room = width ?? canvas.parentElement.clientWidth;
     const square = Math.min(room / columns, height / rows, cell);
     // A long thin plane is stretched, so that its short side can still be seen.
@@ -27,7 +31,7 @@ class CellCanvas {
     this.dy = square < 12 ? Math.max(square, 28 / rows) : square;
     if (stretch) [this.dx, this.dy] = [Math.min(room / columns, cell), Math.min(height / rows, cell)];
     Object.assign(this, { canvas, rows, columns, width: this.dx * columns, height: this.dy * rows });
-    const ratio = window.devicePixelRatio || 1;
+    const ratio = pixelRatio(canvas);
     canvas.width = Math.ceil(this.width * ratio);
     canvas.height = Math.ceil(this.height * ratio);
     canvas.style.width = `${canvas.width / ratio}px`;
@@ -128,7 +132,8 @@ class CellCanvas {
   on(events, handler) {
     for (const name of events.split(" ")) this.canvas.addEventListener(name, (event) => {
       const cell = (offset, step, count) => Math.max(0, Math.min(count - 1, Math.floor(offset / step)));
-      handler(cell(event.offsetY, this.dy, this.rows), cell(event.offsetX, this.dx, this.columns));
+      const { top, left } = this.canvas.getBoundingClientRect(), zoom = this.canvas.currentCSSZoom ?? 1;
+      handler(cell((event.clientY - top) / zoom, this.dy, this.rows), cell((event.clientX - left) / zoom, this.dx, this.columns));
     });
   }
 

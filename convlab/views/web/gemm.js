@@ -28,12 +28,12 @@ scripts.gemm = (root, data) => {
 
   const canvases = [...root.querySelectorAll("canvas")], readout = root.querySelector(".readout");
   const matrix = (place, rows, columns, name) => {
-    const plot = new CellCanvas(canvases[place], rows, columns, { height: 230, cell: 14, stretch: true });
+    const plot = new CellCanvas(canvases[place], rows, columns, { height: 200, cell: 14, stretch: true });
     plot.fill(rgba(name, place === 0 && data.implicit ? 0.08 : 0.3), 0, 0, rows, columns);
     return plot;
   };
-  const [A, B, C] = [matrix(0, m, k, "input"), matrix(1, k, n, "weight"), matrix(2, m, n, "output")];
-  if (data.shows_zeros) for (const row of range(m)) for (const column of range(k)) {
+  const [A, B, C] = [matrix(0, data.shown[0], k, "input"), matrix(1, k, data.shown[1], "weight"), matrix(2, ...data.shown, "output")];
+  if (data.shows_zeros) for (const row of range(A.rows)) for (const column of range(k)) {
     const { pixel, tap } = cellOf(row, column);
     if (sourceOf(pixel, tap) < 0) A.fill(rgba("grey", 0.55), row, column);
   }
@@ -43,7 +43,7 @@ scripts.gemm = (root, data) => {
   // Draws planes side by side, with depth stacked down each, and a strip for the channels.
   const tensor = (place, count, sizes, channels, name) => {
     const width = sizes.at(-1), rows = product(sizes) / width;
-    const planes = new CellCanvas(canvases[place], rows, count * width, { height: 130, cell: 22 });
+    const planes = new CellCanvas(canvases[place], rows, count * width, { height: 100, cell: 22 });
     const strip = new CellCanvas(canvases[place + 1], 1, channels, { height: 14, cell: 22, stretch: true });
     for (const plot of [planes, strip]) { plot.fill(rgba(name, 0.3), 0, 0, plot.rows, plot.columns); plot.grid(rgba("grey", 0.3)); }
     planes.grid(planes.ink, rows, width, 1.5);

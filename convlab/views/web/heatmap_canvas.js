@@ -27,13 +27,14 @@ class HeatmapCanvas {
     this.ranks = new Uint32Array(plane.layers[0].buffer);
     this.ink = getComputedStyle(canvas).color;
     this.font = getComputedStyle(canvas).fontFamily;
-    this.ratio = window.devicePixelRatio || 1;
+    this.ratio = pixelRatio(canvas);
     this.pen = canvas.getContext("2d");
     this.pen.font = `11px ${this.font}`;
     const [rows, columns] = plane.shape, room = canvas.parentElement.clientWidth;
     const labels = this.axes[0][1] ?? [this.tickLabel(0, plane.origin[0] + plane.extent[0] - 1)];
     this.left = Math.min(22 + largest(labels.map((label) => this.pen.measureText(label).width)) + 4, room / 3);
     this.top = 2;
+    this.height *= heightShare(canvas);
     canvas.dataset.left = this.left;
     this.wide = Math.floor(Math.min(room - this.left - 2, columns * (this.texts ? 220 : 130)));
     // Cells are square where that fits, but neither flatter than can be seen nor taller than needed.
@@ -122,8 +123,8 @@ class HeatmapCanvas {
     for (const row of rows.slice(0, -1)) for (const column of columns.slice(0, -1)) {
       const at = row * this.plane.shape[1] + column, [r, g, b, alpha] = heatColour(this.values[at], this.scale, this.layer > 0);
       let text = this.texts?.[at] ?? this.valueText(at, 2);
-      // Where a cell's text is too long, its mark alone says that it fails.
-      if (pen.measureText(text).width > this.dx - 3) text = this.texts && this.values[at] < 0 ? text[0] : "";
+      // Where a cell's text is too long, its mark alone gives the verdict.
+      if (pen.measureText(text).width > this.dx - 3) text = this.texts ? text[0] : "";
       pen.fillStyle = alpha < 255 ? this.ink : 0.3 * r + 0.59 * g + 0.11 * b < 112 ? "#fff" : "#10151c";
       pen.fillText(text, this.x(column + 0.5), this.y(row + 0.5) + 1);
     }
@@ -222,8 +223,8 @@ class HeatmapCanvas {
 
   // Returns where a pointer is among the cells, in fractions of a cell.
   placeOf({ clientX, clientY }) {
-    const box = this.canvas.getBoundingClientRect();
-    return [this.view.from[0] + (clientY - box.top - this.top) / this.dy, this.view.from[1] + (clientX - box.left - this.left) / this.dx];
+    const box = this.canvas.getBoundingClientRect(), zoom = this.canvas.currentCSSZoom ?? 1;
+    return [this.view.from[0] + ((clientY - box.top) / zoom - this.top) / this.dy, this.view.from[1] + ((clientX - box.left) / zoom - this.left) / this.dx];
   }
 
   // Returns the worst cell within a pixel or two of a pointer, or null if that is off the cells.

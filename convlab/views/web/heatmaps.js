@@ -46,7 +46,7 @@ class HeatmapGroup {
     else {
       const rank = (one) => { const [row, column] = one.cellOf(one.ring); return one.ranks[row * this.shape[1] + column]; };
       const panel = this.panels.filter((one) => one.ring).reduce((worst, one) => (rank(one) > rank(worst) ? one : worst));
-      const size = [panel.tall / 28, panel.wide / 56].map((cells) => Math.max(Math.floor(cells), FEWEST_CELLS));
+      const size = [panel.tall / 28, panel.wide / 56].map((cells, dim) => Math.max(Math.floor(Math.min(cells, this.shape[dim] / 2)), FEWEST_CELLS));
       this.show(panel.cellOf(panel.ring).map((at, dim) => at - Math.floor(size[dim] / 2)), size);
     }
   }

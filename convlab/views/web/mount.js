@@ -34,8 +34,9 @@ function showTip(root, text, x, y) {
   tip.textContent = text ?? "";
   if (!text) return;
   const { width, height } = tip.getBoundingClientRect(), gap = 14;
-  tip.style.left = `${Math.max(Math.min(x + gap, document.documentElement.clientWidth - width - 6), 4)}px`;
-  tip.style.top = `${y - height - gap > 50 ? y - height - gap : y + gap + 6}px`;
+  const zoom = root.currentCSSZoom ?? 1;
+  tip.style.left = `${Math.max(Math.min(x + gap, document.documentElement.clientWidth - width - 6), 4) / zoom}px`;
+  tip.style.top = `${(y - height - gap > 50 ? y - height - gap : y + gap + 6) / zoom}px`;
 }
 
 async function copyText(root, button, text) {
@@ -78,6 +79,20 @@ function handleEvents(root, { send, go }) {
   };
 }
 
+// Draws a view at the largest zoom at which it fits in the rest of the window.
+// Before the type becomes too small for a hall, the pictures give up some of their height.
+function fillScreen(root, draw) {
+  const unit = Math.max(innerHeight / 720, 1);
+  for (const [zoom, heights] of [[3, 1], [2.5, 1], [2.1, 1], [1.8, 1], [1.6, 1], [1.6, 0.75], [1.5, 0.55], [1.35, 0.5], [1.2, 0.45], [1 / unit, 0.45]]) {
+    root.style.zoom = zoom * unit;
+    if (root.clientWidth < 560 && zoom > 1) continue;
+    root.style.setProperty("--heights", heights);
+    draw();
+    const isWhole = [...root.querySelectorAll(".scroll")].every((box) => box.scrollWidth <= box.clientWidth + 1);
+    if (isWhole && root.getBoundingClientRect().bottom <= innerHeight - 12) return;
+  }
+}
+
 // `host` has the page's functions: `send` sets link parameters, and `go` opens a link.
 async function mount(root, view, host = {}) {
   const { send = () => {}, go } = host, loads = decodeArrays(view);
@@ -91,24 +106,34 @@ async function mount(root, view, host = {}) {
   root.classList.remove("loading");
   root.unmount?.();
   let stop, width;
-  const draw = () => {
+  const drawOnce = () => {
     stop?.();
     const scrolled = [...root.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
     root.innerHTML = view.body;
     root.querySelectorAll(".scroll").forEach((box, place) => box.scrollTo(...(scrolled[place] ?? [0, 0])));
     width = root.clientWidth;
     handleEvents(root, { send, go });
-    stop = view.script && width ? scripts[view.script](root, view.data, send) : null;
+    // Outside the app, its links and the buttons that ask the server would lead nowhere.
+    for (const link of go ? [] : root.querySelectorAll("a[href]:not([href*='://'], [href^='mailto:'])")) link.replaceWith(...link.childNodes);
+    for (const button of go ? [] : root.querySelectorAll("[data-set], .online")) button.remove();
+    stop = view.script && width ? scripts[view.script](root, view.data, send, go) : null;
   };
-  const watcher = new ResizeObserver(() => view.script && Math.abs(root.clientWidth - width) >= 2 && draw());
+  const draw = view.fills_screen ? () => fillScreen(root, drawOnce) : drawOnce;
+  const isPainted = () => view.fills_screen || !width || root.querySelector("canvas, math");
+  const watcher = new ResizeObserver(() => Math.abs(root.clientWidth - width) >= 2 && isPainted() && draw());
   // The style sheet gives the text colour a transition, whose end tells of a new theme.
-  root.ontransitionend = (event) => view.script && event.target === root && event.propertyName === "color" && draw();
+  root.ontransitionend = (event) => event.target === root && event.propertyName === "color" && isPainted() && draw();
+  root.style.cssText = "";
+  root.classList.toggle("fills", Boolean(view.fills_screen));
   draw();
   watcher.observe(root);
-  root.unmount = () => { watcher.disconnect(); stop?.(); };
+  // The room changes when the controls above have loaded, and when the window does.
+  const roomNow = () => innerHeight - root.getBoundingClientRect().top - (document.querySelector("[data-testid=stMain]")?.scrollTop ?? 0);
+  let room = roomNow();
+  const timer = view.fills_screen && setInterval(() => {
+    if (!root.isConnected) clearInterval(timer);
+    else if (Math.abs(room - roomNow()) > 4) { room = roomNow(); draw(); }
+  }, 150);
+  root.unmount = () => { watcher.disconnect(); clearInterval(timer); stop?.(); };
   root.drawn = view;
 }
-
-scripts.share = (root, { base }) => {
-  for (const button of root.querySelectorAll("[data-link]")) button.dataset.copy = new URL(button.dataset.link, base ? `${base}/` : location.href).href;
-};

@@ -87,7 +87,7 @@ scripts.tiles = (root, data) => {
     if (rows.length && columns.length) source.locate(rows[rows.length >> 1] - down.low, columns[columns.length >> 1] - across.low);
     const terms = slices * down.terms[row] * across.terms[column];
     const padding = (depth?.reads[data.depth].length ?? 1) * rows.length * columns.length - terms;
-    const where = [depth && `depths ${list(depth.reads[data.depth])}`, sides.length > 1 && `rows ${list(rows)}`, `columns ${list(columns)}`];
+    const where = [depth && `depths ${list(copied(depth, depth.reads[data.depth]))}`, sides.length > 1 && `rows ${list(copied(down, rows))}`, `columns ${list(copied(across, columns))}`];
     const all = d.reads.length * v.reads.length * h.reads.length, exclusive = d.exclusive.length * v.exclusive.length * h.exclusive.length;
     const partial = [[d, depth ?? flat], [v, down], [h, across]].some(([tile, side]) => tile.cells.length < side.tile);
     readout.innerText =

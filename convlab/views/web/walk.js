@@ -35,7 +35,9 @@ scripts.walk = (root, data) => {
       for (const r of range(one.rows)) for (const c of range(one.columns)) one.label(value(channel, r + v.low, c + h.low) ?? "", r, c);
     });
     weights.forEach((one, channel) => {
-      one.product(rgba("weight", 0.45), rows.map(([, tap]) => tap), columns.map(([, tap]) => tap));
+      const used = (pairs, side) => pairs.filter(([position]) => side.element(position) !== undefined).map(([, tap]) => tap);
+      one.fill(rgba("weight", 0.22), 0, 0, one.rows, one.columns);
+      one.product(rgba("lit", 0.65), used(rows, v), used(columns, h));
       data.weight[channel].forEach((w, tap) => one.label(number(w), Math.floor(tap / one.columns), tap % one.columns));
     });
     const result = (index) => number(data.output[index] ?? -Infinity);
@@ -56,7 +58,8 @@ scripts.walk = (root, data) => {
       text = [...real.map(({ x, w }) => `${x}·${factor(w)}`), ...(data.bias ? [`${factor(data.bias[0][0])} (bias)`] : [])].join(" + ") || "0";
       if (data.activation !== "none") text = `${data.activation}(${text})`;
     }
-    readout.innerText = `${text} = ${result(at)}`;
+    const counted = data.kind === "mean" && data.count_pad ? terms.filter((term) => term.counted).length - real.length : 0;
+    readout.innerText = `${text} = ${result(at)}${counted ? `\nThe divisor counts ${counted} taps on padding.` : ""}`;
   };
   return stepThrough(root, output, (index, isNext) => {
     at = index;

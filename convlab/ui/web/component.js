@@ -1,9 +1,32 @@
 // Connects the views' scripts to Streamlit, and keeps the browser's address and history.
 
-// Opens a link of the app as one new entry of the history. Streamlit follows it as it follows Back.
-function go(href) {
-  history.pushState(null, "", href);
+// Opens a link of the app as a new entry of the history, or in place of this one. Streamlit follows it as it follows Back.
+function go(href, replace = false) {
+  history[replace ? "replaceState" : "pushState"](null, "", href);
   dispatchEvent(new PopStateEvent("popstate"));
+}
+
+// On arrival at a page or a notebook, closes the navigation and scrolls to where the user left it, as soon as it is long enough.
+function arrive() {
+  const main = document.querySelector("[data-testid=stMain]");
+  const placeNow = () => location.pathname + (location.search.match(/(lesson|book)=[^&]*/)?.[0] ?? "");
+  const key = () => `convlab.scroll.${placeNow()}${placeNow() === location.pathname ? location.search : ""}`;
+  const place = placeNow();
+  if (window.convlabPlace === place) return;
+  window.convlabPlace = place;
+  // On a phone the navigation is a drawer, which would stay over the page that was chosen.
+  document.querySelector("[data-testid=stSidebar][aria-expanded=true] [data-testid=stSidebarCollapseButton] button")?.click();
+  const wanted = +sessionStorage.getItem(key()), deadline = performance.now() + (wanted ? 2500 : 0);
+  let isRestoring = true;
+  for (const name of ["wheel", "touchmove", "pointerdown", "keydown"]) addEventListener(name, () => { isRestoring = false; }, { once: true, passive: true });
+  const restore = () => {
+    if (!isRestoring || placeNow() !== place) return;
+    main.scrollTop = wanted;
+    isRestoring = performance.now() < deadline;
+    setTimeout(restore, 60);
+  };
+  main.onscroll = () => isRestoring || placeNow() !== place || sessionStorage.setItem(key(), main.scrollTop);
+  restore();
 }
 
 function writeAddress({ page, query, expected, cookie, destination }) {
@@ -12,6 +35,7 @@ function writeAddress({ page, query, expected, cookie, destination }) {
   // The user may have gone on to another entry since the server wrote this.
   const isCurrent = location.pathname.endsWith(`/${page}`) && sorted(location.search) === sorted(expected);
   if (query && isCurrent) history.replaceState(history.state, "", `${page}?${query}`);
+  if (page !== "view") arrive();
   if (destination && destination.id !== window.convlabDestination) {
     window.convlabDestination = destination.id;
     go(destination.href);
