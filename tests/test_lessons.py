@@ -83,7 +83,9 @@ def test_every_control_is_small_and_draws_at_both_its_ends(title):
         "dilation",
         "tile",
         "halo",
-        "layer",
+        "layers",
+        "network",
+        "case",
         "jump",
         "groups",
         "depthwise",
@@ -171,9 +173,9 @@ def test_groups():
     title = "Depthwise, and then pointwise"
     assert re.findall(r"[\d.]+ [kM]", visible_text(drawn(title))) == ["903 k", "6.42 M"]
     assert "57.8 M" in visible_text(drawn(title, groups=1)) and says(
-        title, "903 k", "6.42 M", "7.33 M", "57.8 M"
+        title, "903 k", "6.42 M", "7.3 M", "57.8 M"
     )
-    assert round(2 * 64 * 28**2 * (9 + 64) / 1e6, 2) == 7.33 and round(57.8 / 7.33) == 8
+    assert round(2 * 64 * 28**2 * (9 + 64) / 1e6, 1) == 7.3 and round(57.8 / 7.3) == 8
 
 
 def test_transposed():
@@ -227,7 +229,7 @@ def test_pooling():
         assert (
             (bad[[0, -1]].all() and bad[:, [0, -1]].all())
             == is_whole
-            == ("not the row's own" in visible_text(picture))
+            == ("other inputs than the case's own" in visible_text(picture))
         )
     assert (large.data["planes"][0]["layers"][1] < 0).all()
 
@@ -270,11 +272,11 @@ def test_winograd():
     ]
     assert largest[0] < largest[1]
     at_8 = {
-        trace.name[:6]: trace.y[8 - 1]
+        trace.name[:9]: trace.y[8 - 1]
         for trace in drawn("The saving, by the size of the output").data
         if trace.name
     }
-    assert at_8 == {"tile 4": 4, "tile 2": 2.25, "tile 6": 2.25}
+    assert at_8 == {"tile of 4": 4, "tile of 2": 2.25, "tile of 6": 2.25}
     single = drawn("The error, by the size of the tile").data[0]
     assert single.name == "float32" and (single.y[3], single.y[5]) == pytest.approx(
         (9, 21), rel=0.07
@@ -283,6 +285,9 @@ def test_winograd():
     texts = (visible_text(drawn("Choosing the points", points=one)) for one in points.options)
     errors = [float(re.search(r"yours .*?∞ (\S+)", text)[1]) for text in texts]
     assert errors == sorted(errors, reverse=True) and "3/2" in points.options[-1]
+    assert f"best found 0, 1/2, −1/2, 3/2, −3/2, ∞ {errors[-1]:.3g}" in visible_text(
+        drawn("Choosing the points")
+    )
 
 
 def test_bug_or_rounding():
@@ -311,10 +316,9 @@ def test_bug_or_rounding():
 
 def test_find_the_fault():
     title = "convlab's own diagnosis"
-    (backends,) = controls_of(VIEW_CELLS[title])
-    assert not set(backends.options) & set(PATTERNS)
-    bad = drawn(title).data["planes"][0]["layers"][0] < 0
-    assert (~bad.any(0)).nonzero()[0].tolist() == [18]
-    for backend in backends.options:
-        picture = drawn(title, backend=backend)
-        assert "No pattern" not in visible_text(picture) and "lit strong" in picture.body
+    assert convlab.cases(VIEW_CELLS[title].params["sweep"])[0].settings.backend not in PATTERNS
+    for width in range(17, 21):
+        picture = drawn(title, width=width)
+        bad = picture.data["planes"][0]["layers"][0] < 0
+        assert (~bad.any(0)).nonzero()[0].tolist() == [width - 1]
+        assert "last tap along the width" in visible_text(picture) and "lit strong" in picture.body

@@ -8,8 +8,8 @@ from convlab.diagnose.positions import project
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Cause
-from convlab.findings.text import names_text
 from convlab.problem.tensors import TensorSpec
+from convlab.text.errors import names_text
 
 _MOST_ELEMENTS = 1500
 

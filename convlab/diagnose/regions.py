@@ -10,8 +10,8 @@ import numpy as np
 
 from convlab.diagnose.positions import PositionTest, along_axis, in_tail, project
 from convlab.diagnose.sample import Sample
-from convlab.findings.text import names_text
 from convlab.problem.geometry import axis_names
+from convlab.text.errors import names_text
 
 _BLOCKS = (4, 8, 16, 32, 64, 2, 3, 5, 6, 7, 10, 12, 14, 128)
 _SIDES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}

@@ -6,7 +6,7 @@ from typing import Any
 
 from convlab.findings.finding import Element, Fill, Finding, Proof
 from convlab.findings.kinds import Imprecision
-from convlab.text.errors import plural
+from convlab.text.errors import names_text, plural
 
 _FILLS = {
     "uniform": "random from -{scale} to {scale}",
@@ -27,15 +27,6 @@ _FILLS = {
     "close": "nearly equal, just above {scale}",
     "special": "random with some NaN and infinity",
 }
-_MOST_NAMES = 6
-
-
-def names_text(names: Sequence[object]) -> str:
-    """Joins names as in "x, weight and bias"."""
-    words = [str(name) for name in names[:_MOST_NAMES]]
-    if rest := len(names[_MOST_NAMES:]):
-        words.append(f"{rest:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def distinct_numbers(got: float, want: float) -> tuple[str, str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from convlab.findings.text import names_text
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
+from convlab.text.errors import names_text
 
 KernelOutput = Tensor | tuple[Tensor, Tensor]
 """With `indices`, the forward pass gives (values, indices)."""

@@ -28,7 +28,17 @@ _CASE = "case."
 """The prefix of a case's field that has the name of one of the view's parameters."""
 _AXES = axis_names(3)
 _MOST_OPTIONS = 200
-_WITHOUT_CONTROLS = ("flags", "sweep", "upload", "image", "part", "sort", "first", "depth")
+_WITHOUT_CONTROLS = (
+    "flags",
+    "sweep",
+    "upload",
+    "image",
+    "part",
+    "sort",
+    "first",
+    "depth",
+    "framework",
+)
 _FREE = ("backend", "dtype", "device", "layout", "fill", "seed")
 """The settings that go with any case."""
 _USUAL_FIELDS = ("kernel", "out_size", "stride", "padding")

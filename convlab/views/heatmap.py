@@ -25,6 +25,7 @@ class Ramp(NamedTuple):
 
     def legend(self, kind: str) -> Markup:
         ends = [f"{end:.0%}" if self.is_share else _short(end) for end in (self.low, self.high)]
+        ends[0] = f"≤ {ends[0]}" if self.is_log and self.low != 1 else ends[0]
         scale = tag("small", "log") if self.is_log else None
         return tag("span.ramp", self.label, ": ", ends[0], tag(f"i.{kind}"), ends[1], " ", scale)
 

@@ -110,11 +110,13 @@ def glossary() -> Markup:
     return tag("details", tag("summary", "What do these words mean?"), tag("table.words", rows))
 
 
+def case_href(text: str, view: str) -> str:
+    return Link("explore", {"sweep": text, "view": view}).relative()
+
+
 def case_link(text: str, view: str = "errors") -> Markup:
     """Returns a case's text as a link to Explore."""
-    return tag(
-        "a", tag("code", text), href=Link("explore", {"sweep": text, "view": view}).relative()
-    )
+    return tag("a", tag("code", text), href=case_href(text, view))
 
 
 def array_bytes(array: np.ndarray) -> memoryview:

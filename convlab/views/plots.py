@@ -40,6 +40,7 @@ def figure(
         "margin": {"l": 10, "r": 10, "t": 36, "b": 10},
         "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.01, "x": 0},
         "hovermode": "closest",
+        "hoverlabel": {"namelength": -1},
         "template": {},
         "meta": list(notes),
     }

@@ -45,7 +45,7 @@ def test_one_bad_column_in_eight_shows_as_stripes_and_zooms_without_the_server(v
     panned = main.get_attribute("data-view")
     page.context.set_offline(False)
     pick(page, "measure", "absolute error")
-    expect(view(page, "errors")).to_contain_text(re.compile(r"within budget: \S+e-0\d.* log"))
+    expect(view(page, "errors")).to_contain_text(re.compile(r"within budget: ≤ \S+e-0\d.* log"))
     expect(main).to_have_attribute("data-view", panned)
     button(page, "Show all").click()
     expect(main).to_have_attribute("data-view", "0 0 256 700")

@@ -157,7 +157,7 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
         if ring
         else ""
     )
-    inputs = "These inputs are not the row's own: they show the fault better. "
+    inputs = "This run is on other inputs than the case's own, which show the fault better. "
     shape = row.case.result_shape(row.settings.direction)
     return maps.page(
         _missing_slice(params, selection, layout.leading),

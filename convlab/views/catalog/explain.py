@@ -69,9 +69,11 @@ def _smallest(lab: Lab, found: Explanation) -> Markup:
     download = None
     if found.script:
         button = tag("button", "Download it as a test", data_download="test_smallest.py")
-        note = tag("small", " It needs only NumPy, torch and the kernel.")
+        note = tag("small", "\N{EN SPACE}It needs only NumPy, torch and the kernel.")
         download = tag("p.secondary", button, tag("template", found.script), note)
-    message = tag("pre.note.secondary" if picture else "pre.note", found.smallest_message)
+    # The message's worst element is from other inputs than the proof's, so one of the two is shown.
+    lines = (found.smallest_message or "").splitlines()
+    message = tag("pre.note", "\n".join(lines[:1] if picture else lines))
     return joined([tag("h4", "The smallest case"), case_link(text), picture, message, download])
 
 

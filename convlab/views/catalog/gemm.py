@@ -4,11 +4,10 @@ from dataclasses import asdict, dataclass
 from math import prod
 from typing import Literal
 
-from convlab.findings.text import names_text
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
 from convlab.problem.row import Row
-from convlab.text.errors import plural
+from convlab.text.errors import names_text, plural
 from convlab.text.units import shape_text, size_text
 from convlab.tiles.coverage import axes_for_script
 from convlab.tiles.gemm import Gemm, gemm_of, parse_gemm_tile, schedule

@@ -117,15 +117,17 @@ def picture(params: PictureParams, lab: Lab) -> Html:
         canvas_panel(name, tag("small", shape_text(p.shape)))
         for name, p in (("input", image), ("output", output))
     ]
-    replaced = "size"
+    replaced = "the picture as its input"
+    reduced = (
+        f"Your picture is in grey, at no more than {_SIDE} pixels a side. " if params.image else ""
+    )
     if case.operator.has_weight:
         rows = [tag("tr", [tag("td.weight", f"{w:.2g}") for w in row]) for row in weight]
         matrix = tag("div.scroll", tag("table.matrix", rows))
         panels.insert(1, tag("div", tag("div.caption", params.filter), matrix))
-        replaced = f"size, and the {shape_text(weight.shape)} filter its kernel"
+        replaced += f" and the {shape_text(weight.shape)} filter as its kernel"
     note = (
-        f"This is the true forward pass, in grey and at most {_SIDE} pixels a side. "
-        f"The picture replaces the case's {replaced}. "
+        f"This is the true forward pass, with {replaced}. {reduced}"
         "Each picture is scaled from its own lowest value, in black, to its own highest, in white."
     )
     body = tag("div.grid", panels), tag("p.note", note)

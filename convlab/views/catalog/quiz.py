@@ -79,9 +79,9 @@ def quiz(params: QuizParams, lab: Lab) -> Html:
         maps.panel(
             layout.of_slices(name, slices, scale, height=70), "the worst error of each slice"
         ),
-        scale.legend(),
-        tag("div.options", [tag("button", FAULTS[option]) for option in options]),
+        scale.legend(tag("span", tag("i"), "no error")),
         tag("p.reply", role="status"),
+        tag("div.options", [tag("button", FAULTS[option]) for option in options]),
         tag(
             "div.report",
             tag("p.note", "This is convlab's report on the kernel:"),

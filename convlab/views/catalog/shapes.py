@@ -81,8 +81,8 @@ def _tensors(case: Case) -> Iterator[Markup]:
     size = case.tile_counts if tiled else case.size
     tensors = [("input", "N×values×tiles×C" if tiled else f"N×C×{spatial}", case.input_shape, size)]
     if case.weight_shape:
-        roles = "C×K/groups" if transposed else "K×C/groups"
-        tensors.append(("weight", f"{roles}×kernel", case.weight_shape, case.kernel))
+        roles = "C × (K / groups)" if transposed else "K × (C / groups)"
+        tensors.append(("weight", f"{roles} × the kernel's sides", case.weight_shape, case.kernel))
     roles = "N×K" if case.operator.has_weight else "N×C"
     tensors.append(("output", f"{roles}×{spatial}", case.output_shape, case.output_size))
     padded = "" if tiled else "output" if transposed else "input"
@@ -202,5 +202,5 @@ def _channel_map(case: Case) -> Markup:
     parts.append(tag("text", f"{case.out_channels} out →", transform="translate(6 18) rotate(90)"))
     svg = tag("svg", parts, width=max(width + 24, 110), height=max(height + 22, 80))
     each = f"{case.channels // groups} in, {case.out_channels // groups} out"
-    note = f"{groups:,} groups, each {each}" if groups > 1 else "each output reads every input"
+    note = f"{groups:,} groups, each {each}" if groups > 1 else "each reads every input channel"
     return tag("div", svg, tag("small", note))

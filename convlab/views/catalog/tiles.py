@@ -32,10 +32,12 @@ def _legend(axes: Sequence[Axis], case: Case, scatter: bool, size: Shape, tile: 
     has_padding = "padding" in kinds or any(axis.overhang > 0 for axis in axes[-2:])
     sides = list(zip(axes, size, tile, strict=True))[-2:]
     has_halo = any(n > side and axis.windows_per_element > 1 for axis, n, side in sides)
+    has_tiles = max(tile) > 1
     entries = {
         ("lit", "the element and its taps"): True,
-        ("reads", "the rest of its tile, and what no other tile reads"): True,
-        ("halo", "halo, which other tiles read too"): has_halo or case.out_size is not None,
+        ("reads", "the rest of its tile, and what no other tile reads"): has_tiles,
+        ("halo", "halo, which other tiles read too"): has_tiles
+        and (has_halo or bool(case.out_size)),
         ("padding", "padding"): has_padding and not scatter,
         ("unread", "never read"): "unread" in kinds and not scatter,
         ("partial", "partial tile"): any(n % side for _, n, side in sides),
@@ -92,7 +94,13 @@ def tiles(params: TileParams, lab: Lab) -> Html:
     ]
     is_wide = case.rank == 1 or result_size[-1] > 4 * result_size[-2]
     return page(
-        tag("p", summary, remark, " ", tag("span.note", f"Point at either side. {shading}")),
+        tag(
+            "p",
+            summary if max(tile) > 1 else "",
+            remark,
+            " ",
+            tag("span.note", f"Point at either picture. {shading}"),
+        ),
         tag("div.readout"),
         tag("div.grid.wide" if is_wide else "div.grid", panels),
         _legend(axes, case, scatter, result_size, tile),

@@ -7,11 +7,10 @@ from typing import Literal
 
 from plotly.graph_objects import Figure
 
-from convlab.findings.text import names_text
 from convlab.judge.verdict import Judgement
 from convlab.problem.geometry import Shape
 from convlab.problem.row import Row
-from convlab.text.errors import NotApplicableError, plural
+from convlab.text.errors import NotApplicableError, names_text, plural
 from convlab.text.units import shape_text
 from convlab.text.values import typed, whole
 from convlab.tiles.gemm import GPUS, gemm_of, parse_gemm_tile, schedule, tile_in_name
@@ -132,8 +131,8 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
     definitions = (
         "An SM, or multiprocessor, is one of the GPU's cores. In this model it computes one tile at a "
         "time, and a wave is one round of tiles on all SMs. The useful part of the tiles is the share "
-        "of their cells that lie inside the result. Useful work also counts the SMs that stand idle "
-        "in the last wave. The dashed line marks this layer."
+        "of their cells that lie inside the result. Useful work is lower still where SMs stand idle "
+        "in the last wave. The upright grey line marks this layer."
     )
     dashed = {"color": "#8a8f98", "dash": "dash", "width": 1}
     guide = {"type": "line", "x0": current, "x1": current, "y0": 0, "y1": 1, "yref": "paper"}

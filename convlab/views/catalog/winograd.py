@@ -134,17 +134,18 @@ def steps(params: StepParams, lab: Lab) -> Html:
         "Fixed sums and differences of the tile's rows, and then of its columns, give V. Every filter reuses V.",
         "G evaluates the filter, as a polynomial, at each point, and scales the values. That is done only once.",
         f"Element by element: {u.size} multiplications, where direct convolution takes {(m * r) ** 2}.",
-        "Large values cancel to give the outputs. In fractions that is exact; in floating point it costs bits.",
+        "Sums and differences of M give the outputs. In fractions that is exact; rounded numbers lose digits.",
     ][params.step - 1]
     title = tag("b", f"{params.step}. {STEPS[params.step - 1]} of {params.name}. ")
-    return page(tag("p", title, words), _fitted(equations[params.step - 1]))
+    used = tag("span.note", f" The points are {_spelled(found.points)}.")
+    return page(tag("p", title, words, used), _fitted(equations[params.step - 1]))
 
 
 @view("savings", "Savings", "winograd")
 def savings(params: WinogradParams, lab: Lab) -> Figure:
     sizes, traces = list(range(1, 57)), []
-    for index, m in enumerate(dict.fromkeys([params.m, 2, 4, 6])):
-        name = f"tile {m}: {saving(m, params.r):.3g}× in theory"
+    for index, m in enumerate(sorted({params.m, 2, 4, 6})):
+        name = f"tile of {m}, up to {saving(m, params.r):.3g}×"
         traces += [
             plots.line(index, name, sizes, [saving(m, params.r, size) for size in sizes]),
             plots.line(index, None, [1, sizes[-1]], [saving(m, params.r)] * 2, dash="dot"),
@@ -187,7 +188,8 @@ def growth(params: WinogradParams, lab: Lab) -> Figure:
         traces.append(relative(index, dtype, tiles, errors))
     notes = [
         "Each curve is the mean error on the default points, over that of direct convolution in the same "
-        "dtype, so the dtypes nearly coincide. A curve ends where its dtype overflows."
+        "dtype. The curves nearly coincide, except where float16 runs out of range, and a curve ends where "
+        "its dtype overflows. The scale is logarithmic: equal steps are equal factors."
     ]
     if r == 3:
         errors = [error for _, error in PUBLISHED.values()]
@@ -201,8 +203,9 @@ def growth(params: WinogradParams, lab: Lab) -> Figure:
         "title": "times the error of direct convolution",
         "type": "log",
         "exponentformat": "none",
+        "dtick": 1,
     }
-    return plots.figure(traces, x_axis, y_axis, notes, height=400)
+    return plots.figure(traces, x_axis, y_axis, notes, height=400, hovermode="x unified")
 
 
 @view("points", "Points", "winograd")
@@ -220,7 +223,7 @@ def points(params: PointParams, lab: Lab) -> Html:
     note = f"The search stops at {_MOST_SEARCHED} points."
     if m + r - 2 <= _MOST_SEARCHED:
         sets["best found"] = best_points(m, r, dtype)
-        note = "The search swaps points for fractions of 1 to 4, and then reorders them, while the error falls."
+        note = "The search tries fractions such as 3/4, made of 1 to 4, and then other orders."
     whole_numbers = islice((p for p in default_points() if p.denominator == 1), m + r - 2)
     sets |= {"default": None, "integers": tuple(whole_numbers)}
     unread = []
@@ -248,6 +251,6 @@ def points(params: PointParams, lab: Lab) -> Html:
         tag("p.note", f"{order} {note} It can miss a better set."),
         tag(
             "p.note",
-            "The error is that of one 2-D channel, on inputs uniform in −1 to 1, with plain summation.",
+            "The error is that of one 2-D channel, on random inputs between −1 and 1, summed term by term.",
         ),
     )

@@ -84,6 +84,7 @@ scripts.tiles = (root, data) => {
     result.product(rgba("lit", 0.3), v.cells, h.cells);
     result.fill(rgba("lit"), row, column);
     result.locate(row, column);
+    if (data.scatter && result.dx >= 14) result.label(slices * down.terms[row] * across.terms[column], row, column);
     if (rows.length && columns.length) source.locate(rows[rows.length >> 1] - down.low, columns[columns.length >> 1] - across.low);
     const terms = slices * down.terms[row] * across.terms[column];
     const padding = (depth?.reads[data.depth].length ?? 1) * rows.length * columns.length - terms;
@@ -92,9 +93,10 @@ scripts.tiles = (root, data) => {
     const partial = [[d, depth ?? flat], [v, down], [h, across]].some(([tile, side]) => tile.cells.length < side.tile);
     readout.innerText =
       `${data.result}[${shown(data.depth, row, column)}] reads ${data.source} at ${where.filter(Boolean).join("; ")}: ` +
-      `${terms} tap${terms === 1 ? "" : "s"}${padding ? `, and ${padding} on padding` : ""}.\n` +
+      `${terms} tap${terms === 1 ? "" : "s"}${padding ? `, and ${padding} on padding` : ""}.\n`;
+    if (data.tile.some((side) => side > 1)) readout.innerText +=
       `Its ${partial ? "partial " : ""}tile of ${sizes(d.cells.length, v.cells.length, h.cells.length)} reads ` +
-      `${sizes(d.reads.length, v.reads.length, h.reads.length)}, of which ${all - exclusive} are halo that other tiles read too.`;
+      `${sizes(d.reads.length, v.reads.length, h.reads.length)}, of which ${all - exclusive} ${all - exclusive === 1 ? "is" : "are"} halo that other tiles read too.`;
   };
   result.hover(showResult);
   source.hover((row, column) => {
