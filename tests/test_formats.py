@@ -13,15 +13,13 @@ from strategies import cases, runs, tensors_for
 from torch import nn
 
 import convlab
-from convlab import Case, ConvlabError
+from convlab import ConvlabError
 from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
-from convlab.formats.layers import read_layer
 from convlab.formats.onnx_model import node_fields
 from convlab.problem.row import Row
 from convlab.sweeps.sources import from_text, resolve
-from convlab.tiles.solve import paddings_for
 
 os.environ["KERAS_BACKEND"] = "torch"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -268,55 +266,6 @@ def test_functional_calls_are_traced():
         "op = max_pool; channels = 4; size = 9; kernel = 2; stride = 2; indices = true",
         "op = conv_transpose; channels = 4; size = 4; kernel = 2; out_channels = 6; groups = 2",
     ]
-
-
-@pytest.mark.parametrize(
-    "layer",
-    [
-        'Conv2D(4, 3, strides=2, padding="same")',
-        "DepthwiseConv2D(3, depth_multiplier=2, dilation_rate=2)",
-        'Conv2DTranspose(2, 3, strides=2, padding="same")',
-        "Conv2DTranspose(2, 2, strides=3)",
-        'MaxPooling2D(3, padding="same")',
-        'Conv2DTranspose(2, 3, strides=2, padding="same", output_padding=1)',
-        "AveragePooling2D(2)",
-    ],
-)
-def test_a_keras_layer_is_read_as_keras_runs_it(layer):
-    import keras
-
-    x = np.random.default_rng(0).random((1, 8, 7, 3), "float32")
-    real, case = eval(layer, vars(keras.layers)), read_layer("keras", layer, x.shape)
-    got, tensors = real(x).movedim(-1, 1), {"x": np.moveaxis(x, -1, 1)}
-    if case.operator.has_weight:
-        weight, tensors["bias"] = real.get_weights()
-        shape = [case.weight_shape[dim] for dim in weight_order(case)]
-        tensors["weight"] = weight.reshape(shape).transpose(3, 2, 0, 1)
-    assert convlab.compare(case, got, **tensors).passed
-
-
-@pytest.mark.parametrize(
-    "layer",
-    [
-        "nn.Conv2d(3, 6, (3, 2), 2, 1, 1, 3)",
-        "nn.ConvTranspose2d(3, 2, 3, 2, 1, 1)",
-        "nn.MaxPool2d(3, ceil_mode=True)",
-        "nn.AvgPool2d(3, 2, 1, True, False)",
-        "nn.AdaptiveAvgPool2d((None, 3))",
-    ],
-)
-def test_a_pytorch_layer_is_read_as_it_traces(layer):
-    traced = convlab.trace(eval(layer), torch.ones(2, 3, 8, 7))
-    assert read_layer("pytorch", layer, (2, 3, 8, 7)) == traced[0].case
-
-
-def test_the_port_page_shows_the_pitfall_and_solves_backwards():
-    assert "the same shape, but other values" in convlab.view("pitfalls").body
-    assert "an output of 4×4, not 5×5" in convlab.view("pitfalls", framework="pytorch").body
-    conv = Case(op="conv", size=8, kernel=3, stride=2)
-    assert paddings_for(conv, 0, 4) == [((1, 1), 0), ((0, 1), 0)]
-    transposed = conv.replace(op="conv_transpose", size=4)
-    assert paddings_for(transposed, 0, 8) == [((1, 1), 1), ((0, 1), 0)]
 
 
 MIOPEN_WORDS = "MIOpenDriver conv pool -n -H -u -z -m -W --input same trans 0 1 -1 2x3 1x1x1x1,1"

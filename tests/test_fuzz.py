@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convlab import Case, ConvlabError
-from convlab.formats.layers import EXAMPLES, read_layer
 from convlab.notebook.cells import read_notebook, write_notebook
 from convlab.problem.fields import FIELDS
 from convlab.problem.row import NAMES, RESULT_COLUMNS
@@ -65,15 +64,14 @@ def test_rows_with_any_values(changes):
 
 @settings(max_examples=1500)
 @given(
-    st.sampled_from(list(EXAMPLES)),
     st.sampled_from(LAYERS),
     st.lists(st.just(3) | junk, max_size=3),
     st.dictionaries(st.sampled_from(KEYWORDS), junk, max_size=3),
 )
-def test_layers_with_any_arguments(framework, name, args, named):
+def test_layers_with_any_arguments(name, args, named):
     words = [*map(repr, args), *(f"{key}={value!r}" for key, value in named.items())]
     with suppress(ConvlabError):
-        assert read_layer(framework, f"{name}({', '.join(words)})", (1, 3, 8, 8)).output_shape
+        assert views()["pitfalls"].draw({"layer": f"{name}({', '.join(words)})"}, LAB).body
 
 
 @settings(max_examples=400)

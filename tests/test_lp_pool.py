@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import convlab
 from convlab import Case, ConvlabError
-from convlab.formats.layers import read_layer
+from convlab.porting.stack import LayerSource
 
 BOTH = "forward,backward_data"
 ROW = "op = lp_pool; batch = 2; channels = 5; size = (9, 11); kernel = 3; stride = 2"
@@ -137,14 +137,14 @@ def test_an_onnx_model_is_read_as_onnx_computes_it(tmp_path):
 def test_torchs_layer_is_read_only_where_it_computes_the_same():
     x, layer = torch.randn(1, 3, 8, 8), torch.nn.LPPool2d(4, 3, 2)
     (row,) = convlab.trace(layer, x)
-    assert row.case == read_layer("pytorch", "nn.LPPool2d(4, 3, 2)", tuple(x.shape))
+    assert row.case == LayerSource("nn.LPPool2d(4, 3, 2)").read(str(x.shape)).layers[0].case()
     assert convlab.compare(row.case, layer(x), x)
     for other, reason in (
         ("nn.LPPool2d(3, 3, 2)", "odd"),
         ("nn.LPPool2d(2, 3, 2, ceil_mode=True)", "ceil_mode"),
     ):
         with pytest.raises(ConvlabError, match=reason):
-            read_layer("pytorch", other, tuple(x.shape))
+            LayerSource(other).read(str(x.shape))
 
 
 @pytest.mark.parametrize("name", ["shapes", "tiles", "errors", "walk", "picture", "code"])

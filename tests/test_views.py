@@ -57,7 +57,8 @@ DEFAULT_TEXTS = {
     "stack": ["2×8×11×14 3×3 1×1", "2×8×5×7 4×4 2×2", "2×16×5×7 8×8 2×2", "2×16×5×7 16×16 2×2"],
     "code": ["F.conv2d(x, weight, padding=1, groups=2)", "pads=[1, 1, 1, 1]"],
     "equivalents": ["F.pad(x, (0, 1, 0, 1))", "pads=[0, 0, 1, 1]"],
-    "solve": ["height 8 → 4 (1, 1) any framework (0, 1) needs uneven padding"],
+    "solve": ["nn.Conv2d(3, 8, 3, stride=2, padding=1)", "(0, 1) pads the input at the end"],
+    "layers": ["padding='same') 1×3×8×8 1×8×4×4"],
     # The sums of 1, 2, … 8 in threes, with a zero at the end and with a zero at the start.
     "pitfalls": ["the same shape, but other values", "6 12 18 15", "3 9 15 21"],
     "quiz": ["Puzzle 1 of 9.", "convlab's report on the kernel"],
@@ -82,7 +83,7 @@ DEFAULT_TEXTS = {
     "halo": ["times the input is read halo's share of the reads"],
     "matrices": [f"Bᵀ {BT} ", "Aᵀ 1 1 1 1 1 0 0 1 −1 2 −2 0 ", f"{6 * 6} for {4 * 4 * 3 * 3}"],
     "steps": ["1. Input transform of F(4, 3)", f"Bᵀ {BT} "],
-    "savings": [f"tile {m}: {(3 * m / (m + 2)) ** 2:.3g}× in theory" for m in (2, 4, 6)],
+    "savings": [f"tile of {m}, up to {(3 * m / (m + 2)) ** 2:.3g}×" for m in (2, 4, 6)],
     "positions": ["each position of a F(4, 3) tile"],
     "growth": ["direct 2 3 4 5 6 7 8", "float32 float16 bfloat16 float64 float32, Barabasz"],
     "points": ["3.29e-07 in float32 0, 1, −1, 1/2, −2, ∞", "default 0, 1, −1, 2, −2, ∞"],
@@ -129,7 +130,7 @@ def test_the_default_sweep_plots_hold_the_right_numbers():
 
 def test_the_default_tile_plots_hold_the_right_numbers():
     # An output of 5 needs two tiles of 6 multiplications on each axis.
-    assert convlab.view("savings").data[0].y[3:5] == (4, (5 * 3 / 12) ** 2)
+    assert convlab.view("savings").data[2].y[3:5] == (4, (5 * 3 / 12) ** 2)
     numbers = re.findall(r"-?\d+", visible_text(convlab.view("steps")).replace("−", "-"))
     bt, d, v = np.array(numbers[-3 * 36 :], int).reshape(3, 6, 6)
     assert d.any() and (bt @ d @ bt.T == v).all()

@@ -1,7 +1,9 @@
 """The one error type, and the wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+_MOST_NAMES = 6
 
 
 class ConvlabError(ValueError):
@@ -30,3 +32,11 @@ def hint(word: object, known: Iterable[str]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def names_text(names: Sequence[object]) -> str:
+    """Joins names as in "x, weight and bias"."""
+    words = [str(name) for name in names[:_MOST_NAMES]]
+    if rest := len(names[_MOST_NAMES:]):
+        words.append(f"{rest:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

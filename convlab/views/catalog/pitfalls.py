@@ -1,50 +1,25 @@
-"""Draws, along one axis, where the obvious translation of a layer goes wrong."""
+"""Shows what becomes of the obvious translations of a layer, and draws where they go wrong."""
 
 import numpy as np
 
 from convlab import reference
-from convlab.formats.exports import EXPORTS
-from convlab.formats.keras import weight_order
-from convlab.formats.layers import EXAMPLES
+from convlab.porting.keras_layers import is_depthwise
+from convlab.porting.layer import Layer
+from convlab.porting.stack import FRAMEWORKS
+from convlab.porting.translate import Attempt, differing_axis, translations
+from convlab.porting.weights import keras_weight
 from convlab.problem.case import Case
 from convlab.problem.geometry import axis_names
 from convlab.text.errors import ImpossibleError, NotApplicableError
 from convlab.text.units import shape_text
-from convlab.text.values import spelled
-from convlab.views.catalog.port import PortParams
+from convlab.views.catalog.port import fitting_case
 from convlab.views.lab import Lab
-from convlab.views.markup import Html, Markup, key, page, tag
+from convlab.views.markup import Html, Markup, joined, key, page, tag
+from convlab.views.port_source import PortParams, introduction
 from convlab.views.registry import view
 
 _CELL = 26
 _MOST_CELLS = 12
-# The operators that every framework has, so that an obvious translation exists.
-_DRAWN = ("conv", "conv_transpose", "max_pool", "avg_pool")
-
-
-def _obvious_translation(case: Case, target: str) -> tuple[Case, str]:
-    """Returns the case that copying look-alike arguments gives, and those arguments in words."""
-    padded, transposed = any(map(any, case.padding)), case.operator.windows == "transposed"
-    changes: dict[str, object] = {}
-    words = []
-    if target == "pytorch" and not case.even_padding:
-        changes["padding"] = half = tuple(axis.span // 2 if padded else 0 for axis in case.axes)
-        words.append(f"padding={spelled(half)}")
-        if transposed:
-            changes["output_padding"] = extra = tuple(
-                (axis.stride - axis.span + 2 * p) % axis.stride
-                for axis, p in zip(case.axes, half, strict=True)
-            )
-            words.append(f"output_padding={spelled(extra)}")
-    if target == "keras":
-        padding = "same" if padded else "valid"
-        changes |= {"padding": padding, "output_padding": 0, "ceil": False, "pad_mode": "zeros"}
-        words.append(f'padding="{padding}"' + (", which has no ceil_mode" if case.ceil else ""))
-    if "count_pad" in case.operator.fields and case.count_pad != (target == "pytorch"):
-        changes["count_pad"] = not case.count_pad
-        verb = "leaves out" if case.count_pad else "counts"
-        words.append(f"a default divisor that {verb} padding")
-    return case.replace(**changes), " and ".join(words)
 
 
 def _run_one_axis(case: Case, dim: int, size: int) -> tuple[Case, np.ndarray]:
@@ -96,63 +71,147 @@ def _drawing(title: str, line: Case, values: np.ndarray, other: np.ndarray, marg
     return tag("div", tag("small", title), tag("div.scroll", svg))
 
 
-def _pitfall(case: Case, target: str) -> list[Markup]:
+def _drawings(case: Case, other: Case, dim: int) -> Markup | None:
+    """Draws both layers along one axis, if the difference shows on a short one."""
+    axis, is_transposed = case.axes[dim], case.operator.windows == "transposed"
+    if case.out_size or other.out_size:
+        return None
+    # A shorter axis with the same remainder has the same padding.
+    least, most = (2, 4) if is_transposed else (0, max(_MOST_CELLS, axis.span + axis.stride))
+    size = case.size[dim] - max(-(-(case.size[dim] - most) // axis.stride), 0) * axis.stride
     try:
-        other, words = _obvious_translation(case, target)
-    except ImpossibleError as error:
-        return [tag("p", f"The obvious arguments give no layer at all: {error}.")]
-    transposed = case.operator.windows == "transposed"
-    for dim in reversed(range(case.rank)) if other != case else ():
-        axis = case.axes[dim]
-        # A shorter axis with the same remainder has the same padding.
-        least, most = (2, 4) if transposed else (0, max(_MOST_CELLS, axis.span + axis.stride))
-        size = case.size[dim] - max(-(-(case.size[dim] - most) // axis.stride), 0) * axis.stride
-        try:
-            ours, right = _run_one_axis(case, dim, max(size, least))
-            theirs, wrong = _run_one_axis(other, dim, max(size, least))
-        except ImpossibleError:
-            return [tag("p", f"With {words}, it is another layer, too long to draw.")]
-        if right.shape != wrong.shape or not np.allclose(right, wrong):
-            got, wanted = shape_text(other.output_size), shape_text(case.output_size)
-            result = f"an output of {got}, not {wanted}"
-            if got == wanted:
-                result = "the same shape, but other values"
-            margin = max(ours.padding[0][0], theirs.padding[0][0], 0)
-            along = axis_names(case.rank)[dim]
-            drawings = [
-                _drawing(f"this layer, along the {along}", ours, right, wrong, margin),
-                _drawing("the obvious translation", theirs, wrong, right, margin),
-            ]
-            sentence = tag("p", f"With {words}, you get ", tag("b", result), ".")
-            return [sentence, tag("div.row", drawings)]
-    return [tag("p.note", "The obvious translation is right.")]
+        (ours, right), (theirs, wrong) = (
+            _run_one_axis(c, dim, max(size, least)) for c in (case, other)
+        )
+    except ImpossibleError:
+        return None
+    if right.shape == wrong.shape and np.allclose(right, wrong):
+        return None
+    margin, along = max(ours.padding[0][0], theirs.padding[0][0], 0), axis_names(case.rank)[dim]
+    return tag(
+        "div.row",
+        _drawing(f"this layer, along the {along}", ours, right, wrong, margin),
+        _drawing("the translation", theirs, wrong, right, margin),
+    )
+
+
+def _difference(case: Case, other: Case) -> str:
+    if case.output_size != other.output_size:
+        return f"an output of {shape_text(other.output_size)}, not {shape_text(case.output_size)}"
+    return "the same shape, but other values"
+
+
+def _cause(case: Case, other: Case) -> str:
+    """Names the argument that was lost on the way, if one was."""
+    if case.pad_mode != other.pad_mode:
+        return f" It pads with zeros, and has no argument for {case.pad_mode} padding."
+    if case.ceil != other.ceil and case.output_size != other.output_size:
+        return " It has no ceil_mode."
+    if (
+        case.operator.averages
+        and case.count_pad != other.count_pad
+        and case.padding == other.padding
+    ):
+        return f" Its divisor {'counts' if other.count_pad else 'leaves out'} the padding."
+    return ""
+
+
+def _verdict(source: Layer, found: Attempt) -> tuple[Markup, Markup | None]:
+    """Returns a sentence on one translation, and its picture if it differs."""
+    code, case = tag("code", found.text), source.case()
+    if found.outcome in ("fails", "unreliable") or found.layer is None:
+        words = {"fails": "fails", "unreliable": "cannot be relied on"}.get(
+            found.outcome, "is another operation"
+        )
+        return tag("p", code, " ", tag("b", words), f": {found.reason}."), None
+    other = found.layer.case()
+    if found.outcome == "differs":
+        sentence = tag(
+            "p", code, " gives ", tag("b", _difference(case, other)), ".", _cause(case, other)
+        )
+        return sentence, _drawings(case, other, differing_axis(case, other) or 0)
+    axes = (
+        " It drops the spatial axes, unless it gets keepdims=True."
+        if found.layer.drops_axes
+        else ""
+    )
+    if found.differs_at is None:
+        return tag("p", code, " ", tag("b", "is right"), ".", axes), None
+    case, other = source.case(size=found.differs_at), found.layer.case(size=found.differs_at)
+    elsewhere = f". At {shape_text(found.differs_at)} it gives {_difference(case, other)}."
+    return tag(
+        "p",
+        code,
+        " ",
+        tag("b", "is right for this input's size, but not for every size"),
+        elsewhere,
+    ), None
+
+
+def _section(source: Layer, target: str) -> tuple[Markup, bool]:
+    """Returns the translations into one framework, and whether any is drawn."""
+    attempts, title = translations(source, target), FRAMEWORKS[target].title
+    verdicts = [_verdict(source, found) for found in attempts]
+    notes = []
+    if not any(found.outcome == "right" for found in attempts):
+        notes.append(f"convlab finds no single layer of {title} that does this. See Equivalents.")
+    elif (activation := source.case().activation) != "none" and target != "keras":
+        notes.append(f"Apply {activation} to its result.")
+    if source.case().indices and target != "keras":
+        notes.append("These return the values alone. Equivalents has the indices too.")
+    body = joined([tag("h4", f"In {title}"), verdicts, [tag("p.note", note) for note in notes]])
+    return body, any(picture for _, picture in verdicts)
+
+
+def _weight_layout(layer: Layer) -> Markup | None:
+    case = layer.case()
+    if not case.weight_shape:
+        return None
+    is_from_keras, rows = layer.framework == "keras", []
+    kinds = (
+        [layer.is_keras_depthwise]
+        if is_from_keras
+        else [True, False]
+        if is_depthwise(case) and case.rank < 3
+        else [False]
+    )
+    for is_depthwise_layer in kinds:
+        weight = keras_weight(case, is_depthwise_layer)
+        name = f"{'Depthwise' if is_depthwise_layer else ''}Conv{case.rank}D"
+        name += "Transpose" if case.operator.windows == "transposed" else ""
+        ways = [("To Keras: ", weight.to_keras), ("From Keras: ", weight.from_keras)]
+        ways = ways[::-1] if is_from_keras else ways
+        shapes = f"PyTorch and ONNX have {shape_text(case.weight_shape)}, "
+        shapes += f"and Keras's {name} has {shape_text(weight.shape)}."
+        rows += [tag("p", shapes), [tag("div", way, tag("code", code)) for way, code in ways]]
+    if case.operator.windows == "transposed" and case.groups > 1:
+        rows = [
+            tag(
+                "p",
+                "Keras needs a layer for each group, and Equivalents splits the weight for them.",
+            )
+        ]
+    warning = "The code is NumPy's. A reshape alone would fit too, and would scramble the taps."
+    return joined([tag("h4", "Weight layout"), rows, tag("p.note", warning) if rows[1:] else None])
 
 
 @view("pitfalls", "Pitfalls", "port")
 def pitfalls(params: PortParams, lab: Lab) -> Html:
-    row = params.row(lab)
-    case = row.case
-    if case.operator.windows in ("tiled", "adaptive"):
-        raise NotApplicableError(f"{case.op} has no padding rule to get wrong: see Equivalents.")
-    if case.op not in _DRAWN:
-        raise NotApplicableError(f"No pitfalls are drawn for {case.op}: see Equivalents.")
-    layout = None
-    if case.weight_shape:
-        order, shape = weight_order(case), case.weight_shape
-        keras = shape_text([shape[dim] for dim in order])
-        shapes = f"PyTorch and ONNX hold {shape_text(shape)}, and Keras {keras}. Use "
-        warning = " on the way to Keras: a reshape fits too, and scrambles the taps."
-        advice = tag("p", shapes, tag("code", f"transpose{order}"), warning)
-        layout = [tag("h4", "Weight layout"), advice]
-    targets = [target for target in EXAMPLES if target != params.framework]
+    layer, notes = params.chosen()
+    if fitting_case(layer).operator.windows == "tiled":
+        raise NotApplicableError(
+            "No framework has a layer for Winograd's output transform: see Equivalents."
+        )
+    sections = [_section(layer, target) for target in FRAMEWORKS if target != layer.framework]
+    legend = key(
+        ("input", "input 1, 2, 3, …"),
+        ("weight", "a window, with weights of 1"),
+        ("output", "output"),
+        ("lit", "differs"),
+    )
     return page(
-        tag("p", tag("code", row.text), f" gives {shape_text(case.output_shape)}."),
-        [[tag("h4", f"In {EXPORTS[target][0]}"), _pitfall(case, target)] for target in targets],
-        key(
-            ("input", "input 1, 2, 3, …"),
-            ("weight", "a window, with weights of 1"),
-            ("output", "output"),
-            ("lit", "differs"),
-        ),
-        layout,
+        introduction(layer, notes),
+        [body for body, _ in sections],
+        legend if any(is_drawn for _, is_drawn in sections) else None,
+        _weight_layout(layer),
     )

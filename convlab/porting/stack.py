@@ -1,0 +1,243 @@
+"""Reads source code as a stack of layers, each on the output of the one before."""
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from convlab.porting.calls import Call, Source
+from convlab.porting.input_shapes import fitted_shape, typed_shape
+from convlab.porting.keras_layers import KERAS
+from convlab.porting.layer import Framework, Given, Layer, Needs
+from convlab.porting.onnx_layers import ONNX
+from convlab.porting.resizes import is_resize, resize_arguments, resized
+from convlab.porting.torch_layers import PYTORCH
+from convlab.porting.values import Known, names_in, value_of
+from convlab.problem.geometry import Shape
+from convlab.text.errors import ConvlabError, ImpossibleError, NotApplicableError, hint, names_text
+from convlab.text.units import shape_text
+
+FRAMEWORKS = {"keras": KERAS, "pytorch": PYTORCH, "onnx": ONNX}
+MOST_LAYERS = 1000
+_INPUT_LAYERS = ("Input", "InputLayer")
+_LOOKS_LIKE_A_LAYER = re.compile(r"conv|pool", re.IGNORECASE)
+_KEEPS_ITS_SHAPE = re.compile(
+    r".*(Norm|LU|Drop|Activation|Sigmoid|Tanh|Identity|Sequential|swish|Softmax).*"
+)
+_EXAMPLE_NAMES = (
+    "Conv2d",
+    "Conv2D",
+    "ConvTranspose2d",
+    "Conv2DTranspose",
+    "MaxPool2d",
+    "AvgPool2d",
+    "MaxPooling2D",
+)
+
+
+class UnknownNamesError(NotApplicableError):
+    """The source uses names whose values it does not give."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"The source does not give {names_text(names)}. Fill in what it stands for."
+        )
+
+
+@dataclass(frozen=True)
+class Stack:
+    layers: list[Layer]
+    notes: list[str]
+
+
+class _Step(NamedTuple):
+    call: Call
+    framework: Framework | None
+    """None for a call that only changes the size."""
+    arguments: dict[str, ast.expr]
+
+
+@contextmanager
+def _at(call: Call, has_lines: bool) -> Iterator[None]:
+    """Names the call in any error of the block."""
+    try:
+        yield
+    except (ConvlabError, TypeError) as error:
+        place = f"line {call.line}, " if has_lines else ""
+        if isinstance(error, TypeError):
+            raise ConvlabError(
+                f"{place}{call.name}: an argument is not of the kind that it takes"
+            ) from None
+        named = "" if call.name in str(error) else f"{call.name}: "
+        raise type(error)(f"{place}{named}{error}") from None
+
+
+class LayerSource:
+    """Source code, with the convolution and pooling layers that it has."""
+
+    def __init__(self, text: str) -> None:
+        self._source, self._has_lines = Source(text), "\n" in text.strip()
+        self._calls, self._steps = self._source.calls(), list[_Step]()
+        for call in self._calls:
+            with _at(call, self._has_lines):
+                framework = next((one for one in FRAMEWORKS.values() if one.knows(call)), None)
+                if framework or is_resize(call):
+                    arguments = framework.arguments(call) if framework else resize_arguments(call)
+                    self._steps.append(_Step(call, framework, arguments))
+        if len(self._steps) > MOST_LAYERS:
+            raise ConvlabError(f"a stack is limited to {MOST_LAYERS:,} layers")
+
+    @property
+    def has_layers(self) -> bool:
+        return any(step.framework for step in self._steps)
+
+    def unknown_layer(self) -> str | None:
+        """Says why a call that looks like a layer is not read, if there is one."""
+        for call in self._calls:
+            if _LOOKS_LIKE_A_LAYER.search(call.prefix + call.name) or call.name == "make_node":
+                advice = (
+                    hint(call.name, set(_EXAMPLE_NAMES) - {call.name})
+                    if not call.prefix.startswith("self.")
+                    else ""
+                )
+                kinds = "convolution or pooling layer of PyTorch, Keras or ONNX"
+                return f"{call.prefix}{call.name} is no {kinds} that convlab reads.{advice}"
+        return None
+
+    def names(self, given: Known) -> list[str]:
+        """Returns the names that the layers use and the source does not give."""
+        constants = self._source.constants()
+        nodes = (
+            node
+            for step in self._steps
+            for name, node in step.arguments.items()
+            if not name.endswith("input_shape")
+        )
+        found = dict.fromkeys(
+            name for node in nodes for name in names_in(node, {**constants, **given})
+        )
+        return [name for name in found if name in given or name not in constants]
+
+    def _values(self, step: _Step, known: Known) -> Given:
+        # An input's shape that cannot be worked out is no loss, since the user can give one.
+        nodes = {
+            n: v
+            for n, v in step.arguments.items()
+            if all(one in known for one in names_in(v, known))
+        }
+        return {name: value_of(name, node, known) for name, node in nodes.items()}
+
+    def _own_shape(self, needs: Needs, known: Known) -> tuple[Any, ...] | None:
+        """Returns the input's shape if the source gives it, in `input_shape` or an `Input`."""
+        nodes = [self._steps[0].arguments.get("input_shape")]
+        for call in (call for call in self._calls if call.name in _INPUT_LAYERS):
+            with suppress(ConvlabError):
+                named = [k.value for k in call.node.keywords if (k.arg or "").endswith("shape")]
+                nodes += [*call.node.args[:1], *named]
+        shapes = [needs.shape]
+        for node in (n for n in nodes if n and all(name in known for name in names_in(n, known))):
+            with suppress(ConvlabError):
+                shapes.append(value_of("shape", node, known))
+        return next((shape for shape in shapes if isinstance(shape, tuple) and shape), None)
+
+    def read(
+        self, typed_input: str = "", given: Known | None = None, usual_side: int | None = None
+    ) -> Stack:
+        """Returns the layers. Without any input's shape, each spatial axis has `usual_side`."""
+        known = self._source.constants() | dict(given or {})
+        if missing := [name for name in self.names(given or {}) if name not in known]:
+            raise UnknownNamesError(missing)
+        first = next(step for step in self._steps if step.framework)
+        assert first.framework
+        with _at(first.call, self._has_lines):
+            needs = first.framework.needs(first.call, self._values(first, known))
+            own = typed_shape(typed_input) if typed_input.strip() else self._own_shape(needs, known)
+        if own is None and usual_side is None:
+            raise MissingInputError(needs.rank or 2)
+        shape, notes = fitted_shape(own or (usual_side,) * (needs.rank or 2), needs)
+        if own is None:
+            notes.append(
+                f"The source gives no input, so this takes {shape[1]} channels of {shape_text(shape[2:])}."
+            )
+        layers = self._layers(shape, known, notes)
+        return Stack(layers, list(dict.fromkeys([*notes, *self._order_notes()])))
+
+    def _layers(self, shape: Shape, known: Known, notes: list[str]) -> list[Layer]:
+        layers, earlier = list[Layer](), [shape]
+        for step in self._steps:
+            call, framework, _ = step
+            with _at(call, self._has_lines):
+                given = self._values(step, known)
+                if framework is None:
+                    shape = (*shape[:2], *resized(call, given, shape[2:]))
+                    notes.append(
+                        f"{call.name} is not translated, and only changes the size of what follows."
+                    )
+                    continue
+                shape = _input_for(call, framework.needs(call, given), shape, earlier, notes)
+                for layer in framework.read(call, given, shape):
+                    layers.append(
+                        replace(layer, label=", ".join(filter(None, [call.label, layer.label])))
+                    )
+                try:
+                    earlier.append(shape := layers[-1].case().output_shape)
+                except ImpossibleError:
+                    # The layer is kept, since one can still ask which padding would make it fit.
+                    if step is not self._steps[-1]:
+                        notes.append(
+                            f"{call.name} does not fit its input, so the layers after it are left out."
+                        )
+                    break
+        return layers
+
+    def _order_notes(self) -> list[str]:
+        read = {step.call for step in self._steps}
+        unread = [
+            call for call in self._calls if call not in read and call.name not in _INPUT_LAYERS
+        ]
+        names = [
+            c.name
+            for c in unread
+            if c.name[0].isupper() or _LOOKS_LIKE_A_LAYER.search(c.name) or c.prefix == "F."
+        ]
+        others = [name for name in dict.fromkeys(names) if not _KEEPS_ITS_SHAPE.fullmatch(name)]
+        if len(self._steps) < 2:
+            return []
+        order = "The layers are taken to run one after another, as they are written."
+        return [
+            f"{order} {names_text(others)} {'is' if len(others) == 1 else 'are'} taken to keep the shape."
+            if others
+            else order
+        ]
+
+
+class MissingInputError(ConvlabError):
+    def __init__(self, rank: int) -> None:
+        super().__init__("the source does not give its input's size")
+        self.rank = rank
+
+
+def _input_for(
+    call: Call, needs: Needs, shape: Shape, earlier: list[Shape], notes: list[str]
+) -> Shape:
+    """Returns a layer's input: the last output, or else the latest one that has its channels."""
+    if needs.rank and needs.rank != len(shape) - 2:
+        raise ConvlabError(
+            f"{call.name} needs an input of {needs.rank + 2} axes, and gets {shape_text(shape)}"
+        )
+    if needs.channels in (None, shape[1]):
+        return shape
+    name = call.label or f"the {call.name} on line {call.line}"
+    for other in reversed(earlier):
+        if other[1] == needs.channels:
+            notes.append(
+                f"The layer before {name} has other channels, "
+                f"so it gets the earlier {shape_text(other)}, as a shortcut would."
+            )
+            return other
+    notes.append(
+        f"No layer before {name} gives {needs.channels} channels, so it gets them at the size of the last."
+    )
+    return (shape[0], needs.channels or shape[1], *shape[2:])
