@@ -98,14 +98,14 @@ def test_lines_are_read_as_their_tools_read_them(text, same):
 
 def test_an_import_accounts_for_every_line():
     good = "MIOpenDriver convint8 -n 1 -F 1"
-    bad = "MIOpenDriver conv --nope 1\nMIOpenDriver conv -H 1"
+    bad = "MIOpenDriver conv -m nope\nMIOpenDriver conv -H 1"
     sweep = from_text(f"{good}\nnoise\nMIOpenDriver bnorm -n 1\n{good}\n{bad}")
     assert [(row.count, row.settings.dtype) for row in sweep.rows()] == [(2, "int8")]
     assert sweep.unread.count == 2
     words = [
         "passed over 2 other lines",
         "no 'int8'",
-        "line 5: conv has no flag '--nope'",
+        "line 5: --mode must be one of conv, trans, not 'nope'",
         "line 6: kernel 3",
     ]
     assert all(word in note for word, note in zip(words, sweep.notes, strict=True))
@@ -136,7 +136,7 @@ def built(form, case):
 @settings(max_examples=300)
 @given(
     runs(),
-    st.sampled_from(["float32", "bfloat16"]),
+    st.sampled_from(["float32", "tf32", "bfloat16"]),
     st.sampled_from(["channels_first", "channels_last"]),
 )
 def test_export_then_import_gives_the_same_run(form, run, dtype, layout):

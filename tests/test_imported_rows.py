@@ -14,7 +14,7 @@ from convlab.views.lab import Lab, SweepParams
 
 SHAPE = "-n 1 -c 1 -k 1 -H 4 -W 4 -F 1"
 GOOD = f"MIOpenDriver conv {SHAPE}\n"
-PARTLY_READ = GOOD + "MIOpenDriver conv --nope 1\n" * 99
+PARTLY_READ = GOOD + "MIOpenDriver conv -m nope\n" * 99
 MIXED = f"MIOpenDriver convint8 {SHAPE}\n{GOOD}"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -1,4 +1,4 @@
-"""Reads and writes the problem descriptors and batch files of oneDNN's benchdnn."""
+"""Reads and writes the command lines and batch files of oneDNN's benchdnn."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,12 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from convlab.formats import explicit
+from convlab.formats.benchdnn_descriptor import (
+    PAIR,
+    PER_AXIS,
+    canonical_descriptor,
+    read_descriptor,
+)
+from convlab.formats.benchdnn_match import canonical_line, matches
 from convlab.formats.code import ExportError, activation_for, writer_for
 from convlab.formats.imports import Import
 from convlab.problem.geometry import span
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError, shown
-from convlab.text.values import choice, typed, whole
+from convlab.text.values import choice, typed
 
 NAME = "benchdnn descriptors"
 DRIVERS = ("conv", "deconv", "pool")
@@ -28,7 +35,6 @@ POOLINGS: dict[str, dict[str, Any]] = {
 }
 CHANNELS_LAST = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
 
-_PAIR = r"(mb|g|[io]c|[iokspd][dhw])(-?[0-9]{1,12})_?"
 _DIRECTIONS = {
     **dict.fromkeys(("fwd_b", "fwd_d", "fwd_i"), "forward"),
     "bwd_d": "backward_data",
@@ -42,84 +48,48 @@ _TYPES = {
 }
 # One tensor's type, as in u8:s8:f32 and in the older u8s8f32.
 _TYPE = re.compile(r"[bt]?[fsu]\d+(?:_e\dm\d)?")
-_PER_AXIS = ("size", "kernel", "stride", "dilation", "padding", "output_padding")
+_MATH_MODES = ("strict", "tf32", "f16", "bf16", "any")
 _MOST_INCLUDES = 200
 _MOST_VARIANTS = 10_000
 
 
 def is_format(text: str) -> bool:
-    return re.search(rf"(?m)(?:^|[ \t])(?:--batch=|(?:{_PAIR}){{3}})", text) is not None
+    return re.search(rf"(?m)(?:^|[ \t])(?:--batch=|(?:{PAIR}){{3}})", text) is not None
 
 
-def read_descriptor(descriptor: str, driver: str) -> tuple[dict[str, Any], str]:
-    """Returns the fields of a descriptor's case, and its name."""
-    match = re.fullmatch(rf"_?((?:{_PAIR})++)(?:n(?P<name>.*))?", descriptor)
-    if not match:
-        raise ConvlabError(f"{shown(descriptor)} is not a descriptor")
-    keys = {key: int(value) for key, value in re.findall(_PAIR, match[1])}
-    used = "".join(axis for axis in "dhw" if any(key + axis in keys for key in "ioksp"))
-    if used not in ("w", "h", "d", "hw", "dhw"):
-        raise ConvlabError(f"{shown(descriptor)} must give the axes w, h, d, h and w, or all three")
-    # An axis that is not given may have a dilation only if it repeats the first given axis's.
-    for axis in set("dhw") - set(used):
-        if keys.get(f"d{axis}") not in (None, keys.get(f"d{used[0]}", 0)):
-            raise ConvlabError(f"{shown(descriptor)} gives d{axis}, but no i{axis}")
-    required = ["ic", *(key + axis for axis in used for key in "ik")]
-    for name in required if driver == "pool" else [*required, "oc"]:
-        if name not in keys:
-            raise ConvlabError(f"{shown(descriptor)} has no {name}")
-    axes = []
-    for axis in {"h": "hh", "d": "ddd"}.get(used, used):
-        size, kernel, dilation = keys[f"i{axis}"], keys[f"k{axis}"], keys.get(f"d{axis}", 0) + 1
-        stride = whole("stride", keys.get(f"s{axis}", 1))
-        before, out, reach = keys.get(f"p{axis}"), keys.get(f"o{axis}"), span(kernel, dilation)
-        # benchdnn's divisions round towards zero, as in C.
-        if out is None:
-            before = before or 0
-            if driver == "deconv":
-                out = (size - 1) * stride + reach - 2 * before
-            else:
-                out = int((size + 2 * before - reach) / stride) + 1
-        windows, covered = (size, out) if driver == "deconv" else (out, size)
-        total = (windows - 1) * stride + reach - covered
-        if before is None:
-            before = -(-total // 2) if total < 0 else total // 2
-        after = total - before
-        extra = before - after if driver == "deconv" and 0 < before - after < stride else 0
-        axes.append((size, kernel, stride, dilation, (before, after + extra), extra))
-    values: dict[str, Any] = dict(zip(_PER_AXIS, zip(*axes, strict=True), strict=True))
-    values |= {"batch": keys.get("mb", 2), "channels": keys["ic"]}
-    if driver != "pool":
-        op = "conv" if driver == "conv" else "conv_transpose"
-        values |= {"op": op, "out_channels": keys["oc"], "groups": keys.get("g", 1) or 1}
-    return values, (match["name"] or "").strip('"')
+def dtype_under_fpmath(dtype: str, attribute: str, result: Import) -> str:
+    """Returns a convolution's dtype under a math mode, which lets oneDNN round float32 inputs."""
+    mode = choice("the fpmath mode", attribute.partition(":")[0] or "strict", _MATH_MODES)
+    if dtype != "float32" or mode == "strict":
+        return dtype
+    if mode != "tf32":
+        result.remark(
+            f"convlab has no fpmath mode {mode}: those rows have the dtype tf32, which is stricter. "
+            f"To check a kernel that uses the mode, give --dtype {'float16' if mode == 'f16' else 'bfloat16'}."
+        )
+    return "tf32"
+
+
+def _is_program(word: str) -> bool:
+    return not word.startswith("--") and "benchdnn" in word.partition('"')[0]
 
 
 def _words(text: str) -> Iterator[tuple[int, str, str]]:
     """Yields each word of a batch file as (line number, word, the comment just before it)."""
-    comment, continued = "", ""
+    comment, continued, in_shell = "", "", False
     for number, line in enumerate(text.split("\n"), 1):
         words = re.findall(r'(?:[^\s"]|"[^"]*"|")+', line)
         words = words[: next((n for n, word in enumerate(words) if word[0] == "#"), None)]
         comment = line if line.lstrip().startswith("#") else comment
         if words:
             words[0], continued = continued + words[0], ""
+            in_shell = words[-1].endswith("\\") and (in_shell or any(map(_is_program, words)))
+            # A batch file joins the words around a lone backslash, and a shell keeps them apart.
             if words[-1].endswith("\\"):
-                continued = words.pop()[:-1] or (words.pop() if words else "")
+                continued = words.pop()[:-1] or (words.pop() if words and not in_shell else "")
         for word in words:
             yield number, word, comment
             comment = comment if word.startswith("--") else ""
-
-
-def _matches(pattern: str, descriptor: str) -> bool:
-    """Applies a `--match` pattern, and refuses one that could backtrack without end."""
-    quantifiers = re.findall(r"[*+{?]", pattern)
-    if re.search(r"\)[*+{]", pattern) or len(quantifiers) > 3 or len(descriptor) > 300:
-        raise ConvlabError(f"--match={pattern} is too intricate to apply")
-    try:
-        return re.search(pattern, descriptor) is not None
-    except re.error as error:
-        raise ConvlabError(f"--match={pattern}: {error}") from None
 
 
 @dataclass
@@ -135,15 +105,15 @@ class _Reader:
     def batch(self, text: str, folder: Path | None, name: str = "") -> None:
         for number, word, comment in _words(text):
             option, _, value = word.removeprefix("--").partition("=")
-            if word == "--reset":
+            if word == "--reset" or _is_program(word):
                 self.options = {}
             elif word.startswith("--batch="):
                 self._include(value, folder)
             elif word.startswith("--") and option in DRIVERS:
                 self.driver = option
             elif word.startswith("--"):
-                self.options[option] = value
-            elif "benchdnn" not in word.partition('"')[0] and not re.fullmatch(r"-v\d+", word):
+                self.options[option] = value.strip("\"'")
+            elif not re.fullmatch(r"-v\d+|&&|;", word):
                 driver = self.driver or self._guess_driver(word)
                 with self.result.at([f"{number}{name}"]):
                     self._add_rows(word, driver, comment)
@@ -168,7 +138,7 @@ class _Reader:
             values, _ = read_descriptor(descriptor, "conv")
         except ConvlabError:
             return "conv"
-        axes = zip(*(values[name] for name in _PER_AXIS[:5]), strict=True)
+        axes = zip(*(values[name] for name in PER_AXIS[:5]), strict=True)
         if any(s > 1 and sum(pair) >= 2 * span(k, d) + i * (s - 1) for i, k, s, d, pair in axes):
             raise ConvlabError(
                 f"{shown(descriptor)} looks transposed: put --deconv, or --conv, before it"
@@ -182,41 +152,70 @@ class _Reader:
         given = next((self.options[name] for name in names if self.options.get(name)), default)
         return list(dict.fromkeys(given.lower().split(",")))
 
+    def _variants(self, driver: str) -> Iterator[dict[str, str]]:
+        """Yields each combination of the options that shape a row, with one value for each."""
+        pooling = driver == "pool"
+        types = "cfg" if self.options.get("cfg") and not self.options.get("dt") else "dt"
+        lists = {
+            "mb": self._option("0", "mb"),
+            **({"alg": self._option("max", "alg")} if pooling else {}),
+            "dir": self._option("fwd_d" if pooling else "fwd_b", "dir"),
+            types: self._option("f32", types),
+            "bia-dt": ["undef"] if pooling else self._option("undef", "bia-dt"),
+            "tag" if pooling else "stag": self._option("", "tag", "stag"),
+            "attr-post-ops": self._option("", "attr-post-ops"),
+            "attr-fpmath": self._option("", "attr-fpmath"),
+        }
+        if prod(map(len, lists.values())) > _MOST_VARIANTS:
+            raise ConvlabError(f"its options give more than {_MOST_VARIANTS:,} combinations")
+        return (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
+
     def _add_rows(self, descriptor: str, driver: str, comment: str) -> None:
-        result, pooling, pattern = self.result, driver == "pool", self.options.get("match")
-        if pattern and not _matches(pattern, descriptor):
-            result.passed_over += 1
-            return
         values, name = read_descriptor(descriptor, driver)
         repeats = (re.search(r"\*([1-9]\d{0,5})$", part) for part in name.split("&"))
         count = sum(int(repeat[1]) if repeat else 1 for repeat in repeats)
-        lists = [
-            self._option("0", "mb"),
-            self._option("max", "alg") if pooling else [""],
-            self._option("fwd_d" if pooling else "fwd_b", "dir"),
-            self._option("f32", "dt", "cfg"),
-            self._option("abx", "tag", "stag"),
-            self._option("", "attr-post-ops"),
-        ]
-        if prod(map(len, lists)) > _MOST_VARIANTS:
-            raise ConvlabError(f"its options give more than {_MOST_VARIANTS:,} combinations")
-        for batch, algorithm, direction, types, tag, post in product(*lists):
-            direction = choice("--dir", direction, _DIRECTIONS)
-            row = values | {
-                "batch": typed(batch) or values["batch"],
-                "direction": _DIRECTIONS[direction],
-                "dtype": result.dtype(*(_TYPE.findall(types) or [types])),
-                "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
-            }
-            if pooling:
-                row |= POOLINGS[choice("--alg", algorithm, POOLINGS)]
-            else:
-                row["bias"] = direction in ("fwd_b", "bwd_wb")
-            if driver == "conv" and post in _POST_OPS:
-                row["activation"] = _POST_OPS[post]
-            elif post:
-                result.remark("Post-ops other than a convolution's relu are left out.")
-            result.add(row, count, name, comment)
+        pattern, is_run = self.options.get("match"), False
+        for variant in self._variants(driver):
+            fields = values | {"batch": typed(variant["mb"]) or values["batch"]}
+            if pattern:
+                printed = canonical_descriptor(descriptor, fields)
+                if not matches(pattern, canonical_line(driver, self.options | variant, printed)):
+                    continue
+            is_run = True
+            self.result.add(fields | self._variant_values(driver, variant), count, name, comment)
+        if not is_run:
+            self.result.passed_over += 1
+
+    def _variant_values(self, driver: str, variant: dict[str, str]) -> dict[str, Any]:
+        """Returns the fields and settings that one combination of options gives."""
+        result, post = self.result, variant["attr-post-ops"]
+        direction = choice("--dir", variant["dir"], _DIRECTIONS)
+        types, tag = (
+            variant.get("dt", variant.get("cfg", "")),
+            variant.get("tag", variant.get("stag")),
+        )
+        dtype = result.dtype(*(_TYPE.findall(types) or [types]))
+        row: dict[str, Any] = {
+            "direction": _DIRECTIONS[direction],
+            "dtype": dtype,
+            "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
+        }
+        if driver == "pool":
+            row |= POOLINGS[choice("--alg", variant["alg"], POOLINGS)]
+        else:
+            has_bias_type = variant["bia-dt"] not in ("undef", "") and direction != "bwd_d"
+            row["bias"] = direction in ("fwd_b", "bwd_wb") or has_bias_type
+            row["dtype"] = dtype_under_fpmath(dtype, variant["attr-fpmath"], result)
+        if driver == "conv" and post in _POST_OPS:
+            row["activation"] = _POST_OPS[post]
+            if post and row["direction"] != "forward":
+                result.remark(
+                    "oneDNN runs no post-op in a backward pass. "
+                    "Those rows check the gradient through the activation."
+                )
+        elif post:
+            result.remark("Post-ops other than a convolution's relu are left out.")
+        return row
 
 
 def read(
@@ -251,7 +250,9 @@ def write(row: Row) -> str:
     if is_conv:
         post = activation_for({name: word for word, name in _POST_OPS.items()}, case, "benchdnn")
         options = f"--{kind} --reset --stag={tag} --dtag={tag}"
-        options += f" --attr-post-ops={post}" if post else ""
+        # oneDNN has post-ops only for the forward pass.
+        options += f" --attr-post-ops={post}" if post and settings.direction == "forward" else ""
+        options += " --attr-fpmath=tf32" if settings.dtype == "tf32" else ""
         head = f"g{case.groups}mb{case.batch}_ic{case.channels}oc{case.out_channels}"
     else:
         algorithm = kind if kind != "avg" else "avg_p" if case.count_pad else "avg_np"
@@ -266,5 +267,5 @@ def write(row: Row) -> str:
     line = f"{options} --dir={direction[settings.direction]} --dt={types} {head}{axes}"
     line += f'_n"{name}"' if name else ""
     read(line, read_back := Import(NAME))
-    note = explicit.comment(row.case, read_back.rows()[0].case, step)
+    note = explicit.row_comment(row, read_back.rows()[0], step)
     return f"# {note}\n{line}\n" if note else f"{line}\n"

@@ -58,11 +58,26 @@ def split_padding(case: Case, kept: list[tuple[int, int]], target: str) -> tuple
 
 def comment(case: Case, read_back: Case, step: str = "") -> str:
     """Describes how a case differs from what its export reads back as. Equal cases give ""."""
-    if read_back == case:
+    return row_comment(Row(case), Row(read_back), step)
+
+
+def row_comment(row: Row, read_back: Row, step: str = "") -> str:
+    """Is `comment` for a format that also states the direction and the dtype."""
+    case, settings = row.case, row.settings
+    changes = {}
+    if read_back.case != case:
+        exported = DEFAULTS | read_back.case.fields()
+        changes = {n: spelled(v).strip('"') for n, v in case.fields().items() if exported[n] != v}
+    if read_back.settings.dtype != settings.dtype:
+        changes["dtype"] = settings.dtype
+    if not changes:
         return ""
-    activation = f"Then apply {case.activation}." if case.activation != read_back.activation else ""
-    exported = DEFAULTS | read_back.fields()
-    changes = {n: spelled(v).strip('"') for n, v in case.fields().items() if exported[n] != v}
+    if case.activation == read_back.case.activation:
+        activation = ""
+    elif settings.direction == "forward":
+        activation = f"Then apply {case.activation}."
+    else:
+        activation = f"Beforehand, zero dy wherever {case.activation} clamps the forward output."
     statements = "; ".join(f"{name} = {text}" for name, text in changes.items())
     return " ".join(filter(None, [step, activation, _MARK + statements]))
 
@@ -74,7 +89,7 @@ def apply_comment(row: Row, text: str) -> Row:
     changes: dict[str, Any] = {}
     for statement in text.partition(_MARK)[2].split(";"):
         name, _, value = map(str.strip, statement.partition("="))
-        if name not in FIELDS:
+        if name not in FIELDS and name != "dtype":
             raise ConvlabError(f"the comment before it sets {name or 'nothing'}, which is no field")
         changes[name] = listed(value) if name == "points" else typed(value)
     operator = OPERATORS.get(changes.get("op", row.case.op))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from convlab.formats import explicit
@@ -129,18 +130,22 @@ class Import:
         return (f"{summary}.", *self.remarks, *problems)
 
 
-def distinct_lines(
-    text: str, pattern: re.Pattern[str], result: Import
-) -> dict[tuple[str, str], list[int]]:
-    """Groups line numbers by the pattern's first group and the comment above, since logs repeat."""
-    places: dict[tuple[str, str], list[int]] = {}
-    comment = ""
-    for number, line in enumerate(_COLOUR_CODE.sub("", text).split("\n"), 1):
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yields each line that is not blank with its number, without colours or trailing spaces."""
+    # Text that is copied from a web page may have no-break spaces.
+    plain = _COLOUR_CODE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    lines = enumerate(map(str.rstrip, plain.split("\n")), 1)
+    return filter(itemgetter(1), lines)
+
+
+def distinct_lines(text: str, pattern: re.Pattern[str], result: Import) -> dict[str, list[int]]:
+    """Groups line numbers by the pattern's first group, since logs repeat."""
+    places: dict[str, list[int]] = {}
+    for number, line in numbered_lines(text):
         if line.lstrip().startswith("#"):
-            comment = line
-        elif match := pattern.search(line):
-            places.setdefault((match[1], comment), []).append(number)
-            comment = ""
-        elif line.strip():
+            continue
+        if match := pattern.search(line):
+            places.setdefault(match[1], []).append(number)
+        else:
             result.passed_over += 1
     return places

@@ -1,121 +1,60 @@
 """Reads and writes MIOpenDriver command lines, alone or in a log."""
 
-import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
 from typing import Any
 
 from convlab.formats import explicit
 from convlab.formats.code import ExportError, writer_for
-from convlab.formats.imports import Import, distinct_lines
+from convlab.formats.imports import Import
+from convlab.formats.miopen_commands import commands, has_command
+from convlab.formats.miopen_flags import CONV_FLAGS, Flags, read_flags
 from convlab.problem.geometry import padding_pair
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError, shown
-from convlab.text.values import choice, typed, whole
+from convlab.text.values import typed
 
 NAME = "MIOpenDriver lines"
 
 
-def _flag_names(table: str) -> dict[str, str]:
-    """Maps both spellings of each flag to its long name, given `SHORT LONG` pairs."""
-    words = table.split()
-    pairs = list(zip(words[::2], words[1::2], strict=True))
-    return {f"-{short}": name for short, name in pairs} | {f"--{name}": name for _, name in pairs}
-
-
-# -u is the stride along the height for a convolution, and along the width for pooling.
-_SHARED_FLAGS = (
-    "n batchsize  c in_channels  H in_h  p pad_h  q pad_w  m mode  z pad_mode  F forw  t "
-    "time  i iter  V verify  w wall  r pad_val  P print  P printconv "
-)
-_CONV = _flag_names(
-    _SHARED_FLAGS
-    + """k out_channels  _ spatial_dim  g group_count  ! in_d  W in_w  @ fil_d  y fil_h  x fil_w
-    # conv_stride_d  u conv_stride_h  v conv_stride_w  $ pad_d  ^ dilation_d  l dilation_h  j dilation_w
-    % trans_output_pad_d  Y trans_output_pad_h  X trans_output_pad_w  b bias
-    I in_layout  f fil_layout  O out_layout  Z tensor_vect  L vector_length
-    U in_cast_type  R wei_cast_type  T out_cast_type  s search  S solution  G gpualloc  o dump_output
-    C verification_cache  d in_data  e weights  a in_bias  D dout_data"""
-)
-_POOL = _flag_names(
-    _SHARED_FLAGS
-    + """W input  D in_d  d spatial_dim  Z win_d  y win_h  x win_w  s pool_stride_d  v pool_stride_h
-    u pool_stride_w  o pad_d  M index_position  I index_type  j in_data  k out_data  l dump_root"""
-) | {f"--{name}": name for name in ("in_w", "dinput", "output", "doutput")}
-_ANY_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[:\"]?[^\S\n]+")
-_COMMAND = re.compile(rf"{_ANY_COMMAND.pattern}((?:conv|pool)(?:.*\S)?)")
-# A command in a script ends at one of these.
-_SHELL = re.compile(r"[|;&]|\s\d?>|\s#")
 _SUFFIXES = {
     **{"float32": "", "tf32": "", "float16": "fp16", "bfloat16": "bfp16"},
     **{"int8": "int8", "float8": "fp8", "bfloat8": "bfp8"},
 }
 _CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
+_LAYOUTS = ("in_layout", "fil_layout", "out_layout")
 _PASSES = {1: "forward", 2: "backward_data", 4: "backward_weight"}
 
 
 def is_format(text: str) -> bool:
-    return _ANY_COMMAND.search(text) is not None
+    return has_command(text)
 
 
 def read(text: str, result: Import) -> None:
-    for (line, comment), places in distinct_lines(text, _COMMAND, result).items():
+    for command, places in commands(text, result):
         with result.at(places):
-            for values in _line_rows(line, result):
-                result.add(values, len(places), comment=comment)
+            for values in _command_rows(command.text, result, command.logged):
+                result.add(values, len(places), comment=command.comment)
 
 
-@lru_cache(maxsize=4096)
-def _number(name: str, text: str) -> int:
-    return whole(f"--{name}", typed(text), 0)
-
-
-@cache
-def _axis_flags(prefix: str, rank: int) -> tuple[str, ...]:
-    return tuple(f"{prefix}_{axis}" for axis in "dhw"[-rank:])
-
-
-@lru_cache(maxsize=4096)
-def _numbers(
-    names: tuple[str, ...], texts: tuple[str | None, ...], default: int
-) -> tuple[int, ...]:
-    pairs = zip(names, texts, strict=True)
-    return tuple(default if text is None else _number(name, text) for name, text in pairs)
-
-
-class _Flags(dict[str, str]):
-    """The values of a command line's flags, by long name."""
-
-    def number(self, name: str, default: int) -> int:
-        text = self.get(name)
-        return default if text is None else _number(name, text)
-
-    def per_axis(self, prefix: str, rank: int, default: int) -> tuple[int, ...]:
-        names = _axis_flags(prefix, rank)
-        return _numbers(names, tuple(map(self.get, names)), default)
-
-    def word(self, name: str, *choices: str) -> str:
-        """Returns a flag's value, which must be one of `choices` and defaults to the first."""
-        return choice(f"--{name}", self[name], choices) if name in self else choices[0]
-
-
-def _line_rows(line: str, result: Import) -> Iterator[dict[str, Any]]:
-    command, *words = (_SHELL.split(line)[0] if re.search("[|;&>#]", line) else line).split()
-    table = _CONV if command.startswith("conv") else _POOL
-    flags = _Flags()
-    for flag, value in zip(words[::2], words[1::2], strict=False):
-        if flag not in table:
-            raise ConvlabError(f"{command} has no flag {shown(flag)} that convlab knows")
-        flags[table[flag]] = value
-    if len(words) % 2:
-        raise ConvlabError(f"{shown(words[-1])} has no value: the line may be cut short")
-    values, directions = (_convolution if table is _CONV else _pooling)(flags, result)
+def _command_rows(text: str, result: Import, logged: bool = False) -> Iterator[dict[str, Any]]:
+    command, *words = text.split()
+    flags, is_conv = read_flags(command, words, result), command.startswith("conv")
+    # The logger prints these after the shape.
+    if logged and "forw" not in flags and "time" not in flags:
+        raise ConvlabError("the logged line is cut short: it has neither -F nor -t")
+    values, directions = _convolution(flags, result, logged) if is_conv else _pooling(flags, result)
     casts = [flags[name] for name in _CASTS if flags.get(name, "-1") != "-1"]
+    if casts or flags.number("tensor_vect", 0):
+        result.remark("Casts and channel vectorisation are left out.")
     values["dtype"] = result.dtype(command[4:] or "fp32", *casts)
+    # Under float32's budget, a kernel that takes this permission would be judged imprecise.
+    if values["dtype"] == "float32" and flags.number("math_type", 1) == 0:
+        result.remark("-M 0 allows TF32, so those float32 lines have the dtype tf32.")
+        values["dtype"] = "tf32"
     return (values | {"direction": direction} for direction in directions)
 
 
-def _rank(flags: _Flags) -> int:
+def _rank(flags: Flags) -> int:
     return int(flags.word("spatial_dim", "2", "3"))
 
 
@@ -125,7 +64,7 @@ def _layout(name: str, result: Import) -> str:
     return "channels_last" if name.upper() in ("NHWC", "NDHWC") else "channels_first"
 
 
-def _convolution(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[str]]:
+def _convolution(flags: Flags, result: Import, logged: bool) -> tuple[dict[str, Any], list[str]]:
     rank, transposed = _rank(flags), flags.word("mode", "conv", "trans") == "trans"
     size, kernel = flags.per_axis("in", rank, 32), flags.per_axis("fil", rank, 3)
     stride, dilation = flags.per_axis("conv_stride", rank, 1), flags.per_axis("dilation", rank, 1)
@@ -137,21 +76,23 @@ def _convolution(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[st
         # The driver puts half of TensorFlow's total, rounded down, on both sides.
         axes = zip(size, kernel, stride, strict=True)
         padding = tuple(padding_pair(named, *axis)[0] for axis in axes)
-    layouts = [
-        _layout(flags.get(f"{name}_layout", "NCHW"), result) for name in ("in", "fil", "out")
-    ]
+    layout_names = dict.fromkeys([flags.get(name, "NCHW") for name in _LAYOUTS])
+    layouts = [_layout(name, result) for name in layout_names]
     if len(set(layouts)) > 1:
         result.remark(
             "Some lines give their tensors different layouts: those rows take the input's."
         )
-    if flags.number("tensor_vect", 0) or any(flags.get(name, "-1") != "-1" for name in _CASTS):
-        result.remark("Casts and channel vectorisation are left out.")
+    groups, out_channels = flags.number("group_count", 1) or 1, flags.number("out_channels", 32)
+    if transposed and logged:
+        # The logger prints the output channels of one group, and the driver takes those of all.
+        out_channels *= groups
+        result.remark("MIOpen's log omits output padding, so logged transposed rows have none.")
     values = {
         "op": "conv_transpose" if transposed else "conv",
         "batch": flags.number("batchsize", 100),
         "channels": flags.number("in_channels", 3),
-        "out_channels": flags.number("out_channels", 32),
-        "groups": flags.number("group_count", 1) or 1,
+        "out_channels": out_channels,
+        "groups": groups,
         "size": size,
         "kernel": kernel,
         "stride": stride,
@@ -165,7 +106,7 @@ def _convolution(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[st
     return values, [direction for bit, direction in _PASSES.items() if passes & bit]
 
 
-def _pooling(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[str]]:
+def _pooling(flags: Flags, result: Import) -> tuple[dict[str, Any], list[str]]:
     tensor, _, order = flags.get("input", "").partition(",")
     if "x" in tensor:
         shape, steps = typed(tensor), typed(order)
@@ -179,6 +120,11 @@ def _pooling(flags: _Flags, result: Import) -> tuple[dict[str, Any], list[str]]:
         shape = (batch, channels, *flags.per_axis("in", _rank(flags), 32))
     rank, mode = len(shape) - 2, flags.word("mode", "max", "avg", "avg_in")
     named = flags.word("pad_mode", "default", "same", "valid")
+    if named == "same":
+        result.remark(
+            "Pooling with -z same is padded as the driver's own check pads it. "
+            "MIOpen's kernels get no padding."
+        )
     values = {
         "op": "max_pool" if mode == "max" else "avg_pool",
         "batch": shape[0],
@@ -205,9 +151,9 @@ def write(row: Row) -> str:
         raise ExportError(f"MIOpenDriver has no {settings.dtype}")
     if not is_conv and max(case.dilation) > 1:
         raise ExportError("MIOpenDriver has no dilated pooling")
-    same = not is_conv and not case.even_padding and case.replace(padding="same") == case
+    # Padding is always spelled out, since pooling's kernels get none under -z same.
     even = [(max(min(pair), 0) if case.pad_mode == "zeros" else 0,) * 2 for pair in case.padding]
-    case, step = explicit.split_padding(case, list(case.padding) if same else even, "MIOpenDriver")
+    case, step = explicit.split_padding(case, even, "MIOpenDriver")
     rank, is_last = max(case.rank, 2), settings.layout == "channels_last"
 
     def per_axis(flags: str, values: Any, neutral: int = 1) -> str:
@@ -233,12 +179,12 @@ def write(row: Row) -> str:
         words = [
             f"pool{suffix} --input {shape},{layout}",
             *(per_axis("Zyx", case.kernel), per_axis("svu", case.stride)),
-            "-z same" if same else per_axis("opq", pads, 0),
+            per_axis("opq", pads, 0),
             "-m avg_in" if mode == "avg" and case.count_pad else f"-m {mode}",
         ]
     # The short flags of the depth are characters that a shell would act on.
-    long = {flag: f"--{name}" for flag, name in _CONV.items() if flag[1] in "!@#$^%"}
+    long = {flag: f"--{name}" for flag, name in CONV_FLAGS.items() if flag[1] in "!@#$^%"}
     line = " ".join(long.get(word, word) for word in " ".join(words).split()) + f" -F {passes}"
-    read_back = Row.of(next(_line_rows(line, Import(NAME))))
-    note = explicit.comment(row.case, read_back.case, step)
+    line += " -M 0" if is_conv and settings.dtype == "tf32" else ""
+    note = explicit.row_comment(row, Row.of(next(_command_rows(line, Import(NAME)))), step)
     return f"# {note}\nMIOpenDriver {line}\n" if note else f"MIOpenDriver {line}\n"

@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from convlab.formats.cell_numbers import grouped_number, unambiguous
 from convlab.formats.torch_calls import TORCH_NAMES
 from convlab.problem.row import NAMES, RESULT_COLUMNS
 from convlab.text.errors import ConvlabError, hint, shown
 from convlab.text.values import frozen, listed, typed
+
+MOST_TITLE_LINES = 50
 
 _ALIASES = {**TORCH_NAMES, "operator": "op", "batch_size": "batch", "input_size": "size"}
 _IGNORED = frozenset((*RESULT_COLUMNS, "input_shape", "weight_shape"))
@@ -39,15 +42,16 @@ def is_known_column(heading: str) -> bool:
 
 def read(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yields the line number and the values by name of each row of JSON or CSV text."""
+    table = None if is_json(text) else CsvTable(text)
     json_rows = ((line, flat(record).items()) for line, record in json_objects(text))
-    for line, cells in json_rows if is_json(text) else csv_objects(text):
+    for line, cells in table.whole_rows() if table else json_rows:
         try:
-            yield line, named_values(cells)
+            yield line, named_values(cells, decimal_comma=bool(table and table.decimal_comma))
         except ConvlabError as error:
             raise ConvlabError(f"line {line}: {error}") from None
 
 
-def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def named_values(cells: Iterable[tuple[str, Any]], decimal_comma: bool = False) -> dict[str, Any]:
     """Returns a row's values by convlab's names. Only a result may have unknown columns."""
     cells = list(cells)
     if {"row", "verdict"} <= {column_name(heading) for heading, _ in cells}:
@@ -68,19 +72,23 @@ def named_values(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             continue
         if name in values:
             raise ConvlabError(f"two columns set {name}")
-        values[name] = frozen(cell) if name in _TEXT else _parse_cell(frozen(cell), name)
+        cell = frozen(cell)
+        values[name] = cell if name in _TEXT else _parse_cell(cell, name, decimal_comma)
     return values
 
 
-def _parse_cell(cell: Any, name: str) -> Any:
+def _parse_cell(cell: Any, name: str, decimal_comma: bool = False) -> Any:
     if not isinstance(cell, str):
         numbers = isinstance(cell, tuple) and name in NAMES and name != "points"
         return tuple(_parse_cell(item, name) for item in cell) if numbers else cell
     if name == "points":
         return listed(cell)
+    if name in NAMES:
+        return typed(unambiguous(name, cell.strip(), decimal_comma))
+    # A helper variable keeps text such as 3x3 and 16.000 as text.
     value = typed(cell)
-    # A helper variable keeps text such as 3x3 as text.
-    return cell if name not in NAMES and isinstance(value, tuple) and cell[:1] != "[" else value
+    is_text = cell[:1] != "[" and (isinstance(value, tuple) or grouped_number(cell))
+    return cell if is_text else value
 
 
 def is_json(text: str) -> bool:
@@ -105,7 +113,7 @@ def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 def _heading(text: str) -> tuple[int, str] | None:
     """Returns the index of the heading line, which may follow a title, and its separator."""
     candidates = []
-    for number, line in enumerate(text[:100_000].split("\n")[:50]):
+    for number, line in enumerate(text[:100_000].split("\n")[:MOST_TITLE_LINES]):
         for separator in _SEPARATORS if "=" not in line and not line.startswith("#") else ():
             known = {column_name(cell.strip('" ')) for cell in line.split(separator)} & set(NAMES)
             if len(known) > 1:
@@ -134,6 +142,8 @@ class CsvTable:
         self._body = text.split("\n", self._skipped)[-1]
         self.title = text[: len(text) - len(self._body)]
         self.headings = next(self._rows(), (0, []))[1]
+        self.decimal_comma = self.separator != ","
+        """Whether a comma may be a decimal mark, which is why spreadsheets use other separators."""
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Yields each row with its line number. It skips repeated headings, and refuses extra cells."""
@@ -146,6 +156,18 @@ class CsvTable:
                 )
             if "".join(cells).strip() and cells != self.headings:
                 yield line, cells[:count]
+
+    def whole_rows(self) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        """Yields each row's line number and named cells, and refuses a row that is cut short."""
+        known = [place for place, heading in enumerate(self.headings) if is_known_column(heading)]
+        for line, cells in self:
+            if known and len(cells) <= known[-1]:
+                raise ConvlabError(
+                    f"line {line} is cut short: it ends before the column "
+                    f"{shown(self.headings[len(cells)])}. To leave cells empty, "
+                    f"keep the {shown(self.separator)} before each"
+                )
+            yield line, self.named(cells)
 
     def named(self, cells: Iterable[str]) -> list[tuple[str, str]]:
         """Returns the text that each cell stands for, with its heading."""
@@ -169,11 +191,6 @@ class CsvTable:
             if ended:
                 raise OpenQuoteError(line + 1, self._body[start:]) from None
             raise ConvlabError(f"line {reader.line_num + self._skipped}: {error}") from None
-
-
-def csv_objects(text: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    table = CsvTable(text)
-    return ((line, table.named(cells)) for line, cells in table)
 
 
 def _unescape_formula(cell: str) -> str:

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from convlab.formats.benchdnn import CHANNELS_LAST, POOLINGS, read_descriptor
+from convlab.formats.benchdnn import CHANNELS_LAST, POOLINGS, dtype_under_fpmath
+from convlab.formats.benchdnn_descriptor import read_descriptor
 from convlab.formats.imports import Import, distinct_lines
 from convlab.text.errors import ConvlabError
 from convlab.text.values import choice
@@ -26,6 +27,7 @@ _PREFIX = r"(?:onednn|dnnl|mkldnn)_verbose,(?:[\w.]+,){0,3}exec,(?:[\w:]+,)?"
 _CALL = re.compile(rf"{_PREFIX}(?=(?:{'|'.join(_DRIVERS)})(?:,|$))(.*(?=,)|)")
 # A tensor's name, its type and its layout, as in src_f32::blocked:abcd:f0 and src:f32:a:blocked:abcd::f0.
 _TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
+_FPMATH = re.compile(r"attr-fpmath(?:_mode)?:(\w+)")
 
 
 def is_format(text: str) -> bool:
@@ -33,7 +35,7 @@ def is_format(text: str) -> bool:
 
 
 def read(text: str, result: Import) -> None:
-    for (line, _), places in distinct_lines(text, _CALL, result).items():
+    for line, places in distinct_lines(text, _CALL, result).items():
         with result.at(places):
             result.add(_row_values(line.split(","), result), len(places))
 
@@ -55,8 +57,11 @@ def _row_values(fields: list[str], result: Import) -> dict[str, Any]:
         result.remark("Post-ops are left out.")
     tag = tensors["src"][1]
     types = [tensors[name][0] for name in ("src", "wei", "dst") if name in tensors]
+    dtype = result.dtype(*([name for name in types if name != "undef"] or types))
+    if _DRIVERS[kind] != "pool" and (mode := _FPMATH.search(" ".join(middle))):
+        dtype = dtype_under_fpmath(dtype, mode[1], result)
     return values | {
-        "dtype": result.dtype(*([name for name in types if name != "undef"] or types)),
+        "dtype": dtype,
         "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
         "direction": _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)],
     }

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from convlab.formats import benchdnn, miopen, onnx_model, verbose
+from convlab.formats import benchdnn, miopen, onnx_model, verbose, workbook
 from convlab.formats import rows as files
 from convlab.formats.imports import Import, Rows, Unread
 from convlab.problem.case import Case
@@ -19,6 +19,7 @@ from convlab.sweeps.links import is_link, read_link
 from convlab.sweeps.presets import presets
 from convlab.sweeps.statements import normalize_newlines
 from convlab.sweeps.sweep import Sweep
+from convlab.text.encodings import encoding_of
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import listed, typed, whole
 
@@ -78,6 +79,9 @@ def _is_sweep_text(text: str) -> bool:
 def from_text(text: str, path: Path | None = None) -> Sweep:
     """Parses text or a link. Without `path` it reads no file, so it is safe for the app."""
     text = normalize_newlines(text)
+    if text.startswith("```"):
+        # A block copied from Markdown keeps its line numbers.
+        text = re.sub(r"(?m)^```\w*$", "", text)
     return from_params(read_link(text).params) if is_link(text) else _from_source(text, path)
 
 
@@ -94,6 +98,9 @@ def from_bytes(
     if onnx_model.is_format(data):
         onnx_model.read(data, found := Import(onnx_model.NAME, "node"), _sizes(sizes))
         return _imported(found)
+    if workbook.is_format(data):
+        text, notes = workbook.read(data, name)
+        return Sweep(normalize_newlines(text), notes=notes)
     return from_text(decoded(data, name), path)
 
 
@@ -105,12 +112,7 @@ def _sizes(sizes: SymbolicSizes) -> dict[str, int]:
 
 
 def decoded(data: bytes, name: str) -> str:
-    try:
-        return normalize_newlines(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ConvlabError(
-            f"{name} is not UTF-8 text. If it is text at all, save it as UTF-8"
-        ) from None
+    return normalize_newlines(data.decode(encoding_of(data, name)))
 
 
 def read_bytes(path: Path) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 from convlab.formats import rows as files
 from convlab.problem.row import RESULT_COLUMNS
 from convlab.runner.plan import Plan, ResultRecord
-from convlab.runner.result_files.reading import parsed_record
+from convlab.runner.result_files.reading import MEASUREMENTS, parsed_record
 from convlab.text.errors import ConvlabError
 
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|(#.*)')
@@ -68,12 +68,12 @@ class JsonLines:
 
 
 class CsvLines:
-    """The CSV form of `JsonLines`. It also keeps an earlier file's title, separator and columns."""
+    """The CSV form of `JsonLines`. It also keeps an earlier file's title, columns and notation."""
 
     def __init__(self, plan: Plan) -> None:
         samples = (row.record(every_setting=True) for row in plan.samples.values())
         self._names = files.csv_columns(samples)
-        self._separator = ","
+        self._separator, self._decimal_mark = ",", "."
         self._earlier: dict[int, list[str]] = {}
         self.heading = files.csv_line(self._names)
 
@@ -81,16 +81,18 @@ class CsvLines:
         if not text.strip():
             return
         table = files.CsvTable(text)
-        if not {"row", "op", "verdict"} <= set(table.headings):
+        present = list(map(files.column_name, table.headings))
+        if not {"row", "op", "verdict"} <= set(present):
             needs = "it needs the columns row, op and verdict"
             raise ConvlabError(f"{name} is no result file: {needs}")
-        present = list(map(files.column_name, table.headings))
         added = [column for column in self._names if column not in present]
         self._names, self._separator = present + added, table.separator
         heading = files.joined_cells(table.headings + added, table.separator)
         self.heading = table.title.replace("\n", "\r\n") + heading
         for line, cells in _whole_rows(table, text):
-            yield (record := parsed_record(name, line, table.named(cells)))
+            yield (record := parsed_record(name, line, table.named(cells), table.decimal_comma))
+            if any("," in c for n, c in zip(present, cells, strict=False) if n in MEASUREMENTS):
+                self._decimal_mark = ","
             # A run that was killed may have left a row twice, the newer one last.
             columns = zip_longest(self._names, cells, self._earlier.get(record["row"], ()))
             self._earlier[record["row"]] = [
@@ -102,22 +104,29 @@ class CsvLines:
         return files.joined_cells(self._earlier[number], self._separator)
 
     def line(self, record: ResultRecord) -> str:
-        cells = list(map(files.csv_cell, map(files.flat(record).get, self._names)))
+        values = files.flat(record)
+        cells = [self._cell(name, values.get(name)) for name in self._names]
         if earlier := self._earlier.get(record["row"]):
             columns = zip(self._names, cells, earlier, strict=True)
             cells = [new if name in RESULT_COLUMNS else old for name, new, old in columns]
         return files.joined_cells(cells, self._separator)
 
+    def _cell(self, name: str, value: Any) -> str:
+        # A spreadsheet that writes decimal commas takes a point for a thousands separator.
+        cell = files.csv_cell(value)
+        return cell.replace(".", self._decimal_mark) if name in MEASUREMENTS else cell
+
 
 def _whole_rows(table: files.CsvTable, text: str) -> Iterator[tuple[int, list[str]]]:
     """Yields the rows, except a last one that a kill or a full disk has cut short."""
+    names = list(map(files.column_name, table.headings))
 
     def starts_a_row(rest: str) -> bool:
-        return table.headings[0] != "row" or rest.partition(table.separator)[0].isdigit()
+        return names[0] != "row" or rest.partition(table.separator)[0].isdigit()
 
     def is_complete(cells: list[str]) -> bool:
-        if "versions" in table.headings:
-            return dict(table.named(cells)).get("versions", "").endswith("}")
+        if "versions" in names:
+            return dict(zip(names, cells, strict=False)).get("versions", "").rstrip().endswith("}")
         return len(cells) == len(table.headings)
 
     unended = text.count("\n") + 1

@@ -19,7 +19,10 @@ from convlab.runner.result_files.safe_writing import (
     writable_path,
 )
 from convlab.sweeps.statements import normalize_newlines
+from convlab.text.encodings import encoding_of
 from convlab.text.errors import ConvlabError
+
+_NOT_ASCII = bytes(range(128, 256))
 
 
 class ResultWriter:
@@ -72,10 +75,14 @@ class ResultWriter:
             return []
         name = self.path.name
         try:
-            records = self._of_this_sweep(list(self._lines.read(_text(data, name), name)))
+            # The last character may have been cut in two, which says nothing of the encoding.
+            encoding = encoding_of(data.rstrip(_NOT_ASCII), name)
+            text = normalize_newlines(data.decode(encoding, errors="replace"))
+            records = self._of_this_sweep(list(self._lines.read(text, name)))
         except ConvlabError as error:
             raise ConvlabError(f"cannot resume: {error}. The file is left as it is") from None
-        mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        # The file is written again in UTF-8, which Excel recognizes only by this mark.
+        mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) or encoding != "utf_8" else b""
         self._heading = mark + self._lines.heading.encode()
         if records:
             with self._reporting():
@@ -164,13 +171,3 @@ def _write_whole(file: IO[bytes], data: bytes) -> None:
     """Repeats the call, since an unbuffered file may write only a part."""
     while data:
         data = data[file.write(data) :]
-
-
-def _text(data: bytes, name: str) -> str:
-    """Returns a file's text, with a replacement character for a last one that was cut in two."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        text = decoder.decode(data)
-    except UnicodeDecodeError:
-        raise ConvlabError(f"{name} is not UTF-8 text") from None
-    return normalize_newlines(text + decoder.getstate()[0].decode(errors="replace"))
