@@ -1,16 +1,19 @@
 """Reads the convolution and pooling nodes of an ONNX model, but never external weights."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping
 from importlib.util import find_spec
-from math import prod
 from typing import Any, NamedTuple
 
 from convlab.formats.imports import Import
+from convlab.formats.onnx_graph import flattened, is_standard, nested_nodes, type_name
+from convlab.formats.onnx_shapes import Shapes
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
 from convlab.problem.operator import OPERATORS
-from convlab.text.errors import ConvlabError, shown
-from convlab.text.values import choice
+from convlab.text.errors import ConvlabError, plural, shown
+from convlab.text.values import choice, frozen, per_axis, spelled, whole
 
 NAME = "an ONNX model"
 
@@ -49,6 +52,9 @@ _FIELDS = {
     "p": ("lp_order", 2),
 }
 _PADDINGS = {"notset": None, "valid": "valid", "same_upper": "same", "same_lower": "same_lower"}
+# Nodes that belong with convolution or pooling but are neither, so an import is whole without them.
+_RELATED = re.compile(r"unpool|roialign|col2im|im2col", re.IGNORECASE)
+_LAYER = re.compile(r"conv(?!er|ex)|pool", re.IGNORECASE)
 
 
 def is_format(data: bytes) -> bool:
@@ -63,8 +69,9 @@ def node_fields(
     op, attributes, rank = NODE_TYPES[name].op, NODE_TYPES[name].attributes.split(), len(shape) - 2
     if rank < 1:
         raise ConvlabError(f"its input has shape {shape}, with no spatial axis")
-    if weight is not None and len(weight) != len(shape):
-        raise ConvlabError(f"its weight has shape {weight}, and needs {len(shape)} axes")
+    is_transposed = OPERATORS[op].windows == "transposed"
+    if weight is not None:
+        _check_weight(weight, shape, given, is_transposed)
     fields: dict[str, Any] = {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
     for attribute, (field, default) in _FIELDS.items():
         if attribute in attributes:
@@ -81,140 +88,132 @@ def node_fields(
     fields["padding"] = auto or list(zip(pads[:rank], pads[rank:], strict=True))
     if auto:
         fields["ceil"] = False
-    if OPERATORS[op].windows != "transposed":
+    if not is_transposed:
         return fields | {"out_channels": weight and weight[0]}
     fields["out_channels"] = weight and weight[1] * fields["groups"]
     if "output_shape" in given:
         full = Case(**fields | {"padding": 0}).output_size
-        wanted = list(given["output_shape"])[-rank:]
-        if len(wanted) != rank:
-            raise ConvlabError(f"output_shape needs {rank} numbers")
+        wanted = given["output_shape"]
+        if not isinstance(wanted, list | tuple) or len(wanted) not in (rank, rank + 2):
+            raise ConvlabError(f"output_shape needs {plural(rank, 'number')}")
+        wanted = [whole("output_shape", size) for size in wanted[-rank:]]
         totals = [have - want for have, want in zip(full, wanted, strict=True)]
         befores = [max(total // 2 if auto == "same" else -(-total // 2), 0) for total in totals]
         fields["padding"] = [(b, total - b) for b, total in zip(befores, totals, strict=True)]
     return fields
 
 
-def _set_symbolic_sizes(model: Any, sizes: Mapping[str, int], result: Import) -> None:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    missing: dict[str, None] = {}
-    symbolic = set()
-    for value in (value for value in model.graph.input if value.name not in weights):
-        for place, dim in enumerate(value.type.tensor_type.shape.dim):
-            if dim.dim_value <= 0:
-                symbolic.add(name := dim.dim_param or f"{value.name}.{place}")
-                if name in sizes or place == 0:
-                    dim.dim_value = sizes.get(name, 1)
-                    if name not in sizes:
-                        result.remark("A symbolic batch is taken as 1.")
-                else:
-                    missing[name] = None
-    if unknown := sizes.keys() - symbolic:
-        raise ConvlabError(f"the model has no symbolic size {shown(min(unknown))}")
-    if missing:
-        wanted = ",".join(f"{name}=N" for name in missing)
+def _check_weight(
+    weight: Shape, shape: Shape, given: Mapping[str, Any], is_transposed: bool
+) -> None:
+    """Refuses a weight that does not fit the node, since a case would derive another from it."""
+    has = f"its weight has shape {weight}"
+    if len(weight) != len(shape):
+        raise ConvlabError(f"{has}, and needs {len(shape)} axes")
+    first, second, *kernel = (whole("a size of the weight", size) for size in weight)
+    groups = whole("group", given.get("group", 1))
+    if (channels := first if is_transposed else second * groups) != shape[1]:
+        grouped = f" with group {groups}" if groups > 1 and not is_transposed else ""
         raise ConvlabError(
-            f"the model's input has symbolic sizes: give them, as in --sizes {wanted}"
+            f"{has}, which{grouped} takes {plural(channels, 'input channel')}, "
+            f"but its input has {shape[1]}"
         )
-    # The stored shapes of later tensors may still be symbolic.
-    del model.graph.value_info[:]
-    for value in model.graph.output:
-        value.type.tensor_type.ClearField("shape")
+    if first % groups:
+        side = "input" if is_transposed else "output"
+        raise ConvlabError(
+            f"{has}, whose {plural(first, f'{side} channel')} cannot be parted into {groups} groups"
+        )
+    stated = per_axis("kernel_shape", frozen(given.get("kernel_shape", kernel)), len(kernel))
+    if list(stated) != kernel:
+        raise ConvlabError(
+            f"{has}, whose kernel is {spelled(kernel)}, but kernel_shape is {spelled(stated)}"
+        )
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
+def read(data: bytes, result: Import, sizes: Mapping[str, int]) -> None:
+    model = _load(data)
+    shapes = Shapes(model, sizes, result)
+    related: Counter[str] = Counter()
+    for number, node in enumerate(nested_nodes(model.graph), 1):
+        with result.at([f"{number}, {shown(node.name or node.op_type)}"]):
+            if _RELATED.search(node.op_type):
+                related[type_name(node)] += 1
+                result.passed_over += 1
+            elif _LAYER.search(node.op_type):
+                _read_layer(node, node.op_type, shapes, result)
+            elif _is_global_mean(node, shapes):
+                _read_layer(node, "GlobalAveragePool", shapes, result)
+            else:
+                result.passed_over += 1
+    for name, count in related.items():
+        result.remark(f"Passed over {plural(count, f'{name} node')}: convlab has no such operator.")
 
 
-def _tensors(model: Any) -> dict[str, tuple[Shape, int]]:
-    """Returns the shape and type of each tensor whose shape is fully known."""
-    from onnx.shape_inference import infer_shapes
+def _load(data: bytes) -> Any:
+    if not find_spec("onnx"):
+        raise ConvlabError("this is an ONNX model: install convlab's onnx extra to read it")
+    import onnx
+    from google.protobuf.message import DecodeError
 
-    tensors = {}
-    for graph in _graphs(infer_shapes(model, data_prop=True).graph):
-        for value in (*graph.input, *graph.value_info, *graph.output):
-            kind = value.type.tensor_type
-            if kind.HasField("shape") and all(dim.dim_value > 0 for dim in kind.shape.dim):
-                tensors[value.name] = tuple(dim.dim_value for dim in kind.shape.dim), kind.elem_type
-        tensors |= {t.name: (tuple(t.dims), t.data_type) for t in graph.initializer}
-    return tensors
+    try:
+        return flattened(onnx.load_model_from_string(data))
+    except (DecodeError, onnx.checker.ValidationError, RuntimeError) as error:
+        raise ConvlabError(f"cannot read the ONNX model: {str(error).strip()[:200]}") from None
+
+
+def _read_layer(node: Any, name: str, shapes: Shapes, result: Import) -> None:
+    """Adds the row of a node, which computes what the node type `name` does."""
+    if name not in NODE_TYPES or not is_standard(node):
+        raise ConvlabError(f"convlab has no {type_name(node)}")
+    kind, inputs = NODE_TYPES[name], dict(enumerate(node.input))
+    source, weight = shapes.require(inputs.get(0, ""), "input"), None
+    if kind.weight_input:
+        weight = shapes.require(inputs.get(kind.weight_input, ""), "weight").shape
+    bias = inputs.get(kind.bias_input, "") if kind.bias_input else ""
+    fields = node_fields(name, _attributes(node), source.shape, weight)
+    fields["bias"] = bool(bias)
+    fields["indices"] = "indices" in OPERATORS[kind.op].fields and any(node.output[1:])
+    case = Case(**fields)
+    if bias and (tensor := shapes.get(bias)) and tensor.shape != (case.out_channels,):
+        raise ConvlabError(
+            f"its bias has shape {tensor.shape}, "
+            f"but its weight gives {plural(case.out_channels, 'output channel')}"
+        )
+    dtype = result.dtype(_element_name(source.elem_type))
+    result.add(fields | {"dtype": dtype}, label=node.name, comment=node.doc_string)
+    # Inference can miss ceil_mode's last-window rule. A ReduceMean may drop its spatial axes.
+    if name == node.op_type:
+        shapes.correct(node, case.output_shape)
+
+
+def _element_name(elem_type: int) -> str:
+    from onnx import TensorProto
+
+    if elem_type not in TensorProto.DataType.values():
+        raise ConvlabError(f"its input has type number {elem_type}, which this onnx does not know")
+    return TensorProto.DataType.Name(elem_type).lower()
 
 
 def _attributes(node: Any) -> dict[str, Any]:
     from onnx.helper import get_attribute_value
 
-    values = {attribute.name: get_attribute_value(attribute) for attribute in node.attribute}
-    return {n: v.decode(errors="replace") if isinstance(v, bytes) else v for n, v in values.items()}
+    values = {}
+    for attribute in node.attribute:
+        if attribute.ref_attr_name or not attribute.type:
+            raise ConvlabError(f"its attribute {shown(attribute.name)} has no value")
+        value = get_attribute_value(attribute)
+        values[attribute.name] = value.decode(errors="replace") if type(value) is bytes else value
+    return values
 
 
-def _is_global_mean(node: Any, graph: Any, ndim: int) -> bool:
-    """Returns whether a ReduceMean is over the spatial axes, as torch exports a global average."""
-    from onnx.numpy_helper import to_array
-
-    tensors = [t for t in graph.initializer if t.name in node.input[1:]]
-    for other in graph.node:
-        if other.op_type == "Constant" and other.output[0] in node.input[1:]:
-            tensors += [a.t for a in other.attribute if a.HasField("t")]
-    constants = (to_array(t).ravel().tolist() for t in tensors if not t.external_data)
-    axes: list[int] = _attributes(node).get("axes") or next(constants, [])
-    return ndim in (4, 5) and sorted(axis % ndim for axis in axes) == list(range(2, ndim))
-
-
-def _replace_ceil_by_pads(node: Any, case: Case) -> None:
-    """Gives a node explicit pads, since shape inference can miss ceil_mode's last-window rule."""
-    from onnx.helper import make_attribute
-
-    pads = [axis.before for axis in case.axes] + [max(axis.overrun, 0) for axis in case.axes]
-    kept = [a for a in node.attribute if a.name not in ("ceil_mode", "pads", "auto_pad")]
-    del node.attribute[:]
-    node.attribute.extend([*kept, make_attribute("pads", pads)])
-
-
-def read(data: bytes, result: Import, sizes: Mapping[str, int]) -> None:
-    if not find_spec("onnx"):
-        raise ConvlabError("this is an ONNX model: install convlab's onnx extra to read it")
-    import onnx
-    import onnx.inliner
-    from google.protobuf.message import DecodeError
-    from onnx.shape_inference import InferenceError
-
-    try:
-        model = onnx.load_model_from_string(data)
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
-        for tensor in model.graph.initializer:
-            # Inference copies the model, and needs no weights.
-            if prod(tensor.dims) > 1024:
-                tensor.ClearField("raw_data")
-        _set_symbolic_sizes(model, sizes, result)
-        tensors = _tensors(model)
-    except (DecodeError, InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
-        raise ConvlabError(f"cannot read the ONNX model: {str(error).strip()[:200]}") from None
-    nodes = [node for graph in _graphs(model.graph) for node in graph.node]
-    for number, node in enumerate(nodes, 1):
-        op, source = node.op_type, tensors.get(node.input[0]) if node.input else None
-        if op == "ReduceMean" and source and _is_global_mean(node, model.graph, len(source[0])):
-            op = "GlobalAveragePool"
-        if not any(word in op for word in ("Conv", "Pool")):
-            result.passed_over += 1
-            continue
-        with result.at([f"{number}, {shown(node.name or op)}"]):
-            if op not in NODE_TYPES or node.domain not in ("", "ai.onnx"):
-                raise ConvlabError(f"convlab has no {node.domain} {op}".replace("  ", " "))
-            kind, inputs = NODE_TYPES[op], dict(enumerate(node.input))
-            weight = tensors.get(inputs.get(kind.weight_input, "")) if kind.weight_input else None
-            if source is None or (kind.weight_input and weight is None):
-                raise ConvlabError("the shape of its input or weight cannot be inferred")
-            fields = node_fields(op, _attributes(node), source[0], weight and weight[0])
-            fields["bias"] = bool(kind.bias_input and inputs.get(kind.bias_input))
-            fields["indices"] = "indices" in OPERATORS[kind.op].fields and any(node.output[1:])
-            dtype = result.dtype(onnx.TensorProto.DataType.Name(source[1]).lower())
-            result.add(fields | {"dtype": dtype}, label=node.name, comment=node.doc_string)
-            case = Case(**fields)
-            inferred = tensors.get(node.output[0]) if "ceil" in case.operator.fields else None
-            if inferred and inferred[0] != case.output_shape:
-                _replace_ceil_by_pads(node, case)
-                tensors = _tensors(model)
+def _is_global_mean(node: Any, shapes: Shapes) -> bool:
+    """Returns whether a node is a ReduceMean over the spatial axes: torch's global average."""
+    if node.op_type != "ReduceMean" or not is_standard(node) or not node.input:
+        return False
+    axes = shapes.constant(node.input[1]) if node.input[1:] else _attributes(node).get("axes")
+    if not isinstance(axes, list) or len(axes) not in (2, 3) or set(map(type, axes)) != {int}:
+        return False
+    # Without the input's shape the axes decide, so that the node is reported as unread.
+    source = shapes.get(node.input[0])
+    ndim = len(source.shape) if source else len(axes) + 2
+    return ndim == len(axes) + 2 and sorted(axis % ndim for axis in axes) == list(range(2, ndim))
