@@ -1,6 +1,6 @@
-# `make run` and `make test` each do all set-up. Another torch: make run TORCH='torch>=2.11'
-PYTHON ?= python3
-TORCH ?= torch==2.13.0
+# `make run` and `make test` each do all set-up. Another torch: make run TORCH=torch==2.11.0
+PYTHON ?= python$(shell cat .python-version)
+TORCH ?= torch==2.16.0
 BIN := .venv/bin
 
 .PHONY: run test lint bench

@@ -12,7 +12,7 @@ from convlab.problem.row import Row
 from convlab.runner.request import Check
 from convlab.runner.runtime import load_runtime
 from convlab.runner.tasks import trial_for
-from convlab.workers.job import Crash, T, Task
+from convlab.workers.job import Crash, Task
 from convlab.workers.pool import Pool
 
 _MOST_BYTES = 100_000_000
@@ -46,7 +46,7 @@ def measure(quick: bool) -> Iterator[str]:
     yield "|---|---|--:|--:|--:|--:|--:|"
     worker = Pool(load_runtime, 1, threads=1).session()
 
-    def call(work: Callable[[], T]) -> T:
+    def call[T](work: Callable[[], T]) -> T:
         answer = worker.call(Task(work, 60))
         assert not isinstance(answer, Crash), answer
         return answer

@@ -27,7 +27,6 @@ def ask_for_names(params: PortParams) -> None:
     source = params.source()
     names = source.names({name: literal(value) for name, value in given.items()}) if source else []
     for name in names[:_MOST_ASKED]:
-        example = "a shape, as 8x3x3x3" if "weight" in name.lower() else "its value"
         changed = partial(set_value, name)
         state.widget(
             st.text_input,
@@ -35,8 +34,8 @@ def ask_for_names(params: PortParams) -> None:
             given.get(name, ""),
             changed,
             text.literal(name),
-            placeholder=example,
-            width=150,
+            placeholder="such as 2, or 8x3x3x3",
+            width=170,
         )
 
 

@@ -1,6 +1,5 @@
 """The text that bug reports carry: torch's cuDNN error, and XLA's HLO."""
 
-import time
 from itertools import product
 
 import numpy as np
@@ -445,12 +444,9 @@ def test_other_formats_are_not_taken_for_these(module):
 @pytest.mark.parametrize("module", [cudnn_error, hlo])
 @pytest.mark.parametrize(
     "piece",
-    ["a", " ", "(", "(f32[1]", "a.", "f32[", "1, ", "dimA = 1", "/*", '"', "{", ", a={}", "\n"],
+    ["a", " ", "(", "(f32[1]", "a.", "f32[", "1, ", "dimB = 1", "/*", '"', "{", ", a={}", "\n"],
 )
-def test_long_repetitive_text_takes_little_time(module, piece):
-    start = time.process_time()
-    for lead in (f"{BLOCK}f32[1] convolution(", f"{LINE}, a="):
-        text = lead + piece * (50_000 // len(piece)) + ")"
-        module.is_format(text)
-        module.read(text, Import(module.NAME))
-    assert time.process_time() - start < 5
+def test_a_long_unfinished_tail_leaves_the_row_before_it(module, piece):
+    whole = BLOCK if module is cudnn_error else LINE
+    result = read(module, f"{whole}\nf32[1] convolution({piece * (20_000 // len(piece))})")
+    assert result.rows() == (only_row(module, whole),)

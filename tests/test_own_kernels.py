@@ -97,6 +97,13 @@ def test_assert_correct():
         convlab.assert_correct(lambda x, w: x, CASE)
 
 
+def test_a_kernel_may_be_annotated_with_a_name_that_only_a_type_checker_imports(tmp_path):
+    (tmp_path / "k.py").write_text(
+        "import torch\ndef k(x: Tensor, weight: Tensor) -> Tensor: return torch.conv1d(x, weight)"
+    )
+    assert convlab.run("op = conv; size = 5; kernel = 3", backend=f"{tmp_path}/k.py:k").passed
+
+
 def test_an_edited_file_is_picked_up(tmp_path):
     verdicts = []
     for scale in "12":

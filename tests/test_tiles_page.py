@@ -107,7 +107,7 @@ def test_g_evaluates_the_filter_at_the_points_and_bt_does_not_evaluate_the_tile(
 
     assert evaluates(found.G) and not evaluates(found.BT)
     captions = [visible_text(convlab.view("steps", step=step)) for step in (1, 2)]
-    assert "point" not in captions[0] and "evaluates the filter" in captions[1]
+    assert "evaluat" not in captions[0] and "evaluates the filter" in captions[1]
 
 
 @pytest.mark.parametrize(("m", "dtype"), list(product([2, 3, 4, 6], ["float32", "float16"])))

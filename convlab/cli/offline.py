@@ -20,13 +20,13 @@ from convlab.runner.run import pool_of, recording
 from convlab.sweeps.sources import read_text
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError, plural
-from convlab.workers.job import Crash, Job, T, Task
+from convlab.workers.job import Crash, Job, Task
 
 Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
 _INDEX = "rows.jsonl"
 
 
-def _each_row(
+def _each_row[T](
     kind: type[FolderRequest[T]],
     plan: Plan,
     folder: Path,

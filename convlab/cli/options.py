@@ -80,7 +80,9 @@ def _with_flags(
     for name in SETTINGS:
         option = typer.Option(help=f"A comma list of: {_HELP[name]}.", metavar="LIST")
         parameters.append(parameter(name, Annotated[list[str] | None, option], default=None))
-    option = typer.Option(help="An ONNX model's symbolic sizes.", metavar="NAME=N,...")
+    option = typer.Option(
+        help="The sizes that an ONNX model or a printed module leaves open.", metavar="NAME=N,..."
+    )
     parameters.append(parameter("sizes", Annotated[str | None, option], default=None))
     option = typer.Option("--skip-unread", help="Accept an import with lines that cannot be read.")
     parameters.append(parameter("skip_unread", Annotated[bool, option], default=False))

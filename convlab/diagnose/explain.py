@@ -18,7 +18,7 @@ from convlab.runner.plan import Kernels, Plan, ResultRecord, crashed
 from convlab.runner.request import Check, Request, seconds, task_for
 from convlab.runner.results import Summary
 from convlab.runner.run import Deliver, run_plan
-from convlab.workers.job import Crash, T
+from convlab.workers.job import Crash
 from convlab.workers.pool import Pool, Session
 
 # These limits are on estimates and counts, never on the clock, so that a busy machine gives the
@@ -117,7 +117,7 @@ class _Examination:
             found.error_map,
         )
 
-    def _ask(self, request: Request[T], timeout_factor: float = 1) -> T | Crash:
+    def _ask[T](self, request: Request[T], timeout_factor: float = 1) -> T | Crash:
         request = replace(request, source=self.examiner.kernels.get(request.settings.backend))
         row, timeout = Row(request.case, request.settings), self.examiner.timeout
         return self.session.call(task_for(row, request, timeout and timeout * timeout_factor))

@@ -1,19 +1,17 @@
 """Looks up an export's entry for an operator, and writes pieces of Python code."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from convlab.problem.case import Case, shortest
 from convlab.text.errors import ConvlabError
-
-T = TypeVar("T")
 
 
 class ExportError(ConvlabError):
     """A format cannot express a case."""
 
 
-def writer_for(table: Mapping[str, T], case: Case, target: str) -> T:
+def writer_for[T](table: Mapping[str, T], case: Case, target: str) -> T:
     """Returns a format's entry for the case's operator, and refuses an operator that has none."""
     if case.op not in table:
         raise ExportError(f"{target} has no {case.operator.title}")
@@ -36,7 +34,7 @@ def kernel_function(imports: str, case: Case, *lines: str) -> str:
     return f"{imports}\n\ndef kernel({', '.join(case.tensor_shapes())}):\n{body}"
 
 
-def activation_for(table: Mapping[str, T], case: Case, target: str) -> T:
+def activation_for[T](table: Mapping[str, T], case: Case, target: str) -> T:
     """Returns a format's entry for the case's activation, and refuses one that has none."""
     if case.activation not in table:
         raise ExportError(f"{target} has no {case.activation}")

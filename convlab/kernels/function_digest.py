@@ -17,7 +17,9 @@ from typing import Any
 
 from convlab.kernels.code_files import is_library
 
-_UNSTABLE_CLASS_ATTRIBUTES = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__")
+_UNSTABLE_CLASS_ATTRIBUTES = frozenset(
+    ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "__annotations_cache__")
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ class _Hasher:
         if type(value) in (tuple, list):
             return list(value)
         if type(value) is dict:
-            return list(value.items())
+            # A class's annotations are a function, which holds the class's own namespace.
+            return [item for item in value.items() if item[0] not in _UNSTABLE_CLASS_ATTRIBUTES]
         if isinstance(value, ModuleType):
             return self._module_parts(value)
         if isinstance(value, CodeType):
@@ -172,5 +175,4 @@ class _Hasher:
             self.names[kind.__module__] = None
             return [kind.__module__, kind.__qualname__]
         self.definitions[_file_of(sys.modules.get(kind.__module__))] = None
-        attributes = {n: v for n, v in vars(kind).items() if n not in _UNSTABLE_CLASS_ATTRIBUTES}
-        return [kind.__qualname__, kind.__bases__, attributes]
+        return [kind.__qualname__, kind.__bases__, dict(vars(kind))]

@@ -29,6 +29,12 @@ from convlab.text.errors import ConvlabError, hint
 from convlab.text.tracebacks import kernel_traceback
 
 ARGUMENTS = ("case", *OPERANDS, "direction", "out")
+# An annotation may name what was imported only for a type checker, so it is not evaluated.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED = {"annotation_format": Format.STRING}
 
 
 def wanted_arguments(source: Source) -> tuple[str, ...]:
@@ -75,7 +81,9 @@ def _run_file(path: Path) -> ModuleType:
 
 def _arguments_of(function: Callable[..., Any], name: str) -> tuple[str, ...]:
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters
+        parameters = inspect.signature(
+            getattr(function, "forward", function), **_UNEVALUATED
+        ).parameters
     except ValueError:
         example = f"lambda x, weight: {name}(x, weight)"
         raise ConvlabError(f"{name} is built in: wrap it, as in {example}") from None

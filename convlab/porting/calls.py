@@ -74,7 +74,8 @@ class Call:
             *(k for k in keywords if not k.arg),
         ):
             raise ConvlabError(
-                f"{self.name} gets {ast.unparse(unpacked)}: write those arguments out"
+                f"{self.name} gets {ast.unparse(unpacked)}: write those arguments out, "
+                "or delete it if it holds only such things as the device and the dtype"
             )
         if len(args) > len(order):
             raise RefusedError(f"{self.name} takes at most {len(order)} arguments without a name")

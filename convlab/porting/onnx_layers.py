@@ -1,6 +1,7 @@
 """Reads and writes ONNX nodes: `helper.make_node("Conv", …)`, or for short `Conv(weight=[…], …)`."""
 
 import ast
+import re
 
 from convlab.formats.code import keywords
 from convlab.formats.onnx_model import NODE_TYPES, node_fields
@@ -12,7 +13,6 @@ from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import whole
 
 WEIGHT = "weight"
-"""The name under which a node's weight is asked for, since a node has only its input's name."""
 _AUTO_PADS = {"valid": "VALID", "same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
 _TYPES = {name: kind for name, kind in NODE_TYPES.items() if not kind.is_quantized}
 _IGNORED = ("name", "doc_string", "domain", "overload", "storage_order")
@@ -41,7 +41,10 @@ def _arguments(call: Call) -> dict[str, ast.expr]:
     del bound["op_type"]
     if kind.weight_input:
         has_bias = any(ast.unparse(name) != "''" for name in inputs[2:])
-        bound |= {WEIGHT: ast.Name(WEIGHT), "bias": ast.Constant(has_bias)}
+        # The weight's shape is asked for under the tensor's own name, since each node has another.
+        name = "".join(str(one.value) for one in inputs[1:2] if isinstance(one, ast.Constant))
+        weight = ast.Name(name if re.fullmatch(r"[\w./:-]+", name) else WEIGHT)
+        bound |= {WEIGHT: weight, "bias": ast.Constant(has_bias)}
     return bound | ({"indices": ast.Constant(True)} if outputs[1:] else {})
 
 

@@ -42,7 +42,7 @@ class UnknownNamesError(NotApplicableError):
 
     def __init__(self, names: list[str]) -> None:
         super().__init__(
-            f"The source does not give {names_text(names)}. Fill in what it stands for."
+            f"The source does not give {names_text(names)}. Fill in each value, or a weight's shape."
         )
 
 

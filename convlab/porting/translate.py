@@ -54,11 +54,22 @@ def _windows(case: Case, axis: Axis) -> Any:
     return [window(index) for index in (*indices[:_MOST_WINDOWS], *indices[-_MOST_WINDOWS:])]
 
 
+def _reads_input(case: Case) -> bool:
+    """Returns false if an axis has only padding in its windows, so that no other axis matters."""
+    return case.pad_mode != "zeros" or all(
+        axis.out > _MOST_WINDOWS
+        or axis.kernel > _MOST_TAPS
+        or any(tap in axis.kept for index in range(axis.out) for tap in axis.window(index))
+        for axis in case.axes
+    )
+
+
 def differing_axis(a: Case, b: Case) -> int | None:
     """Returns the last axis along which two forms of one layer compute different things, if any."""
+    reads_input = _reads_input(a) or _reads_input(b)
     for dim in reversed(range(a.rank)):
-        if a.output_size[dim] != b.output_size[dim] or _windows(a, a.axes[dim]) != _windows(
-            b, b.axes[dim]
+        if a.output_size[dim] != b.output_size[dim] or (
+            reads_input and _windows(a, a.axes[dim]) != _windows(b, b.axes[dim])
         ):
             return dim
     return None

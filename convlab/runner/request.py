@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from convlab.judge.verdict import Judgement
 from convlab.kernels.source import Source
@@ -16,7 +16,7 @@ from convlab.problem.row import Row
 from convlab.problem.settings import Settings
 from convlab.runner.versions import installed_versions
 from convlab.text.errors import ConvlabError
-from convlab.workers.job import T, Task
+from convlab.workers.job import Task
 
 if TYPE_CHECKING:
     from convlab.judge.offline import DumpedKernel
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request(ABC, Generic[T]):
+class Request[T](ABC):
     case: Case
     settings: Settings
     source: Source | None = field(default=None, kw_only=True)
@@ -35,7 +35,7 @@ class Request(ABC, Generic[T]):
     def __call__(self) -> T: ...
 
 
-class TrialRequest(Request[T | Judgement]):
+class TrialRequest[T](Request[T | Judgement]):
     """A request that works on a trial. Its answer is `unsupported` if the kernel declines."""
 
     def __call__(self) -> T | Judgement:
@@ -65,7 +65,7 @@ class Check(Request[Checked]):
 
 
 @dataclass(frozen=True)
-class FolderRequest(Request[T]):
+class FolderRequest[T](Request[T]):
     folder: Path
     preload = ("convlab.judge.offline",)
 
@@ -109,7 +109,7 @@ def seconds(row: Row) -> float:
     return once * (2 if row.settings.format.is_half else 1)
 
 
-def task_for(
+def task_for[T](
     row: Row, request: Request[T], timeout: float | None = None, number: int = 0
 ) -> Task[T]:
     estimate, settings = seconds(row), request.settings

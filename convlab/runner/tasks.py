@@ -19,14 +19,13 @@ from convlab.problem.row import Row
 from convlab.runner.request import Check, Checked, Request
 from convlab.runner.versions import installed_versions
 from convlab.text.units import size_text
-from convlab.workers.job import T
 from convlab.workers.serve import heartbeat
 
 _SMALL_BYTES = 1 << 26
 _shared: dict[object, ReferenceCache] = {}
 
 
-def trial_for(request: Request[T], compared: bool = False) -> Trial:
+def trial_for[T](request: Request[T], compared: bool = False) -> Trial:
     """Raises NotImplementedError for a run that cannot be made here."""
     case, settings, shared = request.case, request.settings, None
     if settings.why_unsupported:
@@ -73,7 +72,7 @@ def _free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def attempt(
+def attempt[T](
     request: Request[Any], work: Callable[[Trial], T], compared: bool = False
 ) -> T | Judgement:
     """Returns the work's answer, or `unsupported` if the backend or the machine declines."""

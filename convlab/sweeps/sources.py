@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from convlab.formats import benchdnn, miopen, onnx_model, verbose, workbook
+from convlab.formats import benchdnn, cudnn_error, hlo, miopen, onnx_model, verbose, workbook
 from convlab.formats import rows as files
 from convlab.formats.imports import Import, Rows, Unread
+from convlab.porting import printed_module
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 from convlab.problem.settings import SETTINGS
@@ -27,7 +28,7 @@ MOST_FILE_BYTES = 2_000_000_000
 
 SweepLike = str | os.PathLike[str] | Case | Row | Iterable[Case | Row | Mapping[str, Any]]
 SymbolicSizes = Mapping[str, int] | str | None
-"""An ONNX model's symbolic sizes, as a dict or as `height=224,width=224`."""
+"""The sizes that an ONNX model or a printed module leaves open, as a dict or as `height=224,width=224`."""
 
 
 def _imported(found: Import) -> Sweep:
@@ -46,15 +47,18 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _from_source(text: str, path: Path | None = None) -> Sweep:
+def _from_source(text: str, path: Path | None = None, sizes: SymbolicSizes = None) -> Sweep:
     sweep = Sweep(text)
     if sweep.is_rows or _is_sweep_text(text):
         return sweep
-    for module in (miopen, verbose):
+    for module in (miopen, verbose, cudnn_error, hlo):
         if module.is_format(text):
             with _collector_paused():
                 module.read(text, found := Import(module.NAME))
                 return _imported(found)
+    if printed_module.is_format(text):
+        printed_module.read(text, found := Import(printed_module.NAME, "layer"), _sizes(sizes))
+        return _imported(found)
     if benchdnn.is_format(text):
         return _from_benchdnn(text, path)
     return sweep
@@ -76,13 +80,13 @@ def _is_sweep_text(text: str) -> bool:
     return bool(re.search(r"(?im)^(?:[^#\n]*[;,])?[ \t]*op[ \t]*(?:=|,[\w ,]*=)", text[:20_000]))
 
 
-def from_text(text: str, path: Path | None = None) -> Sweep:
+def from_text(text: str, path: Path | None = None, sizes: SymbolicSizes = None) -> Sweep:
     """Parses text or a link. Without `path` it reads no file, so it is safe for the app."""
     text = normalize_newlines(text)
     if text.startswith("```"):
         # A block copied from Markdown keeps its line numbers.
         text = re.sub(r"(?m)^```\w*$", "", text)
-    return from_params(read_link(text).params) if is_link(text) else _from_source(text, path)
+    return from_params(read_link(text).params) if is_link(text) else _from_source(text, path, sizes)
 
 
 def from_params(params: Mapping[str, str]) -> Sweep:
@@ -101,7 +105,7 @@ def from_bytes(
     if workbook.is_format(data):
         text, notes = workbook.read(data, name)
         return Sweep(normalize_newlines(text), notes=notes)
-    return from_text(decoded(data, name), path)
+    return from_text(decoded(data, name), path, sizes)
 
 
 def _sizes(sizes: SymbolicSizes) -> dict[str, int]:
@@ -131,7 +135,7 @@ def read_text(path: Path) -> str:
 def resolve(sweep: SweepLike, sizes: SymbolicSizes = None) -> Sweep:
     """Reads a SWEEP from the command line or Python, which may be a path."""
     if isinstance(sweep, str) and (sweep in presets() or not os.path.exists(sweep)):
-        return from_text(sweep)
+        return from_text(sweep, sizes=sizes)
     if isinstance(sweep, str | os.PathLike):
         path = Path(sweep).absolute()
         read = from_bytes(read_bytes(Path(sweep)), str(sweep), sizes, path)

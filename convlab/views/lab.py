@@ -21,7 +21,7 @@ from convlab.text.errors import ConvlabError
 from convlab.text.units import time_text
 from convlab.views.sweep_table import SweepTable
 from convlab.views.uploads import Upload, Uploads
-from convlab.workers.job import Crash, T
+from convlab.workers.job import Crash
 from convlab.workers.pool import Pool, Session, cores
 
 CHEAP_SECONDS = 2.0
@@ -33,7 +33,7 @@ class CostlyError(ConvlabError):
     """A view would start a long computation that nobody has asked for yet."""
 
 
-class Memo(LRUCache[Hashable, T]):
+class Memo[T](LRUCache[Hashable, T]):
     """A cache that is bounded by weight, and computes equal simultaneous requests once."""
 
     def __init__(
@@ -131,14 +131,14 @@ class Lab:
         if estimate > CHEAP_SECONDS and not self.allow_slow:
             raise CostlyError(f"This takes about {time_text(estimate)}.")
 
-    def cached(self, key: Hashable, estimate: float, compute: Callable[[], T]) -> T:
+    def cached[T](self, key: Hashable, estimate: float, compute: Callable[[], T]) -> T:
         """Returns an answer from the cache, or else computes it if its cost is allowed."""
         answers, key = self.resources.answers, self.resources.cache_key(key)
         if key not in answers.computing and key not in answers:
             self.require_cheap(estimate)
         return answers.fetch(key, compute)
 
-    def ask(self, request: Request[T], runs: float = 3) -> T | Judgement:
+    def ask[T](self, request: Request[T], runs: float = 3) -> T | Judgement:
         """Returns a worker's answer, or a `crashed` judgement. It costs about `runs` checks."""
         resources, row = self.resources, Row(request.case, request.settings)
         request = replace(request, source=resources.kernels.get(row.settings.backend))

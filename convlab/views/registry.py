@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from convlab.problem.settings import SETTINGS
 from convlab.sweeps.links import Link
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
     from convlab.views.lab import Lab
-
-Draw = TypeVar("Draw", bound=Callable[..., "Html | Figure"])
 
 
 def bounded(default: int, least: int, most: int) -> Any:
@@ -74,7 +72,9 @@ class View:
 _views: dict[str, View] = {}
 
 
-def view(name: str, title: str, page: str) -> Callable[[Draw], Draw]:
+def view[Draw: Callable[..., "Html | Figure"]](
+    name: str, title: str, page: str
+) -> Callable[[Draw], Draw]:
     """Registers a function of (params, lab), where params is a frozen dataclass with defaults."""
 
     def register(function: Draw) -> Draw:

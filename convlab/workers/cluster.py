@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from convlab.text.errors import ConvlabError, shown
-from convlab.workers.job import Crash, Job, T, Task
+from convlab.workers.job import Crash, Job, Task
 from convlab.workers.launch import LoadRuntime
 from convlab.workers.pool import Session, shared_pool
 
@@ -24,7 +24,7 @@ _timers: dict[str, threading.Timer] = {}
 """On a Dask worker, the timers that end runs whose clients have vanished."""
 
 
-def _run_batch(run: str, load_runtime: LoadRuntime, tasks: list[Task[T]]) -> list[T | Crash]:
+def _run_batch[T](run: str, load_runtime: LoadRuntime, tasks: list[Task[T]]) -> list[T | Crash]:
     """Runs tasks in a Dask worker's child, so that a kernel's death or hang costs only its row."""
     from distributed import get_worker
 
@@ -63,7 +63,7 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise ConvlabError(f"cannot use the cluster at {shown(address)}: {error}") from None
 
-    def submit(self, job: Job[T]) -> Job[T]:
+    def submit[T](self, job: Job[T]) -> Job[T]:
         # Two batches for each worker, so that none waits for the next.
         width, run = 2 * max(len(self.client.nthreads()), 1), uuid.uuid4().hex
         job.clean_up = lambda: self._end(run)
@@ -76,7 +76,7 @@ class Cluster:
         with suppress(Exception):
             self.client.run(_end_run, run, on_error="ignore", callback_timeout=_END_SECONDS)
 
-    def _serve(self, job: Job[T], run: str, width: int) -> None:
+    def _serve[T](self, job: Job[T], run: str, width: int) -> None:
         while batch := job.take(width):
             try:
                 for task, answer in zip(batch, self._answers(job, run, batch), strict=False):
@@ -87,7 +87,7 @@ class Cluster:
                 job.cancel(ConvlabError(f"the cluster failed: {error!r}. Finished rows are kept"))
             job.end_batch()
 
-    def _answers(self, job: Job[T], run: str, batch: list[Task[T]]) -> list[T | Crash]:
+    def _answers[T](self, job: Job[T], run: str, batch: list[Task[T]]) -> list[T | Crash]:
         """Waits for a batch, which Dask runs elsewhere if its worker is lost."""
         from distributed import KilledWorker
 

@@ -4,9 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 _LONGEST_BATCH_SECONDS = 0.05
 # A shorter batch spends more on its round trip than it gains in balance.
@@ -15,7 +12,7 @@ _GRACE_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
-class Task(Generic[T]):
+class Task[T]:
     work: Callable[[], T]
     """The picklable call that a worker makes."""
     timeout: float
@@ -41,7 +38,7 @@ class Crash:
     """The answer of a fresh worker, after a death that did not repeat."""
 
 
-class Job(Generic[T]):
+class Job[T]:
     def __init__(
         self,
         groups: Iterable[list[Task[T]]],
@@ -135,5 +132,5 @@ class Job(Generic[T]):
                 self.finished.set()
 
 
-def _placement(task: Task[T]) -> Hashable:
+def _placement[T](task: Task[T]) -> Hashable:
     return task.device, task.kernel

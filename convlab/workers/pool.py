@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from convlab.text.errors import ConvlabError
-from convlab.workers.job import Crash, Job, T, Task
+from convlab.workers.job import Crash, Job, Task
 from convlab.workers.launch import Launcher, LoadRuntime
 from convlab.workers.slot import SHUT_DOWN, Slot
 
@@ -49,13 +49,13 @@ class Pool:
     def session(self) -> "Session":
         return Session(self)
 
-    def submit(self, job: Job[T]) -> Job[T]:
+    def submit[T](self, job: Job[T]) -> Job[T]:
         """Runs a job in fresh processes, which end with it."""
         session = Session(self, keeps_every_kernel=False)
         job.clean_up = session.close
         return session.submit(job)
 
-    def call(self, task: Task[T]) -> T | Crash:
+    def call[T](self, task: Task[T]) -> T | Crash:
         """Runs one task in a fresh process."""
         with self.session() as session:
             return session.call(task)
@@ -76,7 +76,7 @@ class Pool:
             slot.close()
         self._launcher.close()
 
-    def enqueue(self, job: Job[T], session: "Session") -> None:
+    def enqueue[T](self, job: Job[T], session: "Session") -> None:
         if task := job.peek():
             self._launcher.preload(task.modules)
         with self._changed:
@@ -126,7 +126,7 @@ class Pool:
                 self._changed.wait()
         return None
 
-    def _take(self, slot: Slot, job: Job[T], session: "Session") -> list[Task[T]]:
+    def _take[T](self, slot: Slot, job: Job[T], session: "Session") -> list[Task[T]]:
         """Takes the job's next batch, unless another slot suits it better."""
         task, slots = job.peek(), self._slots
         if task is None:
@@ -145,7 +145,9 @@ class Pool:
             job.cancel(error)
             return []
 
-    def _run_batch(self, slot: Slot, job: Job[T], session: "Session", batch: list[Task[T]]) -> None:
+    def _run_batch[T](
+        self, slot: Slot, job: Job[T], session: "Session", batch: list[Task[T]]
+    ) -> None:
         self._launcher.preload({name for task in batch for name in task.modules})
         if not session.keeps_every_kernel:
             slot.end_workers(lambda owner: owner[0] is session and owner[1] != batch[0].kernel)
@@ -169,11 +171,11 @@ class Session(AbstractContextManager["Session"]):
         self._pool, self.keeps_every_kernel = pool, keeps_every_kernel
         self.closed = False
 
-    def submit(self, job: Job[T]) -> Job[T]:
+    def submit[T](self, job: Job[T]) -> Job[T]:
         self._pool.enqueue(job, self)
         return job
 
-    def call(self, task: Task[T]) -> T | Crash:
+    def call[T](self, task: Task[T]) -> T | Crash:
         answers: list[T | Crash] = []
         self.submit(Job([[task]], 1, lambda _, answer: answers.append(answer))).wait()
         if not answers:
@@ -189,7 +191,7 @@ class Session(AbstractContextManager["Session"]):
         self.close()
 
 
-def _run(slot: Slot, session: Session, job: Job[T], tasks: deque[Task[T]]) -> None:
+def _run[T](slot: Slot, session: Session, job: Job[T], tasks: deque[Task[T]]) -> None:
     """Delivers an answer or a `Crash` for each task, and replaces the worker as often as needed."""
     owner, death = (session, tasks[0].kernel), None
     while tasks and not job.cancelled:

@@ -13,7 +13,7 @@ from typing import IO
 from convlab.text.errors import ConvlabError
 from convlab.text.tracebacks import kernel_traceback
 from convlab.workers.bytecode import discard_stale_bytecode
-from convlab.workers.job import Crash, T
+from convlab.workers.job import Crash
 from convlab.workers.launch import LoadRuntime, Runtime, kill_with_children
 from convlab.workers.wire import HEARTBEAT_SECONDS, SentKind, encode
 
@@ -40,7 +40,7 @@ def heartbeat() -> None:
         _send("heartbeat")
 
 
-def load_and_freeze(load: Callable[[], T]) -> T:
+def load_and_freeze[T](load: Callable[[], T]) -> T:
     """Runs an import whose objects the garbage collector need never visit."""
     gc.disable()
     try:

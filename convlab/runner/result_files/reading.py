@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from convlab.formats import rows as files
 from convlab.formats import workbook
@@ -14,8 +14,6 @@ from convlab.sweeps.sources import decoded
 from convlab.sweeps.statements import normalize_newlines
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import typed
-
-T = TypeVar("T")
 
 MEASUREMENTS = ("budget_used", "max_abs_error", "time_ms")
 _TEXT_COLUMNS = ("verdict", "algorithm", "finding", "message")
@@ -39,7 +37,7 @@ def read_results(data: bytes, name: str) -> Iterator[ResultRecord]:
         raise ConvlabError(f"{name} is no result file: it is neither CSV of rows nor JSON Lines")
 
 
-def _naming_file(name: str, rows: Iterator[T]) -> Iterator[T]:
+def _naming_file[T](name: str, rows: Iterator[T]) -> Iterator[T]:
     """Adds the file's name to an error that names only a line, since `diff` reads two files."""
     try:
         yield from rows
