@@ -46,6 +46,17 @@ def test_a_bad_line_and_a_misspelt_name_are_kept_and_reported():
         controls_of(Cell("tiles", controls="strde = 1..3"))
 
 
+def test_a_typo_among_a_controls_values_is_reported_and_a_comma_may_separate_controls():
+    for controls, message in [
+        ("padding = 0, smae", "Did you mean same"),
+        ("kernel = 5..1", "'5..1'"),
+    ]:
+        with pytest.raises(ConvlabError, match=message):
+            check_cell(Cell("tiles", controls=controls))
+    kernel, stride = controls_of(Cell("tiles", controls="kernel = 1, 3, stride = 1..2"))
+    assert (kernel.options, stride.options) == (("1", "3"), ("1", "2"))
+
+
 def test_controls_are_sliders_toggles_and_choices_with_only_possible_values():
     case = "op = conv; channels = 8; out_channels = 12; size = (4, 9); kernel = 3"
     cell = Cell(

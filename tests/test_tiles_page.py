@@ -79,8 +79,17 @@ def test_waves_shows_every_peak_in_its_range_and_names_them(batch):
 
     peaks = [n for n in range(x[0], x[-1]) if waves(n + 1) > waves(n)]
     assert len(peaks) >= 3 and {*peaks, *(n + 1 for n in peaks), batch} <= set(x)
-    named = list(map(int, re.findall(r"\d+", figure.layout.meta[0])))
+    named = list(map(int, re.findall(r"\d+", figure.layout.meta[0].partition(" at batch")[2])))
     assert set(named) <= set(peaks) and (batch > 70 or named == [70, 141, 211])
+
+
+def test_waves_names_only_batches_that_nearly_fill_their_last_wave():
+    stem = "op=conv; batch=32; channels=3; out_channels=64; size=(224,224); kernel=7; stride=2; padding=3"
+    note = convlab.view("waves", sweep=stem, tile="128x128").layout.meta[0]
+    percent, *named = map(int, re.findall(r"\d+", note))
+    # Each image is 98 tiles, and an A100 has 108 multiprocessors.
+    assert 33 in named and percent >= 90
+    assert all((98 * batch - 1) % 108 + 1 >= 1.08 * percent for batch in named)
 
 
 def test_gemm_draws_resnets_stem_and_gives_its_sizes():

@@ -27,6 +27,7 @@ from convlab.views.verdicts import ALWAYS_NAMED
 _CASE = "case."
 """The prefix of a case's field that has the name of one of the view's parameters."""
 _AXES = axis_names(3)
+_LABELS = {"sweep": "sweep text", "x": "x axis", "y": "y axis"}
 _MOST_OPTIONS = 200
 _WITHOUT_CONTROLS = (
     "flags",
@@ -55,7 +56,7 @@ class Control(NamedTuple):
 
     @property
     def label(self) -> str:
-        return "as text" if self.name == "sweep" else self.name.removeprefix(_CASE)
+        return _LABELS.get(self.name, self.name.removeprefix(_CASE))
 
     @property
     def kind(self) -> Literal["text", "toggle", "slider", "choice"]:
@@ -111,7 +112,9 @@ def _declarations(cell: Cell) -> dict[str, tuple[str, ...]]:
         has_text = "sweep" in _view(cell).names and "sweep" in cell.params
         return dict.fromkeys([*usual_controls(cell), *(["sweep"] if has_text else [])], ())
     declared: dict[str, tuple[str, ...]] = {}
-    for part in re.split(r"[;\n]", cell.controls):
+    # A comma after a list of values ends it, if another NAME = follows.
+    listed = re.sub(r"(=[^=;\n]*?),(?=\s*[\w.]+\s*=)", r"\1;", cell.controls)
+    for part in re.split(r"[;\n]", listed):
         names, _, values = part.partition("=")
         for name in names.replace(",", " ").split():
             declared[name] = tuple(expanded(values, _MOST_OPTIONS))
@@ -206,6 +209,16 @@ def with_value(cell: Cell, name: str, text: str) -> Cell:
     return replace(cell, params={**cell.params, "sweep": sweep})
 
 
+def _check_listed_values(cell: Cell) -> None:
+    """Raises if a control lists what is neither a number nor one of the words that it takes."""
+    for name, values in _declarations(cell).items():
+        usual = _control(cell, name, ()).options if values else ()
+        for value in values if usual else ():
+            is_read = value in usual or not isinstance(typed(value), str)
+            if not is_read and not is_possible_cell(with_value(cell, name, value)):
+                raise ConvlabError(f"{name} cannot be {shown(value)}.{hint(value, usual)}")
+
+
 def is_possible_cell(cell: Cell) -> bool:
     """Says whether the cell's parameters go together, as far as can be told without drawing it."""
     view = _view(cell)
@@ -249,3 +262,4 @@ def check_cell(cell: Cell) -> None:
         raise ConvlabError(
             f"{shown(name)} is left out, since {cell.view} has no such parameter.{advice}"
         )
+    _check_listed_values(cell)

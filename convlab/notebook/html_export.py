@@ -13,7 +13,8 @@ from convlab.notebook.captions import heading, question
 from convlab.notebook.cells import Cell, title_of
 from convlab.notebook.controls import Control, all_controls, is_possible_cell, with_value
 from convlab.notebook.prose import prose
-from convlab.text.errors import ConvlabError
+from convlab.problem.geometry import axis_names
+from convlab.text.errors import ConvlabError, names_text
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, in_script, page, scripts, styles, tag
 from convlab.views.plots import notes_of
@@ -41,7 +42,8 @@ def _frame(cell: Cell, lab: Lab) -> str:
 def _stored_controls(controls: Sequence[Control], frame_bytes: int) -> list[Control]:
     """Returns the controls whose every combination fits in the file."""
     chosen, count = [], 1
-    for control in controls:
+    # The input's size comes last, unless the author has asked for it, since it shows least.
+    for control in sorted(controls, key=lambda c: c.name in axis_names(3) and not c.is_declared):
         if control.kind == "slider" and not control.is_declared:
             at = control.options.index(control.value)
             control = control._replace(
@@ -90,7 +92,11 @@ def _view_cell(cell: Cell, lab: Lab) -> tuple[str, dict[str, Any]]:
     }
     arguments = f"document.currentScript.previousElementSibling, {in_script(json.dumps(data))}"
     script = f"<section></section><script>showFrames({arguments})</script>"
-    return script + (question(cell).fragment() if data["is_whole"] else ""), data
+    if data["is_whole"]:
+        return script + question(cell).fragment(), data
+    names = {control.name for control in stored}
+    fixed = names_text([control.label for control in controls if control.name not in names])
+    return script + page(tag("p.note", f"Only the app has controls for {fixed}.")).fragment(), data
 
 
 def to_html(cells: Sequence[Cell], lab: Lab, title: str = "") -> str:

@@ -33,7 +33,7 @@ def _control(state: State, key: str, control: Control, set_control: SetControl) 
         state.widget(st.select_slider, key, value, changed, label, options, width=190)
     elif control.kind == "choice":
         width = min(max(70 + 9 * max(map(len, options)), 130 if all(options) else 170), 330)
-        style = {"format_func": lambda option: option or "as in the text", "width": width}
+        style = {"format_func": lambda option: option or "as in the sweep", "width": width}
         state.widget(st.selectbox, key, value, changed, label, options, **style)
     elif "\n" in value or name == "layers":
         state.widget(st.text_area, key, value, changed, label, height="content")

@@ -53,7 +53,15 @@ def keep_in_step(state: State) -> None:
     def receive(report: str) -> None:
         given = json.loads(report)
         copy.book, copy.notebook = given["book"], given["notebook"]
-        copy.changes = [change for change in copy.changes if change["id"] not in given["applied"]]
+        waiting = [change for change in copy.changes if change["id"] not in given["applied"]]
+        copy.changes = [change for change in waiting if "cell" not in change]
+        # The browser leaves a cell alone that was edited meanwhile, so its control is set again.
+        for change in waiting:
+            if "cell" in change and change["book"] == copy.book:
+                with suppress(ConvlabError):
+                    _set_stored_control(
+                        change["cell"]["id"], change["name"], change["value"], change["id"]
+                    )
 
     revision = (copy.notebook or {}).get("revision", "") if copy.book == book else None
     data = {"book": book, "revision": revision, "changes": copy.changes}
@@ -64,6 +72,23 @@ def add_to_browser(name: str, cells: list[Cell]) -> None:
     """Has the browser store a new notebook, and open it."""
     change = {"id": uuid.uuid4().hex[:12], "name": name, "cells": list(map(stored_form, cells))}
     _copy().changes.append(change)
+
+
+def _stored_cells() -> dict[str, dict[str, Any]]:
+    """Returns the open notebook's cells as the browser will have them, once it has caught up."""
+    copy = _copy()
+    stored = {cell["id"]: cell for cell in (copy.notebook or {}).get("cells", [])[:MOST_CELLS]}
+    changed = (one["cell"] for one in copy.changes if "cell" in one and one["book"] == copy.book)
+    return stored | {cell["id"]: cell for cell in changed}
+
+
+def _set_stored_control(key: str, name: str, value: str, change_id: str) -> None:
+    if stored := _stored_cells().get(key):
+        cell = with_value(Cell.of_source(stored["view"], stored["source"]), name, value)
+        control = {"id": change_id, "book": _copy().book, "name": name, "value": value}
+        _copy().changes.append(
+            control | {"before": stored["source"], "cell": {"id": key, **stored_form(cell)}}
+        )
 
 
 def _stored_notebook(book: str) -> OpenNotebook | None:
@@ -79,9 +104,9 @@ def _stored_notebook(book: str) -> OpenNotebook | None:
         raise ConvlabError(
             f"the notebook has version {shown(version)}, and this convlab reads version {STORAGE_VERSION}"
         )
-    stored = {cell["id"]: cell for cell in copy.notebook["cells"][:MOST_CELLS]}
-    stored |= {one["cell"]["id"]: one["cell"] for one in copy.changes if one.get("book") == book}
-    cells = {key: Cell.of_source(cell["view"], cell["source"]) for key, cell in stored.items()}
+    cells = {
+        key: Cell.of_source(one["view"], one["source"]) for key, one in _stored_cells().items()
+    }
     return OpenNotebook(copy.notebook["name"], cells)
 
 
@@ -116,6 +141,5 @@ def set_control(state: State, key: str, name: str, value: str) -> None:
         # The latest change goes last, since new text for a case replaces what came before.
         changes = {k: v for k, v in _changes(state).items() if k != f"{key}.{name}"}
         state.set(changes=json.dumps(changes | {f"{key}.{name}": value}, separators=(",", ":")))
-    elif (notebook := open_notebook(state)) and key in notebook.cells:
-        cell = {"id": key, **stored_form(with_value(notebook.cells[key], name, value))}
-        _copy().changes.append({"id": uuid.uuid4().hex, "book": state["book"], "cell": cell})
+    elif _copy().book == state["book"]:
+        _set_stored_control(key, name, value, uuid.uuid4().hex)

@@ -118,8 +118,11 @@ def _stack_of_rows(text: str) -> Stack:
 
 def _direction_notes(directions: list[str]) -> tuple[str, ...]:
     gradients = [name for name in dict.fromkeys(directions) if name != "forward"]
-    note = f"The source asks for {names_text(gradients)}. What follows is the forward layer, whose gradient that is."
-    return (note,) if gradients else ()
+    if not gradients:
+        return ()
+    return (
+        f"The source asks for {names_text(gradients)}. What follows is the forward layer, whose gradient that is.",
+    )
 
 
 def shape_in(framework: str, shape: tuple[int, ...]) -> str:

@@ -185,3 +185,12 @@ def test_a_notebook_of_a_later_version_is_left_as_it_is(visit):
     assert json.loads(page.evaluate("localStorage.getItem('convlab.notebook.b1')")) == STORED | {
         "version": 2
     }
+
+
+def test_a_slider_that_is_moved_right_after_typing_keeps_both(visit):
+    page = stored_page(visit)
+    settled(page)
+    source = sources(page).nth(1)
+    source.fill(STORED["cells"][1]["source"] + "\nquestion: Why?")
+    page.get_by_role("slider").press("ArrowLeft")
+    expect(source).to_have_value(re.compile(r"r: 4[\s\S]*question: Why\?"))

@@ -209,7 +209,7 @@ def test_formulas_are_whole_aligned_and_bracketed(visit):
 
 def test_the_tiles_page_keeps_its_layer_and_has_only_controls_that_matter(visit):
     page = visit(link("tiles", view="waves"))
-    expect(page.get_by_text("The waves are fullest at batch 70, 141")).to_be_visible()
+    expect(page.get_by_text("full at batch 70, 141")).to_be_visible()
     expect(combobox(page, "direction")).to_be_in_viewport()
     expect(page.get_by_label(re.compile("^(backend|fill|seed|bias|activation)$"))).to_have_count(0)
     tab(page, "GEMM")

@@ -19,13 +19,15 @@ scripts.share = (root, { base, pinned }, send, go) => {
 scripts.notebookSync = (root, { book, revision, changes }, send, go) => {
   const applied = (window.convlabApplied ??= new Set());
   for (const change of changes.filter(({ id }) => !applied.has(id))) {
+    // The server made its change from an old copy. It makes it again after the report below.
+    if (change.cell && readNotebook(change.book)?.cells.find(({ id }) => id === change.cell.id)?.source !== change.before) continue;
     applied.add(change.id);
     if (change.cell) rewriteCell(change.book, change.cell);
     else if (createNotebook(change.name, change.cells, change.id)) go(notebookLink(change.id));
   }
   const report = () => {
     const notebook = book && readNotebook(book), isOld = book && (notebook?.revision ?? "") !== revision;
-    if (root.isConnected && (isOld || changes.length)) send({ report: JSON.stringify({ book, notebook, applied: changes.map(({ id }) => id) }) });
+    if (root.isConnected && (isOld || changes.length)) send({ report: JSON.stringify({ book, notebook, applied: changes.map(({ id }) => id).filter((id) => applied.has(id)) }) });
   };
   let timer;
   const stop = watchStorage(root, () => { clearTimeout(timer); timer = setTimeout(report, window.convlabIsTyping ? 350 : 0); });

@@ -117,6 +117,9 @@ def gemm(params: GemmParams, lab: Lab) -> Html:
     return page(
         summary,
         tag("p.note", f"The picture has {names_text(cut)}.") if cut else None,
+        tag("p.note", "A is too large to mark its zeros.")
+        if has_zeros and not shows_zeros
+        else None,
         tag("div.readout"),
         matrices,
         key(*legend),

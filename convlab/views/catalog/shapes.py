@@ -50,9 +50,13 @@ def shapes(params: CaseParams, lab: Lab) -> Html:
     }
     meanings["unread"] = f"{'reached' if transposed else 'read'} by no window"
     legend = key(*(entry for entry in meanings.items() if entry[0] in drawn))
-    channels = tag("div", tag("h4", "Channels"), _channel_map(case))
+    # A slide shows the channels only where there are several.
+    is_single = case.channels == case.out_channels == 1
+    channels = tag(
+        "div.secondary" if is_single else "div", tag("h4", "Channels"), _channel_map(case)
+    )
     details = tag("div.row", tag("div.grow", sizes, legend), channels)
-    return page(tag("div.row", _tensors(case)), details, figures(numbers))
+    return page(tag("div.halves", tag("div.row", _tensors(case)), details), figures(numbers))
 
 
 def _why_this_padding(case: Case, dim: int, name: str) -> str:

@@ -22,6 +22,7 @@ from convlab.views.timing import TimeCudaKernel, Timing
 DEVICE = "this device"
 _FEWEST_WAVES = 3
 _MOST_NAMED = 6
+_NEARLY_FULL = 0.9
 _LARGEST_SOUGHT = 2**24
 
 
@@ -73,11 +74,16 @@ class _Range:
         return values[count - 1] if 0 < count < len(values) else None
 
 
-def _peaks_note(name: str, peaks: list[int], current: int) -> str:
-    if not peaks:
+def _peaks_note(name: str, fullness: dict[int, float], current: int) -> str:
+    """Names the values that fill their last wave, given the share of it that each peak fills."""
+    if not fullness:
         return f"Here {name} lengthens each tile's sum, and does not change the number of tiles."
-    nearest = sorted(sorted(peaks, key=lambda peak: abs(peak - current))[:_MOST_NAMED])
-    return f"The waves are fullest at {name} {names_text(nearest)}. The next value starts another wave."
+    least = min(max(fullness.values()), _NEARLY_FULL)
+    full = (peak for peak, share in fullness.items() if share >= least)
+    nearest = sorted(sorted(full, key=lambda peak: abs(peak - current))[:_MOST_NAMED])
+    percent = int(100 * min(fullness[peak] for peak in nearest))
+    filled = "full" if percent == 100 else f"at least {percent}% full"
+    return f"The last wave is {filled} at {name} {names_text(nearest)}. The next value starts another wave."
 
 
 def _timing(row: Row, lab: Lab) -> Timing:
@@ -134,13 +140,18 @@ def waves(params: WaveParams, lab: Lab) -> Figure:
         "of their cells that lie inside the result. Useful work is lower still where SMs stand idle "
         "in the last wave. The upright grey line marks this layer."
     )
+    fullness = {
+        value: ((p.tiles - 1) % processors + 1) / processors
+        for value, p in zip(x, each, strict=True)
+        if value in shown.peaks
+    }
     dashed = {"color": "#8a8f98", "dash": "dash", "width": 1}
     guide = {"type": "line", "x0": current, "x1": current, "y0": 0, "y1": 1, "yref": "paper"}
     return plots.figure(
         traces,
         {"title": params.vary},
         {"title": "share (%)", "range": [0, 104]},
-        [_peaks_note(params.vary, shown.peaks, current), definitions],
+        [_peaks_note(params.vary, fullness, current), definitions],
         yaxis2=plots.second_axis("time (ms)" if times else "waves"),
         shapes=[guide | {"line": dashed}],
         height=400,

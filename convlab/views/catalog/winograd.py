@@ -196,7 +196,10 @@ def growth(params: WinogradParams, lab: Lab) -> Figure:
         rings = {"symbol": "circle-open", "size": 15, "color": "#d55e00", "line": {"width": 2}}
         published = relative(5, "float32, Barabasz et al.", list(PUBLISHED), errors)
         traces.append(published | {"mode": "markers", "marker": rings})
-        notes.append("The rings are the figures that Barabasz et al. publish for their own points.")
+        notes.append(
+            "The rings are the figures for their own points in Barabasz et al., "
+            "“Error Analysis and Improving the Accuracy of Winograd Convolution for Deep Neural Networks”."
+        )
     ticks = {"tickvals": tiles, "ticktext": ["direct", *map(str, tiles[1:])]}
     x_axis = {"title": f"output tile, for a {r}×{r} kernel", **ticks}
     y_axis = {
