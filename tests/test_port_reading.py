@@ -145,6 +145,13 @@ def test_each_onnx_node_has_its_own_weight():
         ("nn.Conv2d(3, 8, 3, **options)", r"gets \*\*options"),
         ("nn.Conv2d(3, 8, 9**9**9)", "kernel_size=.* cannot be worked out"),
         ("ReLU()\nConv2D(8, 3, padding='full')", "line 2, Conv2D: padding must be one of"),
+        ("nn.Covn2d(3, 8, 3)", "Did you mean Conv2d"),
+        ("Conv2D(8, 3)\nlayers.MaxPoling2D()", "line 2, .* Did you mean MaxPooling2D"),
+        ("Conv2D(8, 3)\nlayers.Conv2d(16, 3)", "Did you mean Conv2D"),
+        ("nn.Conv2d(3, 8, 3, padding='SAME')", "not 'SAME'"),
+        ("s = 1\ns *= 2\nnn.Conv2d(3, 8, 3, s)", "does not give s"),
+        ("s = 1\nif down: s = 2\nnn.Conv2d(3, 8, 3, s)", "does not give s"),
+        ("def f(s=1):\n  if down:\n    s = 2\n  nn.Conv2d(3, 8, 3, s)", "does not give s"),
         ("x = conv2d_bn(x, 192, 1, 7)", "conv2d_bn is no convolution or pooling layer"),
     ],
 )
@@ -181,6 +188,49 @@ def test_a_printed_module_gives_the_cases_that_it_runs():
     assert [row.label for row in by_line] == ["0", "2", "4", "6", "7"]
 
 
+NETWORK = """
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shortcut = nn.Sequential(nn.Conv2d(4, 4, 1, 2), nn.BatchNorm2d(4))
+        self.last = nn.Conv2d(1, 2, 3)
+        self.conv1 = nn.Conv2d(3, 4, 5)
+        self.conv2 = nn.Conv2d(4, 4, 3, 2, 1)
+        self.shuffle = nn.PixelShuffle(2)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.conv1(F.pad(x, (0, 3)))), (2, 2))
+        identity = x
+        x = self.conv2(x)
+        identity = self.shortcut(identity)
+        x = F.interpolate(F.relu(x + identity), scale_factor=2)
+        return self.last(self.shuffle(x))
+"""
+
+
+def test_a_module_with_its_forward_gives_the_cases_that_it_runs():
+    exec(NETWORK, names := {"nn": nn, "F": F})
+    traced = convlab.trace(names["Network"](), torch.ones(1, 3, 32, 32))
+    assert [layer.case() for layer in layers_of(NETWORK, "32x32")] == [row.case for row in traced]
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        ("y = Conv2D(8, 1, 2)(x)\ns = Conv2D(8, 1, 2)(x)\nz = MaxPool2D()(y)", [56, 56, 28]),
+        ("Input((9,))\nDense(49)\nReshape((56, 56, 1))\nConv2DTranspose(8, 2, 2)", [56]),
+        ("Sequential([Conv2D(int(n), 1, 2), Conv2D(int(n), 1, 2)])", [56, 28]),
+        (
+            "B(\n(a): Conv2d(4, 4, 1, 2)\n(downsample): Sequential(\n(0): Conv2d(4, 4, 1, 2)))",
+            [56, 56],
+        ),
+    ],
+)
+def test_a_layer_gets_the_input_that_the_source_gives_it(text, inputs):
+    layers = layers_of(text, "" if "Reshape" in text else "56x56", "n=4")
+    assert [layer.case().size[0] for layer in layers] == inputs
+
+
 def test_a_printed_module_asks_for_its_input(tmp_path):
     (file := tmp_path / "model.txt").write_text(str(MODEL))
     assert "--sizes height=N,width=N" in cli("cases", file).stderr
@@ -211,6 +261,10 @@ def test_repeated_blocks_of_a_printed_module_are_repeated():
             "1x3x8x8",
             ["4 input channels, so those replace the input's 3"],
         ),
+        ("SeparableConv2D(16, 3)", "", ["This is the depthwise one alone"]),
+        ("[nn.Conv2d(8, 8, 3) for _ in range(3)]", "", ["each layer counts once"]),
+        ("x = concatenate([x, y])\nConv2D(8, 3)(x)", "", ["does not follow concatenate"]),
+        ("AvgPool2d(kernel_size=3, stride=2, padding=1)", "", ["does not show ceil_mode"]),
         ("GlobalAveragePooling2D()", "", ["to 1×3.", "keep them, as 1×3×1×1"]),
     ],
 )

@@ -420,3 +420,28 @@ def test_miopen_cannot_export_an_average_that_leaves_uneven_padding_out():
     )
     with pytest.raises(ConvlabError, match="cannot leave this padding out"):
         EXPORTS["miopen"][1](convlab.cases(sweep)[0])
+
+
+@pytest.mark.parametrize("cut", range(1, len("MIOpenDriver convfp16")))
+def test_a_line_that_is_wrapped_in_its_first_words_is_not_lost_without_a_word(cut):
+    line = "MIOpenDriver convfp16 -n 2 -c 3 -H 9 -W 9 -k 4 -F 1"
+    sweep = from_text(f"MIOpenDriver pool -F 1\n{line[:cut]}\n{line[cut:]}")
+    assert sweep.unread or list(sweep.rows())[1:] == list(from_text(line).rows())
+
+
+def test_benchdnns_own_output_is_read():
+    report = "0:FAILED (errors:1 total:9) __REPRO: --conv --dir=BWD_D ic1oc1iw4kw2\n"
+    report += "1:PASSED (2 ms) __REPRO: --conv ic1oc1iw5kw2\ntests:2 passed:1 skipped:0"
+    sweep = from_text(report)
+    assert [row.settings.direction for row in sweep.rows()] == ["backward_data", "forward"]
+    assert not sweep.unread
+
+
+def test_merged_cells_share_their_value(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Layers"], ["op", "size", "kernel", "stride"], ["conv", 9, 3, 2], [None, 8, 3]):
+        book.active.append(row)
+    for cells in ("A1:D1", "A3:A4", "D3:D4"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "rows.xlsx")
+    assert [row.case.stride for row in convlab.cases(tmp_path / "rows.xlsx")] == [(2,), (2,)]

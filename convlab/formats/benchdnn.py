@@ -49,6 +49,7 @@ _TYPES = {
 # One tensor's type, as in u8:s8:f32 and in the older u8s8f32.
 _TYPE = re.compile(r"[bt]?[fsu]\d+(?:_e\dm\d)?")
 _MATH_MODES = ("strict", "tf32", "f16", "bf16", "any")
+_REPRO = "__REPRO:"
 _MOST_INCLUDES = 200
 _MOST_VARIANTS = 10_000
 
@@ -74,10 +75,17 @@ def _is_program(word: str) -> bool:
     return not word.startswith("--") and "benchdnn" in word.partition('"')[0]
 
 
+def _is_printed(line: str) -> bool:
+    """Returns whether benchdnn printed a line: a problem's result, or the totals."""
+    return _REPRO in line or line.startswith(("tests:", "total:", "total perf:", "==="))
+
+
 def _words(text: str) -> Iterator[tuple[int, str, str]]:
     """Yields each word of a batch file as (line number, word, the comment just before it)."""
     comment, continued, in_shell = "", "", False
     for number, line in enumerate(text.split("\n"), 1):
+        # benchdnn's own output has each problem's whole line after its result.
+        line = f"--reset {line.partition(_REPRO)[2]}" if _is_printed(line) else line
         words = re.findall(r'(?:[^\s"]|"[^"]*"|")+', line)
         words = words[: next((n for n, word in enumerate(words) if word[0] == "#"), None)]
         comment = line if line.lstrip().startswith("#") else comment

@@ -19,6 +19,7 @@ _BARE_START, _BARE_LINE = re.compile(_BARE), re.compile(r"\n" + _BARE)
 _FLAG_START = re.compile(rf"[\s>]*({FLAG}(?:\s.*|$))")
 _PART_OF_VALUE = re.compile(rf"\s*(?:(?:x?\d|[,_])\S*|[NCDHW]+)\s+{FLAG}(?:\s|$)")
 _PART_OF_LAST_VALUE = re.compile(r"[\dx,NCDHW]+|_in")
+_SEVERAL_SIZES = re.compile(r"(?: -[nckHWyxpquv] \d++){4}")
 _SHELL_COMMENT, _REDIRECTION = re.compile(r"\s#.*"), re.compile(r"\s\d?>.*")
 # What stands between two commands that no shell operator separates: a log's prefix, or a path.
 _BEFORE_CALL = re.compile(r"(?:MIOpen\(.*|(?<!\S)\S*)$")
@@ -72,7 +73,9 @@ def _whole_lines(text: str, result: Import) -> Iterator[tuple[int, str, str]]:
             comment = line
         elif _PROGRAM in line or _LOGGER in line or _BARE_START.match(line):
             first, command, above, comment = number, line, comment, ""
-        elif _starts_with_flags(line) and not previous.endswith("\\"):
+        elif (_starts_with_flags(line) or _SEVERAL_SIZES.search(line)) and not previous.endswith(
+            "\\"
+        ):
             with result.at([number]):
                 raise ConvlabError("it has flags but no command: join it to its command's line")
         else:
@@ -101,6 +104,8 @@ def _continued(command: str, line: str) -> str | None:
     word = line.split(None, 1)[0]
     if last.startswith("-") and last + word in _KNOWN_FLAGS:
         return command + line.lstrip()
+    if command.removesuffix(last).rstrip().endswith(_PROGRAM) and _BARE_START.match(last + line):
+        return command + line
     if _PROGRAM in last and word.startswith(("conv", "pool")):
         return f"{command} {line}"
     # After a whole value, the rest of a value is joined as a word of its own and is then refused.

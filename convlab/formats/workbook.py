@@ -1,6 +1,7 @@
 """Turns the sheets of an Excel workbook (.xlsx) into the CSV text that Excel would save."""
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ MOST_UNPACKED_BYTES = 200_000_000
 # Empty cells take no room in the file, and many cells may share one long text.
 MOST_CELLS = 10_000_000
 MOST_CHARACTERS = 200_000_000
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def is_format(data: bytes) -> bool:
@@ -67,8 +69,30 @@ def _sheets_of_rows(data: bytes) -> Iterator[tuple[str, str]]:
                 cells, characters = cells + len(row) + 1, characters + sum(map(len, row))
                 if cells > MOST_CELLS or characters > MOST_CHARACTERS:
                     raise _too_many_cells()
+            _fill_merged_cells(rows, data, sheet)
             if files.is_csv(_csv_text(rows[: files.MOST_TITLE_LINES])):
                 yield sheet.title, _csv_text(rows)
+
+
+def _fill_merged_cells(rows: list[list[str]], data: bytes, sheet: Any) -> None:
+    """Gives each cell of a merged range its value, which the file has only in the first."""
+    from openpyxl.utils import range_boundaries
+
+    # A sheet that is only read does not list its merged ranges.
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        ranges = _MERGED.findall(archive.read(sheet._worksheet_path))
+    width, cells = max(map(len, rows), default=0), 0
+    for left, top, right, bottom in (range_boundaries(one.decode()) for one in ranges):
+        merged, right = rows[top - 1 : bottom], min(right, width)
+        if merged and merged[0][left - 1 : left]:
+            value = merged[0][left - 1]
+            if (
+                cells := cells + len(merged) * (width + len(value) * (right - left + 1))
+            ) > MOST_CELLS:
+                raise _too_many_cells()
+            for row in merged:
+                row += [""] * (right - len(row))
+                row[left - 1 : right] = [value] * (right - left + 1)
 
 
 def _text_rows(computed: Any, written: Any) -> Iterator[list[str]]:

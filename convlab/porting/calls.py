@@ -1,25 +1,16 @@
-"""Finds the calls in a fragment of Python source, or in a printed module. Nothing is executed."""
+"""`Call`: one call in pasted source code, and its arguments by name. Nothing is executed."""
 
 import ast
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from convlab.text.errors import ConvlabError, hint, shown
 
-MOST_CHARACTERS = 200_000
-_MOST_CALL_CHARACTERS = 5000
-_NOT_CODE = re.compile(
-    r"""\#[^\n]* | \"\"\".*?\"\"\" | \'\'\'.*?\'\'\' | "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+'""",
-    re.VERBOSE | re.DOTALL,
-)
-_CALL = re.compile(r"(?<![\w.])(?:(def|class|\d{1,4} x) +)?((?:\w++\.)*+)(\w++)\(")
-_ASSIGNMENT = re.compile(r"(?m)^[ \t]*+([\w.]++)[ \t]*+=[ \t]*+([^=\n][^\n]*)$")
-_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u2212\u00a0", "\"\"''- ")
+MOST_CALL_CHARACTERS = 5000
 
 
 class RefusedError(ConvlabError):
@@ -44,7 +35,11 @@ class Call:
     """The text of the arguments, with their brackets."""
     line: int
     label: str = ""
-    """The name that the source gives the layer."""
+    """The name that the source gives the layer, after those of the modules that hold it."""
+    reads: str = ""
+    """The variable that holds its input, where the source shows that."""
+    writes: str = ""
+    """The variable that its result is assigned to."""
 
     @property
     def text(self) -> str:
@@ -56,7 +51,7 @@ class Call:
     def node(self) -> ast.Call:
         if not self.arguments.endswith(")"):
             raise ConvlabError(f"the bracket after {self.name} is never closed")
-        is_short = len(self.arguments) <= _MOST_CALL_CHARACTERS
+        is_short = len(self.arguments) <= MOST_CALL_CHARACTERS
         node = parsed(self.name + self.arguments) if is_short else None
         if not isinstance(node, ast.Call):
             raise ConvlabError(
@@ -92,76 +87,3 @@ class Call:
                 )
             bound |= {} if is_ignored else {name: value}
         return bound
-
-
-class Source:
-    """Text in which brackets need not balance, so that any lines of a file can be pasted."""
-
-    def __init__(self, text: str) -> None:
-        if len(text) > MOST_CHARACTERS:
-            raise ConvlabError(f"source code is limited to {MOST_CHARACTERS:,} characters")
-        self._text = text.translate(_TYPOGRAPHY)
-        self._code = _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), self._text)
-        self._ends: dict[int, int] = {}
-        opened = []
-        for bracket in re.finditer(r"[()]", self._code):
-            if bracket[0] == "(":
-                opened.append(bracket.start())
-            elif opened:
-                self._ends[opened.pop()] = bracket.end()
-
-    def calls(self) -> list[Call]:
-        """Returns the calls in the order in which they run: an argument before what it is given to."""
-        found: list[tuple[tuple[int, int], Call]] = []
-        repeats, line, counted = [], 1, 0
-        for match in _CALL.finditer(self._code):
-            start = match.end() - 1
-            line, counted = line + self._code.count("\n", counted, start), start
-            end = self._ends.get(start)
-            if match[1] in ("def", "class"):
-                continue
-            if match[1] and end:
-                repeats.append((start, end, int(match[1].split()[0])))
-            arguments = self._text[start : min(end or start + 1, start + _MOST_CALL_CHARACTERS)]
-            arguments += ")" if end and end - start > _MOST_CALL_CHARACTERS else ""
-            before = self._code[
-                max(
-                    self._code.rfind("\n", 0, match.start()) + 1, match.start() - 80
-                ) : match.start()
-            ]
-            label = re.search(r"(?:\((\w+)\):|self\.(\w+) *=) *$", before)
-            call = Call(match[2], match[3], arguments, line, label[1] or label[2] if label else "")
-            # A Keras layer runs when it is applied, as in Conv2D(8, 3)(x).
-            found.append(((self._ends.get(end or -1, end or start), start), call))
-        found.sort(key=lambda pair: pair[0])
-        # A printed module writes "3 x Block(…)" for three equal blocks in a row.
-        for start, end, count in reversed(repeats):
-            inside = [place for place, ((_, at), _) in enumerate(found) if start <= at < end]
-            if len(found) + len(inside) * count > MOST_CHARACTERS:
-                raise ConvlabError(f"the repeated blocks have more than {MOST_CHARACTERS:,} layers")
-            found[inside[0] : inside[-1] + 1] *= count
-        return [call for _, call in found]
-
-    def constants(self) -> dict[str, Any]:
-        """Returns the names that are assigned once, to a literal, outside any bracket."""
-        values: dict[str, list[Any]] = {}
-        for name, text in self._assignments():
-            value = None
-            with suppress(ValueError, TypeError):
-                value = ast.literal_eval(parsed(text) or ast.Name(""))
-            values.setdefault(name, []).append(value)
-        return {
-            name: found[0]
-            for name, found in values.items()
-            if found[0] is not None and not found[1:]
-        }
-
-    def _assignments(self) -> Iterator[tuple[str, str]]:
-        spans, inside_until = iter(sorted(self._ends.items())), 0
-        span = next(spans, None)
-        for match in _ASSIGNMENT.finditer(self._text):
-            while span and span[0] < match.start():
-                inside_until, span = max(inside_until, span[1]), next(spans, None)
-            is_code = self._code[match.start(1)] != " " and not match[2].rstrip().endswith(",")
-            if is_code and match.start() >= inside_until:
-                yield match[1], match[2]

@@ -166,16 +166,14 @@ def _read(call: Call, given: Given, shape: Shape) -> list[Layer]:
     fields |= {"groups": channels, "out_channels": between}
     if kind == "DepthwiseConv":
         return [replace(layer, fields=result | fields, is_keras_depthwise=True)]
-    depthwise = Layer(
-        "keras", call.text, fields, given, is_keras_depthwise=True, label="depthwise step"
+    note = f"{call.name} is two layers, a depthwise and then a pointwise one. This is the {{}} one alone."
+    first = Layer(
+        "keras", call.text, fields, given, (note.format("depthwise"),), is_keras_depthwise=True
     )
     pointwise = {"op": "conv", "batch": batch, "channels": between, "kernel": 1, **result}
-    return [
-        depthwise,
-        replace(
-            layer, fields=pointwise | {"size": depthwise.case().output_size}, label="pointwise step"
-        ),
-    ]
+    pointwise["size"] = first.case().output_size
+    second = replace(layer, fields=pointwise, notes=(note.format("pointwise"), *notes))
+    return [replace(first, label="depthwise step"), replace(second, label="pointwise step")]
 
 
 def is_depthwise(case: Case) -> bool:

@@ -11,7 +11,7 @@ from convlab.text.units import shape_text
 
 NAME = "a printed torch module"
 _LAYER = re.compile(
-    r"(?m)^[ \t]*+(?:\(\w++\): )?\w*(?:Conv|Transpose|Pool)[123]d\("
+    r"(?m)^[ \t]*+(?:\([\w-]++\): )?(?:\d++ x )?\w*(?:Conv|Transpose|Pool)[123]d\("
     r"(?:\d+, \d+, |norm_type=[\d.]+, )?(?:kernel|output)_size="
 )
 _INPUT = re.compile(r"(?im)^[ \t]*+input[ \t]*+[:=](.*)$")
@@ -42,7 +42,7 @@ def read(text: str, result: Import, sizes: Mapping[str, int]) -> None:
         stack = source.read(
             ", ".join([str(sizes.get("batch", 1)), "C", *(str(sizes[name]) for name in names)])
         )
-    for note in stack.notes:
+    for note in (*stack.notes, *(note for layer in stack.layers for note in layer.notes)):
         result.remark(note)
     for number, layer in enumerate(stack.layers, 1):
         with result.at([number]):

@@ -7,34 +7,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from convlab.porting.calls import Call, Source
+from convlab.porting import unread_calls
+from convlab.porting.calls import Call
 from convlab.porting.input_shapes import fitted_shape, typed_shape
 from convlab.porting.keras_layers import KERAS
 from convlab.porting.layer import Framework, Given, Layer, Needs
 from convlab.porting.onnx_layers import ONNX
 from convlab.porting.resizes import is_resize, resize_arguments, resized
+from convlab.porting.source import Source
 from convlab.porting.torch_layers import PYTORCH
 from convlab.porting.values import Known, names_in, value_of
 from convlab.problem.geometry import Shape
-from convlab.text.errors import ConvlabError, ImpossibleError, NotApplicableError, hint, names_text
+from convlab.text.errors import ConvlabError, ImpossibleError, NotApplicableError, names_text
 from convlab.text.units import shape_text
 
 FRAMEWORKS = {"keras": KERAS, "pytorch": PYTORCH, "onnx": ONNX}
 MOST_LAYERS = 1000
-_INPUT_LAYERS = ("Input", "InputLayer")
-_LOOKS_LIKE_A_LAYER = re.compile(r"conv|pool", re.IGNORECASE)
-_KEEPS_ITS_SHAPE = re.compile(
-    r".*(Norm|LU|Drop|Activation|Sigmoid|Tanh|Identity|Sequential|swish|Softmax).*"
-)
-_EXAMPLE_NAMES = (
-    "Conv2d",
-    "Conv2D",
-    "ConvTranspose2d",
-    "Conv2DTranspose",
-    "MaxPool2d",
-    "AvgPool2d",
-    "MaxPooling2D",
-)
+_INPUT_LAYERS = ("Input", "InputLayer", "Reshape")
+_SHORTCUT = re.compile(r"downsample|shortcut|skip|residual|identity|proj", re.IGNORECASE)
 
 
 class UnknownNamesError(NotApplicableError):
@@ -79,39 +69,34 @@ class LayerSource:
 
     def __init__(self, text: str) -> None:
         self._source, self._has_lines = Source(text), "\n" in text.strip()
-        self._calls, self._steps = self._source.calls(), list[_Step]()
-        for call in self._calls:
+        self._calls, self._steps = self._source.calls(), dict[int, _Step]()
+        """The calls that are read, by their place among all calls."""
+        for place, call in enumerate(self._calls):
             with _at(call, self._has_lines):
                 framework = next((one for one in FRAMEWORKS.values() if one.knows(call)), None)
                 if framework or is_resize(call):
                     arguments = framework.arguments(call) if framework else resize_arguments(call)
-                    self._steps.append(_Step(call, framework, arguments))
-        if len(self._steps) > MOST_LAYERS:
-            raise ConvlabError(f"a stack is limited to {MOST_LAYERS:,} layers")
+                    self._steps[place] = _Step(call, framework, arguments)
+                elif unread_calls.is_unknown_layer(call):
+                    raise ConvlabError(unread_calls.refusal(call))
+            if len(self._steps) > MOST_LAYERS:
+                raise ConvlabError(f"a stack is limited to {MOST_LAYERS:,} layers")
 
     @property
     def has_layers(self) -> bool:
-        return any(step.framework for step in self._steps)
+        return any(step.framework for step in self._steps.values())
 
     def unknown_layer(self) -> str | None:
         """Says why a call that looks like a layer is not read, if there is one."""
-        for call in self._calls:
-            if _LOOKS_LIKE_A_LAYER.search(call.prefix + call.name) or call.name == "make_node":
-                advice = (
-                    hint(call.name, set(_EXAMPLE_NAMES) - {call.name})
-                    if not call.prefix.startswith("self.")
-                    else ""
-                )
-                kinds = "convolution or pooling layer of PyTorch, Keras or ONNX"
-                return f"{call.prefix}{call.name} is no {kinds} that convlab reads.{advice}"
-        return None
+        like = (c for c in self._calls if c.name == "make_node" or unread_calls.is_like_a_layer(c))
+        return next(map(unread_calls.refusal, like), None)
 
     def names(self, given: Known) -> list[str]:
         """Returns the names that the layers use and the source does not give."""
         constants = self._source.constants()
         nodes = (
             node
-            for step in self._steps
+            for step in self._steps.values()
             for name, node in step.arguments.items()
             if not name.endswith("input_shape")
         )
@@ -130,9 +115,10 @@ class LayerSource:
         return {name: value_of(name, node, known) for name, node in nodes.items()}
 
     def _own_shape(self, needs: Needs, known: Known) -> tuple[Any, ...] | None:
-        """Returns the input's shape if the source gives it, in `input_shape` or an `Input`."""
-        nodes = [self._steps[0].arguments.get("input_shape")]
-        for call in (call for call in self._calls if call.name in _INPUT_LAYERS):
+        """Returns the input's shape if the source gives it, in `input_shape`, an `Input` or a `Reshape`."""
+        first = min(self._steps)
+        nodes = [self._steps[first].arguments.get("input_shape")]
+        for call in (call for call in self._calls[:first][::-1] if call.name in _INPUT_LAYERS):
             with suppress(ConvlabError):
                 named = [k.value for k in call.node.keywords if (k.arg or "").endswith("shape")]
                 nodes += [*call.node.args[:1], *named]
@@ -149,7 +135,7 @@ class LayerSource:
         known = self._source.constants() | dict(given or {})
         if missing := [name for name in self.names(given or {}) if name not in known]:
             raise UnknownNamesError(missing)
-        first = next(step for step in self._steps if step.framework)
+        first = next(step for step in self._steps.values() if step.framework)
         assert first.framework
         with _at(first.call, self._has_lines):
             needs = first.framework.needs(first.call, self._values(first, known))
@@ -165,52 +151,50 @@ class LayerSource:
         return Stack(layers, list(dict.fromkeys([*notes, *self._order_notes()])))
 
     def _layers(self, shape: Shape, known: Known, notes: list[str]) -> list[Layer]:
-        layers, earlier = list[Layer](), [shape]
-        for step in self._steps:
-            call, framework, _ = step
+        layers, earlier, variables = list[Layer](), [shape], dict[str, Shape]()
+        for place, call in enumerate(self._calls):
+            if call.reads:
+                shape = variables.setdefault(call.reads, shape)
+            step = self._steps.get(place)
             with _at(call, self._has_lines):
-                given = self._values(step, known)
-                if framework is None:
-                    shape = (*shape[:2], *resized(call, given, shape[2:]))
+                if step and not step.framework:
+                    shape = resized(call, self._values(step, known), shape)
                     notes.append(
-                        f"{call.name} is not translated, and only changes the size of what follows."
+                        f"{call.name} is not translated, and only changes the shape of what follows."
                     )
-                    continue
-                shape = _input_for(call, framework.needs(call, given), shape, earlier, notes)
-                for layer in framework.read(call, given, shape):
-                    layers.append(
-                        replace(layer, label=", ".join(filter(None, [call.label, layer.label])))
-                    )
-                try:
-                    earlier.append(shape := layers[-1].case().output_shape)
-                except ImpossibleError:
-                    # The layer is kept, since one can still ask which padding would make it fit.
-                    if step is not self._steps[-1]:
-                        notes.append(
-                            f"{call.name} does not fit its input, so the layers after it are left out."
-                        )
-                    break
+                elif step:
+                    layers += _step_layers(step, self._values(step, known), shape, earlier, notes)
+                    try:
+                        earlier.append(shape := layers[-1].case().output_shape)
+                    except ImpossibleError:
+                        # The layer is kept, since one can still ask which padding would make it fit.
+                        if place != max(self._steps):
+                            notes.append(
+                                f"{call.name} does not fit its input, so the layers after it are left out."
+                            )
+                        break
+            variables[call.writes] = shape
         return layers
 
     def _order_notes(self) -> list[str]:
-        read = {step.call for step in self._steps}
+        last = max(self._steps)
+        # A module that holds layers is named after them, and an unread call after the last layer does no harm.
+        holders = {step.call.label.rpartition(".")[0] for step in self._steps.values()}
         unread = [
-            call for call in self._calls if call not in read and call.name not in _INPUT_LAYERS
+            call
+            for place, call in enumerate(self._calls[:last])
+            if place not in self._steps
+            and call.name not in _INPUT_LAYERS
+            and not (call.label and any(f"{one}.".startswith(f"{call.label}.") for one in holders))
         ]
-        names = [
-            c.name
-            for c in unread
-            if c.name[0].isupper() or _LOOKS_LIKE_A_LAYER.search(c.name) or c.prefix == "F."
-        ]
-        others = [name for name in dict.fromkeys(names) if not _KEEPS_ITS_SHAPE.fullmatch(name)]
-        if len(self._steps) < 2:
-            return []
-        order = "The layers are taken to run one after another, as they are written."
-        return [
-            f"{order} {names_text(others)} {'is' if len(others) == 1 else 'are'} taken to keep the shape."
-            if others
-            else order
-        ]
+        notes = unread_calls.unread_note(unread)
+        if self._source.has_control_flow:
+            notes.append("Loops and conditions are not followed: each layer counts once.")
+        if len(self._steps) > 1:
+            notes.append(
+                "Each layer gets the output of the one before it, unless the source names its input."
+            )
+        return notes
 
 
 class MissingInputError(ConvlabError):
@@ -219,25 +203,36 @@ class MissingInputError(ConvlabError):
         self.rank = rank
 
 
-def _input_for(
-    call: Call, needs: Needs, shape: Shape, earlier: list[Shape], notes: list[str]
-) -> Shape:
-    """Returns a layer's input: the last output, or else the latest one that has its channels."""
+def _step_layers(
+    step: _Step, given: Given, shape: Shape, earlier: list[Shape], notes: list[str]
+) -> list[Layer]:
+    """Returns a call's layers on the last output, or on an earlier one if it is a shortcut."""
+    call, framework, _ = step
+    assert framework
+    needs, name = framework.needs(call, given), call.label or f"the {call.name} on line {call.line}"
     if needs.rank and needs.rank != len(shape) - 2:
         raise ConvlabError(
             f"{call.name} needs an input of {needs.rank + 2} axes, and gets {shape_text(shape)}"
         )
-    if needs.channels in (None, shape[1]):
-        return shape
-    name = call.label or f"the {call.name} on line {call.line}"
-    for other in reversed(earlier):
-        if other[1] == needs.channels:
-            notes.append(
-                f"The layer before {name} has other channels, "
-                f"so it gets the earlier {shape_text(other)}, as a shortcut would."
-            )
-            return other
-    notes.append(
-        f"No layer before {name} gives {needs.channels} channels, so it gets them at the size of the last."
-    )
-    return (shape[0], needs.channels or shape[1], *shape[2:])
+
+    def on(input_shape: Shape) -> list[Layer]:
+        layers = framework.read(call, given, input_shape)
+        return [
+            replace(one, label=", ".join(filter(None, [call.label, one.label]))) for one in layers
+        ]
+
+    def rejoins(other: Shape) -> bool:
+        with suppress(ImpossibleError):
+            return on(other)[-1].case().output_shape == shape
+        return False
+
+    fitting = [other for other in [shape, *earlier[::-1]] if needs.channels in (None, other[1])]
+    if not fitting:
+        notes.append(
+            f"No layer before {name} gives {needs.channels} channels, so it gets them at the size of the last."
+        )
+        return on((shape[0], needs.channels or shape[1], *shape[2:]))
+    shortcuts = filter(rejoins, fitting if _SHORTCUT.search(call.label) and not call.reads else ())
+    if (chosen := next(shortcuts, fitting[0])) != shape:
+        notes.append(f"As a shortcut would, {name} gets the earlier {shape_text(chosen)}.")
+    return on(chosen)

@@ -10,7 +10,7 @@ from convlab.porting.layer import Framework, Given, Layer, Needs, Padding
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
 from convlab.text.errors import ConvlabError, shown
-from convlab.text.values import choice, whole
+from convlab.text.values import whole
 
 _MODULES = {
     "conv": "Conv",
@@ -28,6 +28,9 @@ _PARAMETERS = ARGUMENTS | {
     "conv_transpose": f"{_SHARED} output_padding groups bias dilation padding_mode",
     "max_pool": "kernel_size stride padding dilation return_indices ceil_mode",
 }
+_PRINTED_AVERAGE = re.compile(r"AvgPool\dd\(kernel_size=[^=]+, stride=[^=]+, padding=[^=]+\)")
+_HIDDEN_BY_PRINTING = "A printed AvgPool does not show ceil_mode or count_include_pad, "
+"so they are taken at their defaults."
 _FUNCTION_PREFIX = re.compile(r"(\w+\.)*(F|f|torch|functional|nnf|func)\.|")
 
 
@@ -42,7 +45,7 @@ def _identify(call: Call) -> tuple[str, int]:
 
 def _knows(call: Call) -> bool:
     if _MODULE.fullmatch(call.name):
-        return call.prefix != "self."
+        return not call.prefix.endswith(("self.", "layers."))
     return bool(FUNCTION.fullmatch(call.name) and _FUNCTION_PREFIX.fullmatch(call.prefix))
 
 
@@ -101,11 +104,12 @@ def _read(call: Call, given: Given, shape: Shape) -> list[Layer]:
     for name in ("out_channels", "kernel_size", "output_size", "norm_type"):
         if name in _PARAMETERS[op].split() and values.get(name) is None:
             raise ConvlabError(f"{call.name} needs {name}")
-    if isinstance(values.get("padding"), str):
-        choice("padding", values["padding"], ("valid", "same"))
+    if isinstance(word := values.get("padding"), str) and word not in ("valid", "same"):
+        raise ConvlabError(f"padding must be numbers, 'valid' or 'same', not {shown(word)}")
     if "bias" in _PARAMETERS[op]:
         values["bias"] = bool(values.get("bias", True))
-    return [Layer("pytorch", call.text, call_fields(op, shape, values), given)]
+    notes = (_HIDDEN_BY_PRINTING,) if _PRINTED_AVERAGE.fullmatch(call.text) else ()
+    return [Layer("pytorch", call.text, call_fields(op, shape, values), given, notes)]
 
 
 def _write(case: Case, padding: Padding, sets_divisor: bool) -> str | None:

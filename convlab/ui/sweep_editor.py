@@ -105,7 +105,7 @@ def _upload(state: State) -> None:
                 set_aside(state)
                 store_sweep(state, sweep)
 
-    kinds = "Sweep text, CSV, JSON Lines, an ONNX model, or a MIOpen, oneDNN or benchdnn file"
+    kinds = "Sweep text, a table of rows, an ONNX model, a printed module, or another tool's log"
     st.file_uploader(kinds, key="sweep.upload", on_change=uploaded)
-    label, example = "A model's symbolic sizes", "height=224, width=224"
+    label, example = "Sizes that a model leaves open (`--sizes`)", "height=224, width=224"
     st.text_input(label, key="sweep.sizes", placeholder=example, on_change=uploaded)

@@ -7,8 +7,8 @@ from typing import Literal
 
 from convlab.porting import printed_module
 from convlab.porting.accepted import broken_rule
-from convlab.porting.calls import MOST_CHARACTERS
 from convlab.porting.layer import Layer
+from convlab.porting.source import MOST_CHARACTERS
 from convlab.porting.stack import FRAMEWORKS, MOST_LAYERS, LayerSource, Stack
 from convlab.porting.values import literal, read_values
 from convlab.problem.case import Case
@@ -157,6 +157,7 @@ def introduction(layer: Layer, notes: list[str]) -> Markup:
     read = (
         f"{title} " if title else "",
         tag("code", layer.text),
+        f" ({layer.label})" if layer.label else "",
         f" takes {shape_in(order, case.input_shape)} to {output}.",
     )
     return joined([tag("p", read), [tag("p.note", note) for note in notes]])

@@ -167,7 +167,7 @@ def layers(params: PortParams, lab: Lab) -> Html:
         rows.append([choose, layer.label, source, *sizes])
     return page(
         [tag("p.note", note) for note in stack.notes],
-        table(["", "name", "layer", "input", "output", "FLOPs"], rows),
+        tag("div.layers", table(["", "name", "layer", "input", "output", "FLOPs"], rows)),
         tag(
             "p.note",
             "Shapes have their channels first. A number picks the layer for the other tabs, "
