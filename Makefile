@@ -2,6 +2,10 @@
 PYTHON ?= python$(shell cat .python-version)
 TORCH ?= torch==2.16.0
 BIN := .venv/bin
+# uv installs torch's CUDA libraries in a quarter of pip's time.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python '$(TORCH)' --editable
+# Without cached bytecode, every worker and every test's subprocess would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint bench
 
@@ -22,16 +26,18 @@ bench: .venv/dev .venv/browser
 
 .venv/app: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)' --editable .
+	$(BIN)/pip install --quiet uv
+	$(INSTALL) .
 	touch $@
 
 .venv/dev: .venv/app
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@
 
 # The browser tests use the Chromium on PATH, or else Playwright's own.
 .venv/browser: .venv/dev
-	command -v chromium || command -v chromium-browser || command -v google-chrome \
-	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium; } \
+	command -v chromium-headless-shell || command -v chromium || command -v chromium-browser \
+	  || command -v google-chrome \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium-headless-shell; } \
 	  || $(BIN)/playwright install chromium
 	touch $@

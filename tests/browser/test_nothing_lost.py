@@ -102,7 +102,7 @@ def test_typed_text_outlasts_a_refused_upload_and_a_preset(visit, tmp_path):
 def test_pasted_lines_stay_as_typed_and_out_of_the_link(visit):
     page, log = (
         visit("sweep"),
-        "private noise\nMIOpenDriver pool -n 1 -H 9 -W 9 -F 1\nMIOpenDriver pool --nope 1",
+        "private noise\nMIOpenDriver pool -n 1 -H 9 -W 9 -F 1\nMIOpenDriver pool -m nope",
     )
     enter(page, "Sweep text", log)
     for _ in range(2):
@@ -242,7 +242,7 @@ def test_a_run_that_an_edit_leaves_behind_is_listed(visit):
     button(page, "Show").click()
     expect(button(page, "Cancel")).to_be_visible()
     page.go_back()
-    button(page, "Stop").click()
+    button(page.get_by_test_id("stMainBlockContainer"), "Stop").click()
     expect(page.get_by_text("Still running")).to_have_count(0)
 
 

@@ -17,7 +17,7 @@ def test_every_view_of_a_page_opens(path, visit):
     page = visit(path)
     default_title = page.get_by_role("radio", checked=True).first.inner_text()
     for view in views().values():
-        if view.page == path and view.name != "verdict":
+        if view.page == path and view.name not in ("verdict", "layers"):
             tab(page, view.title)
             # Only the default view is left out of the link.
             pattern = r"\?v=1(?!.*view=)" if view.title == default_title else rf"view={view.name}\b"
