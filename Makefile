@@ -13,7 +13,7 @@ run: .venv/app
 	$(BIN)/convlab app $(ARGS)
 
 test: .venv/dev .venv/browser
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check

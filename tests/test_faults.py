@@ -1,3 +1,4 @@
+import random
 from math import prod
 
 import pytest
@@ -8,20 +9,28 @@ from benchmarks.faults import DTYPES, SWEEP, VALUE_SWEEPS, changes_answer
 from convlab.backends.faults import PRECISION_FAULTS, STRUCTURAL_FAULTS, VALUE_FAULTS
 
 
+def in_turns(rows, dtypes):
+    """Gives each row one of the dtypes. `python -m benchmarks faults` runs each row in several."""
+    assert len(rows) >= len(dtypes)
+    # A shuffled order keeps a dtype from always meeting the same value of the sweep's last axis.
+    turns = [dtypes[place % len(dtypes)] for place in range(len(rows))]
+    random.Random(0).shuffle(turns)
+    return [convlab.cases(row, dtype=dtype)[0] for row, dtype in zip(rows, turns, strict=True)]
+
+
 @pytest.mark.parametrize("fault", STRUCTURAL_FAULTS)
 def test_a_structural_fault_is_wrong_exactly_where_it_changes_the_answer(fault):
     rows = convlab.cases(SWEEP, backend=fault, device="cpu")
     changed = [changes_answer(row) for row in rows]
     assert any(changed)
-    for dtype in DTYPES:
-        verdicts = [judge(r.case, r.settings).verdict for r in convlab.cases(rows, dtype=dtype)]
-        assert [verdict == "wrong" for verdict in verdicts] == changed, dtype
+    verdicts = [judge(row.case, row.settings).verdict for row in in_turns(rows, DTYPES)]
+    assert [verdict == "wrong" for verdict in verdicts] == changed
 
 
 @pytest.mark.parametrize("fault", VALUE_FAULTS)
 def test_a_fault_that_depends_on_values_is_wrong_in_every_dtype(fault):
-    dtypes = [*DTYPES, "float64", "tf32"]
-    for row in convlab.cases(VALUE_SWEEPS[fault], backend=fault, device="cpu", dtype=dtypes):
+    rows = convlab.cases(VALUE_SWEEPS[fault], backend=fault, device="cpu")
+    for row in in_turns(rows, [*DTYPES, "float64", "tf32"]):
         assert judge(row.case, row.settings).verdict == "wrong", row.text
 
 

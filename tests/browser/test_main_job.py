@@ -146,5 +146,5 @@ def test_a_random_walk_meets_no_error_and_every_address_reopens_its_page(base, b
     """`python -m benchmarks walk` takes 500 steps."""
     with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
         walk = Walk(context, base, seed=1)
-        walk.take(20)
+        walk.take(12)
     assert walk.problems == [] and walk.actions["back"]

@@ -97,6 +97,8 @@ def test_text_is_saved_as_it_is_typed_and_tabs_share_it(visit):
     page = stored_page(visit)
     other = second_tab(page)
     expect(headings(other)).to_have_text(["First", "Second", "Third"])
+    # A pause in typing would start another step to undo.
+    page.evaluate("() => { const now = Date.now(); Date.now = () => now; }")
     sources(page).first.press("End")
     page.keyboard.type(" of all", delay=150)
     sources(other).last.fill("# Last")

@@ -148,6 +148,7 @@ def test_present_fills_the_screen_and_follows_the_keys(visit):
 def test_an_embedded_cell_has_its_title_and_controls(visit):
     page = visit(link("notebook", lesson="groups"))
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    settled(page)
     button(page, "Embed").first.click()
     embedded = visit(page.evaluate("navigator.clipboard.readText()"))
     expect(embedded.get_by_role("heading", name="Groups")).to_be_visible()
