@@ -7,7 +7,7 @@ from convlab.ui.routes import ROUTES
 from convlab.ui.stale_values import update_counter
 
 GROUPS = {
-    "Check": ("Sweep", "Explore", "Diff"),
+    "Check": ("Sweep", "Explore", "Diff", "Kernel"),
     "Learn": ("Notebook", "Tiles", "Winograd"),
     "Port": ("Port",),
 }

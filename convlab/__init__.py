@@ -9,9 +9,10 @@ from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
 
 if TYPE_CHECKING:
-    from convlab.api import assert_correct, cases, explain, link, run, view
+    from convlab.api import assert_correct, cases, explain, link, parametrize, run, view
     from convlab.formats.trace import trace
     from convlab.judge.compare import compare, expected
+    from convlab.kernels.declaration import kernel
 
 __version__ = "0.2.0"
 __all__ = [
@@ -22,13 +23,20 @@ __all__ = [
     "compare",
     "expected",
     "explain",
+    "kernel",
     "link",
+    "parametrize",
     "run",
     "trace",
     "view",
 ]
 
-_HOMES = {"compare": "judge.compare", "expected": "judge.compare", "trace": "formats.trace"}
+_HOMES = {
+    "compare": "judge.compare",
+    "expected": "judge.compare",
+    "trace": "formats.trace",
+    "kernel": "kernels.declaration",
+}
 
 if "IPython" in sys.modules:
     from convlab.problem.jupyter import register_case_display

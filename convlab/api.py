@@ -1,5 +1,8 @@
 """The Python interface to sweeps."""
 
+import os
+import re
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +12,8 @@ from convlab.diagnose.explanation import Explanation
 from convlab.formats.imports import Rows
 from convlab.problem.case import Case
 from convlab.problem.row import Row
+from convlab.problem.settings import SETTING_CHOICES
+from convlab.runner.baseline import Baseline
 from convlab.runner.plan import Kernels, Options, Plan, ResultRecord, checked_rows, with_flags
 from convlab.runner.results import Results, Summary
 from convlab.runner.run import Out, pool_of, run_plan, runner_for
@@ -44,6 +49,7 @@ def run(
     cluster: str | None = None,
     timeout: float | None = None,
     expect_algorithm: str | None = None,
+    baseline: Out = None,
     **settings: Any,
 ) -> Results:
     """Checks every row. `backend` may be a function, or a list with functions in it.
@@ -51,6 +57,7 @@ def run(
     A run of an import with lines that could not be read does not pass, unless `skip_unread=True`.
     """
     summary, plan = Summary(Options(timeout, expect_algorithm)), Plan(*_read(sweep, settings))
+    summary.baseline = Baseline(baseline) if baseline else None
     rows: list[ResultRecord] = []
     run_plan(plan, runner_for(workers, cluster), summary, out, resume, rows.append, warnings.warn)
     return Results(rows, summary, str(plan.left_out) if plan.left_out.count else "")
@@ -80,11 +87,41 @@ def view(name: str, **params: Any) -> Any:
 
 
 def assert_correct(kernel: Callable[..., Any] | str, sweep: SweepLike, **options: Any) -> Results:
-    """Fails unless each row that the kernel takes is `exact` or `rounding`, and it takes one."""
+    """Fails unless each row that the kernel takes is `exact` or `rounding`, and it takes one.
+
+    Under pytest, a single row that the kernel does not take, as from `parametrize`, is a skip.
+    """
     __tracebackhide__ = True
     if not kernel and not callable(kernel):
         raise ConvlabError(f"the kernel must be a function or a backend's name, not {kernel!r}")
     results = run(sweep, backend=kernel, **options)
+    is_declined = isinstance(sweep, Row) and set(results.counts) == {"unsupported"}
+    if is_declined and "PYTEST_CURRENT_TEST" in os.environ and "pytest" in sys.modules:
+        sys.modules["pytest"].skip(results[0]["message"])
     if results.summary.failed(strict=True):
         raise AssertionError(repr(results))
     return results
+
+
+def parametrize(sweep: SweepLike, **settings: Any) -> Any:
+    """Returns a pytest decorator that runs a test once for each row, which it passes as `row`."""
+    import pytest
+
+    read, kernels = _read(sweep, settings)
+    if read.unread:
+        raise ConvlabError(str(read.unread))
+    rows = list(checked_rows(read, kernels, runs=False))
+    return pytest.mark.parametrize("row", rows, ids=map(_test_id, rows))
+
+
+def _test_id(row: Row) -> str:
+    """Names a row without spaces or brackets, so that `pytest -k` and a shell take it as it is."""
+    words = [row.label] if row.label else []
+    for name, value in row.brief().items():
+        numbers = "x".join(re.findall(r"[^\s(),]+", str(value)))
+        words.append(
+            numbers
+            if name in ("op", *SETTING_CHOICES)
+            else name + ("" if value is True else f"_{numbers}")
+        )
+    return re.sub(r"[^\w.-]+", "_", "-".join(words))

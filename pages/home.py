@@ -16,15 +16,6 @@ DEMO = """# A convolution with a planted fault
 op = conv; backend = fault_partial_tile
 channels = 2; kernel = [1, 3, 5]; padding = same
 size = (8, range(8, 25))"""
-KERNEL = """from torch.nn import functional as F
-
-
-def conv(case, x, weight, bias):
-    if case.pad_mode != "zeros" or case.activation != "none":
-        raise NotImplementedError  # Such rows are unsupported.
-    (top, bottom), (left, right) = case.padding
-    x = F.pad(x, (left, right, top, bottom))
-    return F.conv2d(x, weight, bias, case.stride, 0, case.dilation, case.groups)"""
 
 
 def start(label: str, page: str, **params: str) -> None:
@@ -49,13 +40,7 @@ with check:
     with st.container(horizontal=True, gap="xsmall"):
         start("Run a preset", "sweep", sweep="edge-cases-conv", **own)
         start("Sweep your own shapes", "sweep", sweep=clean_text("conv"), edit="form", **own)
-        with st.popover("Check your own kernel"):
-            st.markdown("Write it as a function in a file such as `mine.py`:")
-            st.code(KERNEL)
-            st.markdown("A page never loads code, so start the app with it. It is then a backend.")
-            st.code("convlab app --kernel mine.py:conv", "bash")
-            st.markdown("If it runs elsewhere, save one result with `numpy.savez`.")
-            start("Upload a result", "explore", view="errors")
+        start("Check your own kernel", "kernel")
         start("Find a planted fault", "sweep", sweep=DEMO)
 with learn:
     st.markdown(

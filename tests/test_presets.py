@@ -1,3 +1,4 @@
+import shutil
 from importlib.util import find_spec
 
 import pytest
@@ -61,6 +62,12 @@ def segmentation_fault_verdicts():
     return {"crashed"} if is_known else {"crashed", *PASSING}
 
 
+def compiled_gradient_verdicts():
+    if not shutil.which("g++"):
+        return {"unsupported", "wrong"}
+    return {"wrong"} if torch.__version__.startswith("2.16.") else {"wrong", *PASSING}
+
+
 def cuda_verdicts(fault):
     # These faults depend on the GPU and on cuDNN's version, and docs/faults.md has not measured them.
     return {fault, *PASSING} if torch.cuda.is_available() else {"unsupported"}
@@ -75,6 +82,7 @@ def test_known_faults_are_found_while_the_library_has_them():
         segmentation_fault_verdicts(),
         cuda_verdicts("wrong"),
         cuda_verdicts("imprecise"),
+        compiled_gradient_verdicts(),
     ]
     for row, allowed in zip(convlab.run("known-faults"), accepted, strict=True):
         assert row["verdict"] in allowed, row["label"]

@@ -344,7 +344,8 @@ def test_no_backend_changes_the_inputs_of_later_rows(fill):
     (row,) = convlab.cases(CONV)
     trial = Trial(row.case, row.settings, load("torch"))
     before = {role: tensor.clone() for role, tensor in trial.inputs.draw().tensors.items()}
-    for backend in backend_names():
+    # Compiling takes a good part of a minute, and the known faults do it once.
+    for backend in set(backend_names()) - {"torch_compile"}:
         judge_text(CONV, backend=backend, fill=fill)
     assert (
         judge_text(CONV, lambda x, weight: F.conv2d(x.mul_(2), weight), fill=fill).verdict

@@ -14,6 +14,8 @@ from convlab.text.errors import ConvlabError, hint, shown
 
 EXTERNAL = "external"
 """The `backend` of results that were computed outside convlab, and judged by `convlab compare`."""
+COMPILE_SECONDS = {"torch_compile": 5.0, "jax": 0.1}
+"""About how long a backend compiles for each row, which estimates and timeouts allow for."""
 
 
 @cache

@@ -13,7 +13,7 @@ from convlab.text.errors import ConvlabError
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(app.app, sweeps.cases, sweeps.run, sweeps.link, sweeps.diff),
-    *(kernels.explain, kernels.hunt, offline.dump, offline.compare),
+    *(kernels.explain, kernels.hunt, kernels.header, offline.dump, offline.compare),
     winograd.winograd,
 ):
     # A SWEEP can start like a flag, as a benchdnn line does.

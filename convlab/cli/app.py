@@ -23,7 +23,7 @@ def app(
     headless: Annotated[bool, typer.Option("--headless", help="Open no browser.")] = False,
     kernel: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE.py:FUNCTION", help="Offer your kernel as a backend."),
+        typer.Option(metavar="FILE:FUNCTION", help="Offer your kernel as a backend."),
     ] = None,
 ) -> None:
     """Open the app."""

@@ -1,21 +1,26 @@
-"""`convlab explain` and `hunt`."""
+"""`convlab explain`, `hunt` and `header`."""
 
 import json
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from convlab.cli.offline import explain_dump, is_dump
 from convlab.cli.options import Json, Strict, Timeout, Workers, takes_partial_sweep, takes_sweep
 from convlab.cli.script_file import check_script, write_script
 from convlab.cli.sweeps import note, note_left_out, progress, reporting_interrupt
 from convlab.diagnose.explain import Examiner, explain_plan
 from convlab.diagnose.explanation import Explanation
 from convlab.diagnose.hunt import hunt as run_hunt
+from convlab.kernels.c import HEADER
 from convlab.runner.plan import Kernels, Options, Plan
 from convlab.runner.results import Summary
 from convlab.runner.run import pool_of
 from convlab.sweeps.hunt import random_rows
+from convlab.sweeps.presets import presets
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
 
@@ -37,6 +42,25 @@ def _report(found: Explanation, as_json: bool, script: Path | None) -> None:
         write_script(script, found.script)
 
 
+def _or_dump(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets `explain` take the folder of a dump in place of a SWEEP."""
+
+    @wraps(command)
+    def either(sweep: str, **given: Any) -> None:
+        if sweep in presets() or not is_dump(Path(sweep)):
+            return command(sweep, **given)
+        as_json, strict = given.pop("as_json"), given.pop("strict")
+        for name in (name for name, value in given.items() if value):
+            raise ConvlabError(
+                f"a dump's kernel cannot be run, so leave out --{name.replace('_', '-')}"
+            )
+        _report(explain_dump(Path(sweep), summary := Summary()), as_json, None)
+        raise typer.Exit(int(summary.failed(strict)))
+
+    return either
+
+
+@_or_dump
 @takes_sweep
 def explain(
     plan: Plan,
@@ -46,7 +70,7 @@ def explain(
     workers: Workers = None,
     timeout: Timeout = None,
 ) -> None:
-    """Say where and why a sweep fails, and find its smallest failing case."""
+    """Say where and why a sweep or a dump fails, and find its smallest failing case."""
     if script:
         check_script(script, plan.sweep, plan.kernels)
     note_left_out(plan)
@@ -82,3 +106,8 @@ def hunt(
         found = run_hunt(examiner, rows, seconds, count, strict, summary)
     _report(found, as_json, script)
     raise typer.Exit(int(summary.failed(strict)))
+
+
+def header() -> None:
+    """Print convlab.h, the interface of a kernel in C or C++."""
+    print(HEADER.read_text(encoding="utf-8"), end="")

@@ -1,5 +1,6 @@
 """`convlab dump` and `compare`: for a kernel that runs elsewhere."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,12 +12,16 @@ import typer
 from convlab.backends import EXTERNAL
 from convlab.cli.options import Out, Strict, lists_sweep
 from convlab.cli.sweeps import note, note_left_out, report, reporting_interrupt
+from convlab.diagnose.explain import JudgedRow, explain_results
+from convlab.diagnose.explanation import Diagnosis, Explanation
+from convlab.diagnose.tasks import StudyDump
 from convlab.formats.rows import json_line
 from convlab.problem.row import Row
-from convlab.runner.plan import Plan, result_record
+from convlab.runner.plan import Plan, ResultRecord, result_record
 from convlab.runner.request import CompareDump, Dump, FolderRequest, task_for
+from convlab.runner.result_files.reading import as_row
 from convlab.runner.results import Summary
-from convlab.runner.run import pool_of, recording
+from convlab.runner.run import Deliver, pool_of, recording
 from convlab.sweeps.sources import read_text
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError, plural
@@ -26,18 +31,19 @@ Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
 _INDEX = "rows.jsonl"
 
 
+def _task[T](kind: type[FolderRequest[T]], folder: Path, number: int, row: Row) -> Task[T]:
+    settings = replace(row.settings, backend="torch", device="cpu")
+    request = kind(row.case, settings, folder.resolve() / f"{number:04}")
+    return task_for(row, request, timeout=86_400, number=number)
+
+
 def _each_row[T](
     kind: type[FolderRequest[T]],
     plan: Plan,
     folder: Path,
     deliver: Callable[[int, T | Crash], None],
 ) -> None:
-    def task(number: int, row: Row) -> Task[T]:
-        settings = replace(row.settings, backend="torch", device="cpu")
-        request = kind(row.case, settings, folder.resolve() / f"{number:04}")
-        return task_for(row, request, timeout=86_400, number=number)
-
-    groups = ([task(number, row)] for number, row in enumerate(plan.rows()))
+    groups = ([_task(kind, folder, number, row)] for number, row in enumerate(plan.rows()))
     pool_of(None).submit(Job(groups, plan.count, deliver)).wait()
 
 
@@ -74,17 +80,45 @@ def dump(plan: Plan, folder: Folder) -> None:
     print(f"Write out.npy beside each x.npy, then: convlab compare {folder}")
 
 
-def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
-    """Judge the out.npy files that a kernel wrote beside dumped inputs."""
+def _judge(
+    folder: Path, summary: Summary, out: Path | None = None, each: Deliver = lambda _: None
+) -> None:
     index = folder / _INDEX
     # Only an --out that exists can be another name of one of the arrays.
     arrays = folder.glob("*/*/*.npy") if out and out.exists() else ()
     plan = Plan(Sweep(read_text(index), paths=(index, *arrays)), runs=False)
     rows = [replace(row, settings=replace(row.settings, backend=EXTERNAL)) for row in plan.rows()]
-    summary, start = Summary(), time.perf_counter()
-    with reporting_interrupt(summary), recording(plan, summary.add, out) as (deliver, _):
+
+    def on_record(record: ResultRecord) -> None:
+        summary.add(record)
+        each(record)
+
+    with reporting_interrupt(summary), recording(plan, on_record, out) as (deliver, _):
         _each_row(
             CompareDump, plan, folder, lambda n, answer: deliver(result_record(n, rows[n], answer))
         )
+
+
+def compare(folder: Folder, out: Out = None, strict: Strict = False) -> None:
+    """Judge the out.npy files that a kernel wrote beside dumped inputs."""
+    summary, start = Summary(), time.perf_counter()
+    _judge(folder, summary, out)
     report(summary, time.perf_counter() - start, link=False)
     raise typer.Exit(int(summary.failed(strict)))
+
+
+def is_dump(folder: Path) -> bool:
+    return os.path.exists(folder / _INDEX)
+
+
+def explain_dump(folder: Path, summary: Summary) -> Explanation:
+    records: list[ResultRecord] = []
+    _judge(folder, summary, each=records.append)
+    records.sort(key=lambda record: record["row"])
+    numbers = {as_row(record): record["row"] for record in records}
+
+    def study(row: Row) -> Diagnosis:
+        found = pool_of(None).call(_task(StudyDump, folder, numbers[row], row))
+        return Diagnosis() if isinstance(found, Crash) else found
+
+    return explain_results(list(map(JudgedRow.of, records)), summary.headline(), study)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from convlab.problem.settings import SETTING_CHOICES, SETTINGS
-from convlab.runner.plan import Plan, with_flags
+from convlab.runner.plan import Plan, backends_in, with_flags
 from convlab.sweeps.presets import presets
 
 Workers = Annotated[
@@ -26,8 +26,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _SWEEP_HELP = f"Sweep text, a link, a file, or a preset: {', '.join(presets())}."
 _HELP = {
-    "backend": "torch, torch_native, torch_tuned, im2col, winograd, fft, onnxruntime, "
-    "onnxruntime_auto, fault_NAME, FILE.py:FUNCTION, MODULE:FUNCTION",
+    "backend": "torch, torch_native, torch_tuned, torch_compile, jax, im2col, winograd, fft, onnxruntime, "
+    "onnxruntime_auto, fault_NAME, FILE.py:FUNCTION, MODULE:FUNCTION, FILE.c:FUNCTION, "
+    "LIBRARY.so:FUNCTION, exec:COMMAND",
     "device": "auto, cpu, cuda[:N], mps",
     "seed": "integers",
     **{name: ", ".join(choices) for name, choices in SETTING_CHOICES.items()},
@@ -63,7 +64,11 @@ def _with_flags(
     @wraps(command)
     def with_sweep(sweep: str, **given: Any) -> None:
         flags = {name: given.pop(name) for name in SETTINGS}
-        settings = {name: ",".join(values) for name, values in flags.items() if values}
+        settings: dict[str, Any] = {
+            name: ",".join(values) for name, values in flags.items() if values
+        }
+        if flags["backend"]:
+            settings["backend"] = [one for text in flags["backend"] for one in backends_in(text)]
         reading = {name: given.pop(name) for name in ("sizes", "skip_unread")}
         read, kernels = with_flags(sweep, settings | reading)
         for note in read.notes:

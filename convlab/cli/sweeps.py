@@ -11,16 +11,18 @@ from typing import Annotated
 import typer
 
 from convlab.cli.options import Out, Strict, Timeout, Workers, lists_sweep, takes_sweep
+from convlab.diagnose.explain import Examiner
 from convlab.findings.text import budget_text
 from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.formats.rows import json_line
 from convlab.judge.verdict import PASSING, WORST_FIRST
-from convlab.runner.plan import Options, Plan
+from convlab.runner.baseline import Baseline
+from convlab.runner.plan import Options, Plan, ResultRecord
 from convlab.runner.result_files.diff import diff as diff_files
 from convlab.runner.result_files.reading import as_row
 from convlab.runner.results import Summary
-from convlab.runner.run import run_plan, runner_for
+from convlab.runner.run import pool_of, run_plan, runner_for
 from convlab.sweeps.links import Link
 from convlab.sweeps.sources import read_bytes
 from convlab.text.errors import ConvlabError, plural, shown
@@ -134,9 +136,24 @@ def run(
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.")
     ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="Fail only on rows that did not fail in this result file.")
+    ] = None,
+    reports: Annotated[
+        list[Path] | None,
+        typer.Option("--report", help="Write a .html, a .md or JUnit's .xml. It can be repeated."),
+    ] = None,
 ) -> None:
     """Check every row of a sweep against the float64 reference."""
     summary = Summary(Options(timeout, expect_algorithm, _shard(shard)))
+    summary.baseline = Baseline(baseline) if baseline else None
+    if reports:
+        from convlab.reports.files import check_report, write_report
+        from convlab.reports.run import FinishedRun
+
+        for path in reports:
+            check_report(path)
+    records: list[ResultRecord] = []
     note_left_out(plan)
     if not (count := len(plan.numbers(summary.options))):
         rows = plural(plan.count, "row")
@@ -144,16 +161,28 @@ def run(
     start = time.perf_counter()
     advice = f"{out} holds them, and --resume does the rest" if out else ""
     with reporting_interrupt(summary, advice), progress(count, summary) as advance:
-        run_plan(plan, runner_for(workers, cluster), summary, out, resume, advance, note)
+
+        def each(record: ResultRecord) -> None:
+            advance(record)
+            if reports:
+                records.append(record)
+
+        run_plan(plan, runner_for(workers, cluster), summary, out, resume, each, note)
     report(summary, time.perf_counter() - start)
+    if reports:
+        finished = FinishedRun(
+            records, summary, strict, Examiner(pool_of(workers), plan.kernels, timeout)
+        )
+        for path in reports:
+            write_report(path, finished)
     raise typer.Exit(int(summary.failed(strict)))
 
 
 def diff(first: Path, second: Path) -> None:
-    """Compare two result files. Exit status 1 if a verdict changed, or a row is in only one."""
+    """Compare two result files. Exit status 1 if a verdict got worse, or a row is in only one."""
     found = diff_files(*((str(path), read_bytes(path)) for path in (first, second)))
     for text, a, b in found.changed:
         message = str(b["message"] or a["message"] or "").partition("\n")[0]
         print(f"{a['verdict']} → {b['verdict']}: {text}\n  {message}")
     print(*found.summary(), sep="\n")
-    raise typer.Exit(int(found.differs))
+    raise typer.Exit(int(found.is_worse))

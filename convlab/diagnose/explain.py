@@ -16,6 +16,7 @@ from convlab.judge.verdict import PASSING, WORST_FIRST, failing_verdicts
 from convlab.problem.row import Row
 from convlab.runner.plan import Kernels, Plan, ResultRecord, crashed
 from convlab.runner.request import Check, Request, seconds, task_for
+from convlab.runner.result_files.reading import as_row
 from convlab.runner.results import Summary
 from convlab.runner.run import Deliver, run_plan
 from convlab.workers.job import Crash
@@ -45,6 +46,10 @@ class JudgedRow(NamedTuple):
     verdict: str
     finding: str
     message: str
+
+    @classmethod
+    def of(cls, record: ResultRecord) -> "JudgedRow":
+        return cls(as_row(record), record["verdict"], record["finding"], record["message"])
 
     @property
     def failure(self) -> tuple[str, str]:
@@ -131,8 +136,7 @@ class _Examination:
         return JudgedRow(row, found.verdict, found.finding_name, found.message)
 
     def _when(self, outcomes: list[JudgedRow]) -> Finding | None:
-        # A row that only loses bits does not have a fault that makes others wrong.
-        fine = (*PASSING, "imprecise") if self.verdict != "imprecise" else PASSING
+        fine = _verdicts_without(self.verdict)
         bad = [outcome.row for outcome in self.failing]
         good = [outcome.row for outcome in outcomes if outcome.verdict in fine]
         costliest = max(map(seconds, bad + good))
@@ -180,6 +184,11 @@ class _Examination:
         return Diagnosis()
 
 
+def _verdicts_without(failure: str) -> tuple[str, ...]:
+    """A row that only loses bits does not have a fault that makes others wrong."""
+    return PASSING if failure == "imprecise" else (*PASSING, "imprecise")
+
+
 def _example_sort_key(row: Row) -> tuple[bool, bool, bool, int, float]:
     """Puts the clearest examples first: precise, on plain data, forward, and large but cheap."""
     case, settings, cost = row.case, row.settings, seconds(row)
@@ -203,3 +212,24 @@ def explain_plan(
     outcomes = (JudgedRow(row, *verdicts[number]) for number, row in enumerate(plan.rows()))
     examiner = Examiner(pool, plan.kernels, summary.options.timeout)
     return examiner.explain(outcomes, summary.headline())
+
+
+def explain_results(
+    outcomes: list[JudgedRow], summary: str, study: Callable[[Row], Diagnosis]
+) -> Explanation:
+    """Explains a kernel that cannot be called. No row is added, so the smallest is one of these."""
+    verdict = min((outcome.verdict for outcome in outcomes), key=WORST_FIRST.index)
+    failing = [outcome for outcome in outcomes if outcome.verdict == verdict]
+    if verdict not in ("wrong", "imprecise"):
+        return Explanation(verdict, summary, failing[0].message or None)
+    clearest = sorted(failing, key=lambda outcome: _example_sort_key(outcome.row))[:_ROWS_STUDIED]
+    studies = [(outcome, study(outcome.row)) for outcome in clearest]
+    example, found = max(studies, key=lambda one: (bool(one[1].cause), bool(one[1].place)))
+    good = [outcome.row for outcome in outcomes if outcome.verdict in _verdicts_without(verdict)]
+    rule = when([outcome.row for outcome in failing], good, lambda _: None)
+    smallest = min(failing, key=lambda outcome: outcome.row.case.terms)
+    findings = {"where": found.place, "when": rule, "cause": found.cause}
+    about_smallest = smallest.row.record(), smallest.row.text, smallest.message
+    return Explanation(
+        verdict, summary, example.message, example.row.text, findings, *about_smallest
+    )

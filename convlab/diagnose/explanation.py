@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convlab.backends import EXTERNAL
 from convlab.findings.finding import Finding
 from convlab.findings.text import diagnosis_text
 from convlab.sweeps.links import Link
@@ -78,7 +79,8 @@ class Explanation:
         return self._answer("cause")
 
     def link(self, base: str | None = None) -> str | None:
-        text = self.smallest_text
+        # The app cannot draw what a kernel has computed elsewhere.
+        text = None if (self.smallest or {}).get("backend") == EXTERNAL else self.smallest_text
         return Link("explore", {"sweep": text, "view": "errors"}).url(base) if text else None
 
     def record(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from convlab.formats import pytorch
 from convlab.judge.budget import Budget, budget_for
 from convlab.judge.inputs import Inputs
 from convlab.judge.trial import Trial
-from convlab.kernels import fence
+from convlab.kernels import arrays, fence
 from convlab.kernels.layout import strides_of, torch_dtype
 from convlab.kernels.load import wanted_arguments
 from convlab.kernels.source import Source
@@ -36,11 +36,11 @@ def run(inputs=INPUTS):
     exact = {name: torch.tensor(inputs[name], dtype=torch.float64) for name in inputs}
     exact = {name: tensor.to(DEVICE, DTYPES[name]) for name, tensor in exact.items()}
     fenced = {name: Fenced(SHAPES[name], STRIDES[name], DTYPES[name], DEVICE) for name in SHAPES}
-    given = dict(case=CASE, direction=DIRECTION, out=fenced["out"].as_output().tensor)
+    given = dict(case=CASE, direction=DIRECTION, layout=LAYOUT, out=fenced["out"].as_output().tensor)
     given |= {name: fenced[name].as_input(exact[name], POISON[name]).tensor for name in exact}
     if LEAF:
         given[LEAF].requires_grad_()
-    answer = kernel(**{name: given.get(name) for name in ARGUMENTS})
+    answer = call_kernel(kernel, {name: given.get(name) for name in ARGUMENTS})
     got, indices = answer if isinstance(answer, tuple) else (answer, None)
     if "out" in ARGUMENTS:
         got = given["out"]
@@ -106,7 +106,9 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
         else:
             code = _BUILT_IN_BACKEND.format(text=Row(case, trial.settings).text, backend=backend)
         return code, tuple(case.tensor_shapes())
-    if source.text:
+    if source.program:
+        code = f"from convlab.kernels.c.program import Program\n\nkernel = Program(*{source.program!r})\n"
+    elif source.text:
         code = source.text
     elif source.path:
         code = (
@@ -182,6 +184,7 @@ def reproducer(
         "DEVICE": str(trial.device),
         "TF32": settings.dtype == "tf32",
         "DIRECTION": direction,
+        "LAYOUT": settings.layout,
         "ARGUMENTS": arguments,
         "LEAF": leaf,
         "SHAPES": {name: spec.shape for name, spec in specs.items()},
@@ -203,8 +206,8 @@ def reproducer(
         _literal("FIELDS", fields),
         "CASE = SimpleNamespace(**FIELDS)\n",
         *(_literal(name, value) for name, value in constants.items()),
-        # The script gets the source of convlab's guards, without its docstring.
-        "\n" + inspect.getsource(fence).split('"""\n', 1)[1],
+        # The script gets the source of convlab's guards and conversions, without their docstrings.
+        *("\n" + inspect.getsource(one).split('"""\n', 1)[1] for one in (fence, arrays)),
         _HELPERS,
         _INDICES if "MAXIMA" in constants else "",
         _TIES if "PLANE_SUMS" in constants else "",

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from convlab.diagnose.explanation import Diagnosis
 from convlab.findings.kinds import BrokenRule
+from convlab.findings.violation import ViolationError
 from convlab.problem.case import Case
-from convlab.runner.request import TrialRequest
+from convlab.runner.request import FolderRequest, TrialRequest
 
 if TYPE_CHECKING:
     from convlab.judge.trial import Trial
@@ -41,3 +42,13 @@ class Reproduce(TrialRequest[str | None]):
         kinds = [finding.kind for finding in judgement.findings]
         earlier = main if BrokenRule.USES_EARLIER_CALL in kinds else None
         return reproducer(trial, inputs, self.source, earlier)
+
+
+class StudyDump(FolderRequest[Diagnosis]):
+    def __call__(self) -> Diagnosis:
+        from convlab.diagnose.single_result import study_result
+
+        try:
+            return study_result(self.dumped_kernel().failing_run())
+        except ViolationError as error:
+            return Diagnosis(cause=error.finding)

@@ -18,8 +18,15 @@ class BrokenRule(Enum):
     UNEXPECTED_INDICES = "The kernel returned a pair, but this case has no indices."
     MODIFIED_INPUT = "The kernel modified its input {tensor}."
     WROTE_OUTSIDE_INPUT = "The kernel wrote outside its input {tensor}."
-    WROTE_BEFORE_OUT = "The kernel wrote {count:element} before the start of out."
-    WROTE_PAST_OUT = "The kernel wrote {count:element} past the end of out."
+    WROTE_BEFORE_OUT = "The kernel wrote {count:element} before the start of {tensor}."
+    WROTE_PAST_OUT = "The kernel wrote {count:element} past the end of {tensor}."
+    TOUCHED_PAST_END = (
+        "The kernel reads or writes past the end of {tensor}: "
+        "at offset {element}, where {tensor} has {count:element}."
+    )
+    TOUCHED_BEFORE_START = (
+        "The kernel reads or writes before the start of {tensor}, at offset {element}."
+    )
     LEFT_UNWRITTEN = (
         "The kernel left {count:element} of out unwritten, or added to what was there. "
         "The first is out{at:index}."

@@ -97,6 +97,12 @@ class DumpedKernel(Evidence):
         if self._missing:
             yield Finding(Remark.MISSING_RESULTS, {"folders": tuple(self._missing)})
 
+    def failing_run(self) -> Run:
+        """Returns the main run if it is outside its budget, and otherwise the one that shows the fault."""
+        self.main_run = self._read(self._main_inputs)
+        inputs = run_checks(self)[1] if self.main_run.stats.passes else None
+        return (inputs and self.run(inputs)) or self.main_run
+
     def judge(self) -> Judgement:
         missing = [folder for folder in self._planned if not (folder / "out.npy").exists()]
         if missing and (self.folder / "unsupported").exists():

@@ -36,7 +36,7 @@ def check_written(out: Fenced) -> None:
     kinds = (BrokenRule.WROTE_BEFORE_OUT, BrokenRule.WROTE_PAST_OUT)
     for written, kind in zip(out.written_outside(), kinds, strict=True):
         if written.any():
-            raise ViolationError(Finding(kind, {"count": int(written.sum())}))
+            raise ViolationError(Finding(kind, {"count": int(written.sum()), "tensor": "out"}))
     if (missed := out.unwritten()).any():
         first = np.unravel_index(int((missed.reshape(-1) * 1).argmax()), tuple(missed.shape))
         finding = Finding(BrokenRule.LEFT_UNWRITTEN, {"count": int(missed.sum()), "at": first})

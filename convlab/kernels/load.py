@@ -7,16 +7,18 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
+from convlab.kernels.arrays import call_kernel, library_of
+from convlab.kernels.c.program import Program
 from convlab.kernels.call import Call, Kernel, KernelOutput
 from convlab.kernels.execute import require_dense
 from convlab.kernels.fence import Fenced
@@ -28,7 +30,7 @@ from convlab.problem.tensors import OPERANDS
 from convlab.text.errors import ConvlabError, hint
 from convlab.text.tracebacks import kernel_traceback
 
-ARGUMENTS = ("case", *OPERANDS, "direction", "out")
+ARGUMENTS = ("case", *OPERANDS, "direction", "layout", "out")
 # An annotation may name what was imported only for a type checker, so it is not evaluated.
 _UNEVALUATED: dict[str, Any] = {}
 if sys.version_info >= (3, 14):
@@ -53,6 +55,8 @@ def _imported(source: Source) -> tuple[Callable[..., Any], KernelState]:
 
 
 def _function(source: Source) -> Any:
+    if source.program:
+        return Program(*source.program)
     try:
         if source.pickled:
             return pickle.loads(source.pickled)
@@ -71,7 +75,9 @@ def _function(source: Source) -> Any:
 
 def _run_file(path: Path) -> ModuleType:
     """Runs a file as a module that can import its neighbours."""
-    module = ModuleType(f"convlab_kernel_{path.stem}")
+    # Under its own name, a process that the kernel spawns can import it too.
+    is_free = path.stem.isidentifier() and path.stem not in sys.modules
+    module = ModuleType(path.stem if is_free else f"convlab_kernel_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     sys.path.insert(0, str(path.parent))
@@ -97,7 +103,7 @@ def _arguments_of(function: Callable[..., Any], name: str) -> tuple[str, ...]:
             )
     # One that takes any keyword gets those that do not change what is asked of it.
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    implied = set(ARGUMENTS) - {"dy", "direction", "out"} if takes_any else set()
+    implied = set(ARGUMENTS) - {"dy", "direction", "layout", "out"} if takes_any else set()
     return tuple(one for one in ARGUMENTS if one in parameters or one in implied)
 
 
@@ -105,7 +111,15 @@ def user_kernel(source: Source) -> Kernel:
     (function, state), name = _imported(source), source.function
     wanted = _arguments_of(function, name)
     run = partial(_call, function, name, wanted)
-    return Kernel(run, "dy" in wanted, context=state.running, guarded=True)
+    library = library_of(function)
+    if library == "jax" and "out" in wanted:
+        raise ConvlabError(
+            f"{name} takes out, but a JAX array cannot be written: return the result"
+        )
+    if library != "torch" and not find_spec(library):
+        raise ConvlabError(f"{name} takes {library} arrays, and {library} is not installed")
+    on_cpu = library == "numpy" or isinstance(function, Program)
+    return Kernel(run, "dy" in wanted, context=state.running, cpu_only=on_cpu, guarded=True)
 
 
 def _call(
@@ -113,7 +127,12 @@ def _call(
 ) -> KernelOutput:
     call.notes.append(name)
     settings, out = call.settings, None
-    offered = {"case": call.case, "direction": settings.direction, **call.tensors}
+    offered = {
+        "case": call.case,
+        "direction": settings.direction,
+        "layout": settings.layout,
+        **call.tensors,
+    }
     if "out" in wanted:
         result_settings = settings if "dy" in wanted else replace(settings, direction="forward")
         spec = call.case.result(result_settings)
@@ -121,7 +140,7 @@ def _call(
         out = Fenced(spec.shape, strides, torch_dtype(spec), call.x.device).as_output()
         offered["out"] = out.tensor
     try:
-        answer = function(**{argument: offered.get(argument) for argument in wanted})
+        answer = call_kernel(function, {argument: offered.get(argument) for argument in wanted})
     except ConvlabError as error:
         # From a kernel it is that row's failure, not bad input to the run.
         raise RuntimeError(f"ConvlabError: {error}").with_traceback(error.__traceback__) from None
@@ -134,8 +153,7 @@ def _call(
 
 
 def _tensor(value: Any) -> torch.Tensor:
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value.copy())
     if not isinstance(value, torch.Tensor):
-        raise ViolationError(Finding(BrokenRule.NOT_A_TENSOR, {"type": type(value).__name__}))
+        kind = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
+        raise ViolationError(Finding(BrokenRule.NOT_A_TENSOR, {"type": kind}))
     return require_dense(value)

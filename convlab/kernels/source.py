@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import os
 import re
+import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
@@ -11,10 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from convlab.kernels.c.compiler import is_native
 from convlab.kernels.code_files import checksum, code_files, module_files
 from convlab.kernels.function_digest import FunctionDigest, digest_function
 from convlab.text.errors import ConvlabError, shown
 
+COMMAND_PREFIX = "exec:"
 KERNELS_VARIABLE = "CONVLAB_KERNELS"
 """The variable in which `convlab app --kernel` passes a JSON list to the app."""
 
@@ -31,15 +34,21 @@ class Source:
     """Lines that define `kernel` in a reproducer, if it cannot be imported."""
     digest: FunctionDigest | None = field(default=None, compare=False)
     """The state of a Python function at the time when it was given."""
+    command: str | None = None
+    """The command that starts a program with the `main` of convlab.h."""
 
     @classmethod
     def named(cls, name: str) -> "Source":
-        """Parses FILE.py:FUNCTION or MODULE:FUNCTION."""
+        """Parses FILE:FUNCTION, MODULE:FUNCTION or exec:COMMAND."""
+        if name.startswith(COMMAND_PREFIX):
+            command = name.removeprefix(COMMAND_PREFIX)
+            return cls(name, Path(_command_words(command)[0]).name, command=command)
         place, _, function = name.rpartition(":")
         if not place or not function.isidentifier():
             given = shown(name)
-            raise ConvlabError(f"a kernel is FILE.py:FUNCTION or MODULE:FUNCTION, not {given}")
-        if not place.endswith(".py") and os.sep not in place:
+            kinds = "FILE.py:FUNCTION, FILE.c:FUNCTION, LIBRARY.so:FUNCTION, MODULE:FUNCTION or exec:COMMAND"
+            raise ConvlabError(f"a kernel is {kinds}, not {given}")
+        if not place.endswith(".py") and not is_native(place) and os.sep not in place:
             return cls(name, function, module=place)
         path = Path(place).expanduser().resolve()
         if not path.is_file():
@@ -51,8 +60,11 @@ class Source:
         """Describes a function, which may be defined in a Jupyter cell or a test."""
         function = getattr(kernel, "__name__", type(kernel).__name__)
         module = getattr(kernel, "__module__", None) or "__main__"
+        digest = digest_function(kernel)
         try:
-            pickled = _pickled(kernel, module)
+            from convlab.kernels import pickling
+
+            pickled = pickling.pickled(kernel, module, digest.names)
         except Exception as error:
             raise ConvlabError(
                 f"{function} cannot be sent to a worker process ({error}): "
@@ -64,10 +76,18 @@ class Source:
         importable = file and module != "__main__" and getattr(loaded, function, None) is kernel
         path = Path(file) if file and importable and "." not in module else None
         text = None if importable else _source_text(kernel, function)
-        digest = digest_function(kernel)
         return cls(f"{module}:{function}", function, path, module, pickled, text, digest)
 
+    @property
+    def program(self) -> tuple[str, ...] | None:
+        """The arguments of `Program`, if this is a kernel in C."""
+        if self.command:
+            return (self.command,)
+        return (str(self.path), self.function) if self.path and is_native(self.path.name) else None
+
     def defining_files(self) -> list[Path]:
+        if self.command:
+            return [p.resolve() for p in map(Path, _command_words(self.command)) if p.is_file()]
         if self.digest:
             return list(self.digest.files)
         return [self.path] if self.path else module_files(self.module or "")
@@ -75,6 +95,8 @@ class Source:
     def files(self) -> list[Path]:
         """Returns the files that hold the kernel's code, as far as reading that code can tell."""
         roots = self.defining_files()
+        if self.command:
+            return roots
         if self.digest:
             # A script is not run again. What the function takes from it is in the digest.
             return code_files(roots, self.digest.folder, self.digest.names, self.digest.script)
@@ -88,7 +110,21 @@ class Source:
 
     def fingerprint(self) -> str:
         """Returns text that identifies the kernel's code, and is the same in every process."""
-        return _hashed([self.files_hash(), self.digest and self.digest.value])
+        facts = [self.files_hash(), self.digest and self.digest.value]
+        if self.program:
+            facts += map(os.environ.get, ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"))
+        return _hashed(facts)
+
+
+def _command_words(command: str) -> list[str]:
+    try:
+        if words := shlex.split(command):
+            return words
+    except ValueError as error:
+        raise ConvlabError(
+            f"the command {shown(command)} cannot be split into words: {error}"
+        ) from None
+    raise ConvlabError("exec: needs a command, as in exec:./mine")
 
 
 def _hashed(facts: list[Any]) -> str:
@@ -127,20 +163,3 @@ def _definitions(function: Any, seen: set[str]) -> Iterator[str]:
 
 def _is_empty_cache(value: object) -> bool:
     return type(value) in (dict, list) and not value
-
-
-def _pickled(kernel: Callable[..., Any], module_name: str) -> bytes:
-    """Pickles a function by value, since its file may have changed or not be importable."""
-    import cloudpickle
-
-    module = sys.modules.get(module_name)
-    if module is not None and "site-packages" not in (getattr(module, "__file__", None) or ""):
-        cloudpickle.register_pickle_by_value(module)
-        try:
-            return bytes(cloudpickle.dumps(kernel))
-        except Exception:
-            # It uses what cannot be pickled, such as a compiled library. The worker imports it.
-            pass
-        finally:
-            cloudpickle.unregister_pickle_by_value(module)
-    return bytes(cloudpickle.dumps(kernel))

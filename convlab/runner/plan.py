@@ -10,7 +10,7 @@ from typing import Any
 from convlab.backends import EXTERNAL, check_backend
 from convlab.formats.imports import Unread
 from convlab.judge.verdict import Judgement
-from convlab.kernels.source import Source
+from convlab.kernels.source import COMMAND_PREFIX, Source
 from convlab.problem.row import Row
 from convlab.problem.settings import names_code
 from convlab.runner.request import Check, Checked, seconds, task_for
@@ -45,6 +45,16 @@ def checked_rows(
         yield row
 
 
+def backends_in(text: str) -> list[str]:
+    """Splits a list at its commas. A command may have commas of its own, so it runs to the next one."""
+    parts = re.split(f",(?={COMMAND_PREFIX})", text)
+    return [
+        one
+        for part in parts
+        for one in ([part] if part.startswith(COMMAND_PREFIX) else part.split(","))
+    ]
+
+
 def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, dict[str, Source]]:
     """Applies the settings of flags or of a call to a sweep. Only these may name code."""
     kernels: dict[str, Source] = {}
@@ -52,7 +62,7 @@ def with_flags(sweep: SweepLike, settings: Mapping[str, Any]) -> tuple[Sweep, di
     sizes = settings.pop("sizes", None)
     skip_unread = flag("skip_unread", settings.pop("skip_unread", False))
     if given is not None:
-        backends = given.split(",") if isinstance(given, str) else given
+        backends = backends_in(given) if isinstance(given, str) else given
         names = []
         for backend in backends if isinstance(backends, list | tuple) else [backends]:
             name = str(backend).strip()

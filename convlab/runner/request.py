@@ -9,6 +9,7 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from convlab.backends import COMPILE_SECONDS
 from convlab.judge.verdict import Judgement
 from convlab.kernels.source import Source
 from convlab.problem.case import Case
@@ -106,7 +107,8 @@ def seconds(row: Row) -> float:
     elements = case.batch * image + prod(case.weight_shape or ())
     per_term = 1e-10 if case.operator.multiplies else 6e-10
     once = (1e-3 if case.operator.has_weight else 3e-4) + 4e-9 * elements + per_term * case.terms
-    return once * (2 if row.settings.format.is_half else 1)
+    compiling = COMPILE_SECONDS.get(row.settings.backend, 0)
+    return once * (2 if row.settings.format.is_half else 1) + compiling
 
 
 def task_for[T](

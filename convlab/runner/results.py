@@ -10,6 +10,7 @@ from convlab.findings.kinds import Remark
 from convlab.formats.imports import Unread
 from convlab.formats.rows import flat
 from convlab.judge.verdict import PASSING, VERDICTS, WORST_FIRST, failing_verdicts
+from convlab.runner.baseline import Baseline
 from convlab.runner.plan import Options, ResultRecord
 from convlab.runner.result_files.reading import as_row
 from convlab.text.errors import plural
@@ -37,17 +38,25 @@ class Summary:
     """The number of rows that ran another algorithm than the expected one."""
     remarks: Counter[str] = field(default_factory=Counter)
     unread: Unread = field(default_factory=Unread)
+    baseline: Baseline | None = None
+    accepted: Counter[str] = field(default_factory=Counter)
+    """The verdicts of the rows that fail as they did in the baseline."""
+
+    def accepts(self, record: ResultRecord) -> bool:
+        return self.baseline is not None and self.baseline.accepts(record)
 
     def add(self, record: ResultRecord) -> None:
         kind = record["verdict"]
         self.counts[kind] += 1
+        is_accepted = self.accepts(record)
+        self.accepted[kind] += is_accepted
         if not self.options.expects(record):
             self.unexpected += 1
             kind = "unexpected" if kind in PASSING else kind
         if kind in PASSING and record["finding"] in _REMARKS:
             kind = record["finding"]
             self.remarks[kind] += 1
-        if kind not in PASSING:
+        if kind not in PASSING and not is_accepted:
             rows = [*self.examples.get(kind, []), record]
             most = 1 if kind in _REMARKS else _EXAMPLES
             self.examples[kind] = sorted(rows, key=lambda row: row["row"])[:most]
@@ -58,7 +67,9 @@ class Summary:
         """Returns True also if nothing could be checked, or if an import lost lines."""
         checked = self.counts.total() - self.counts["unsupported"]
         incomplete = not checked or bool(self.unread)
-        failures = sum(self.counts[verdict] for verdict in failing_verdicts(strict))
+        failures = sum(
+            (self.counts - self.accepted)[verdict] for verdict in failing_verdicts(strict)
+        )
         return incomplete or self.unexpected > 0 or failures > 0
 
     def verdicts(self) -> str:
@@ -66,6 +77,8 @@ class Summary:
 
     def headline(self) -> str:
         line = f"{plural(self.counts.total(), 'row')}: {self.verdicts() or 'none has finished'}"
+        if self.baseline:
+            line += f"; {self.accepted.total():,} already failed in {self.baseline.path.name}"
         if self.unexpected:
             line += f"; {self.unexpected:,} did not run {self.options.expect_algorithm}"
         line += "".join(f"; {count:,} {_REMARKS[name]}" for name, count in self.remarks.items())

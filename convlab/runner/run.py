@@ -4,8 +4,10 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from convlab.runner.plan import Options, Plan, ResultRecord
+from convlab.runner.result_files.safe_writing import is_one_of
 from convlab.runner.result_files.writing import ResultWriter
 from convlab.runner.results import Summary
 from convlab.runner.runtime import load_runtime
@@ -81,6 +83,10 @@ def run_plan(
 ) -> None:
     """Fills `summary` as rows finish, so that it is of use after an interrupt too."""
     summary.unread = plan.sweep.unread
+    if out and summary.baseline and is_one_of(Path(out), [summary.baseline.path]):
+        raise ConvlabError(
+            f"--out would overwrite the baseline {out}, and so accept every new failure"
+        )
 
     def on_record(record: ResultRecord) -> None:
         summary.add(record)

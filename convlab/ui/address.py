@@ -26,6 +26,7 @@ PAGE_PARAMS = {
     "sweep": ("edit", "block", "imported"),
     "diff": ("before", "after"),
     "notebook": ("lesson", "text", "book", "mode", "cell", "changes"),
+    "kernel": ("language",),
     "view": ("title", "controls", "text"),
     **dict.fromkeys(("explore", "tiles", "winograd", "port"), ()),
 }

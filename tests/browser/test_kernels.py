@@ -1,5 +1,7 @@
 from pathlib import Path
 
+from actions import button, tab
+from helpers import cli_here
 from playwright.sync_api import expect
 
 import convlab
@@ -21,3 +23,23 @@ def test_a_link_loads_code_only_where_a_flag_gave_it(visit):
         with page.expect_download() as download:
             page.get_by_role("button", name="Download it as a test").click()
         assert "def test_kernel" in download.value.path().read_text()
+
+
+def test_the_kernel_page_gives_a_starter_and_a_report_opens_offline(visit, tmp_path, capsys):
+    page = visit("kernel")
+    tab(page, "C or C++")
+    with page.expect_download() as download:
+        button(page, "Download mine.c").click()
+    (file := tmp_path / "mine.c").write_text(
+        download.value.path().read_text().replace("w >= 0", "w > 0")
+    )
+    sweep = "op = conv; size = (5, 6); kernel = 3"
+    assert (
+        cli_here(
+            capsys, "run", sweep, "--backend", f"{file}:conv", "--report", tmp_path / "r.html"
+        )[0]
+        == 1
+    )
+    report = visit((tmp_path / "r.html").as_uri())
+    expect(report.get_by_text("left border").first).to_be_visible()
+    expect(report.locator("canvas").first).to_be_visible()

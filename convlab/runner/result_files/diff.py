@@ -38,8 +38,14 @@ class Diff:
         ]
 
     @property
-    def differs(self) -> bool:
-        return bool(self.changed) or any(len(rows) > len(self.pairs) for rows in self.files)
+    def is_worse(self) -> bool:
+        """Whether a row is in only one file, or has changed in another way than for the better."""
+        mended = (
+            b["verdict"] in PASSING
+            or (b["verdict"] == "imprecise" and a["verdict"] in ("wrong", "crashed"))
+            for _, a, b in self.changed
+        )
+        return not all(mended) or any(len(rows) > len(self.pairs) for rows in self.files)
 
     def summary(self) -> Iterator[str]:
         yield from self.file_lines()

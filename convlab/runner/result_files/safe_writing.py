@@ -28,16 +28,16 @@ def is_device(path: Path) -> bool:
     return os.path.exists(path) and not path.is_file() and not path.is_dir()
 
 
-def _is_one_of(path: Path, files: Iterable[Path]) -> bool:
+def is_one_of(path: Path, files: Iterable[Path]) -> bool:
     """Returns whether a path is one of these files, under any name."""
     return os.path.exists(path) and any(map(path.samefile, filter(os.path.exists, files)))
 
 
 def refuse_input(path: Path, writer: str, sweep: Sweep, code: Iterable[Path]) -> None:
     """Refuses a file of the sweep or of a kernel's `code`. `writer` names what would be written."""
-    if _is_one_of(path, sweep.paths):
+    if is_one_of(path, sweep.paths):
         raise ConvlabError(f"{writer} would overwrite the sweep's own file {path}")
-    if _is_one_of(path, code):
+    if is_one_of(path, code):
         raise ConvlabError(f"{writer} would overwrite the kernel's own file {path}")
 
 

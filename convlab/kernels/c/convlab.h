@@ -1,0 +1,247 @@
+/* convlab.h: the interface of a kernel in C99 or C++. `convlab header` prints this file.
+ *
+ *     #include "convlab.h"
+ *
+ *     int conv(const convlab_call *c) {
+ *         if (c->op != CONVLAB_CONV || c->x.dtype != CONVLAB_FLOAT32) return CONVLAB_UNSUPPORTED;
+ *         ...
+ *         return CONVLAB_OK;
+ *     }
+ *
+ * Check it with:    convlab run edge-cases-conv --backend conv.c:conv
+ * On a board:       cc -DCONVLAB_MAIN=conv conv.c -o conv
+ *                   convlab run edge-cases-conv --backend "exec:ssh board ./conv"
+ *
+ * Later versions add fields only at the end of convlab_call, and values only at the end of a list.
+ */
+#ifndef CONVLAB_H
+#define CONVLAB_H
+
+#if defined(CONVLAB_MAIN) && !defined(_DEFAULT_SOURCE)
+#define _DEFAULT_SOURCE
+#endif
+#include <stdint.h>
+
+/* Define these before you include this file, if your kernel needs more than exact buffers. */
+#ifndef CONVLAB_ALIGNMENT
+#define CONVLAB_ALIGNMENT 1 /* Each tensor starts at a multiple of this many bytes, up to 4096. */
+#endif
+#ifndef CONVLAB_EXTRA_BYTES
+#define CONVLAB_EXTRA_BYTES 0 /* This many bytes past a tensor's end may be read, but not used. */
+#endif
+
+/* What a kernel returns. Any other value counts as a crash. */
+enum { CONVLAB_OK, CONVLAB_UNSUPPORTED };
+
+/* op */
+enum {
+    CONVLAB_CONV, CONVLAB_CONV_TRANSPOSE, CONVLAB_MAX_POOL, CONVLAB_AVG_POOL,
+    CONVLAB_ADAPTIVE_AVG_POOL, CONVLAB_ADAPTIVE_MAX_POOL, CONVLAB_LP_POOL
+};
+/* direction */
+enum { CONVLAB_FORWARD, CONVLAB_BACKWARD_DATA, CONVLAB_BACKWARD_WEIGHT };
+/* layout. An axis of size 1 can have any stride, so test this and not the strides. */
+enum { CONVLAB_CHANNELS_FIRST, CONVLAB_CHANNELS_LAST };
+/* pad_mode */
+enum { CONVLAB_ZEROS, CONVLAB_REFLECT, CONVLAB_REPLICATE, CONVLAB_CIRCULAR };
+/* activation */
+enum { CONVLAB_NONE, CONVLAB_RELU, CONVLAB_RELU6 };
+/* dtype. A tf32 row has float32 tensors. */
+enum { CONVLAB_FLOAT32, CONVLAB_FLOAT64, CONVLAB_FLOAT16, CONVLAB_BFLOAT16, CONVLAB_INT64 };
+
+/* Axes are always listed as (batch, channel, depth, height, width), without those that the case
+ * lacks, whatever their order in memory. A convolution's weight is (out_channels, channels / groups,
+ * kernel...), and a transposed one's is (channels, out_channels / groups, kernel...).
+ * Element (n, c, h, w) is at data[n * stride[0] + c * stride[1] + h * stride[2] + w * stride[3]]. */
+typedef struct {
+    void *data; /* NULL if the call has no such tensor */
+    int64_t dtype, ndim, shape[5], stride[5];
+} convlab_tensor;
+
+/* The arrays have `rank` values, outermost axis first: in 2-D, [0] is the height and [1] the width.
+ * Sizes are those of the forward pass in every direction. */
+typedef struct {
+    convlab_tensor x, weight, bias, dy;
+    convlab_tensor out;     /* Write all of it: the output, or the gradient that `direction` names. */
+    convlab_tensor indices; /* For a maximum: its position (d * H + h) * W + w in its plane. */
+    int64_t op, direction, layout, rank, batch, channels, out_channels, groups;
+    int64_t size[3], output_size[3], kernel[3], stride[3], dilation[3];
+    int64_t pad_before[3], pad_after[3]; /* A negative padding crops. */
+    int64_t output_padding[3];
+    int64_t pad_mode, activation, ceil, count_pad, lp_order;
+} convlab_call;
+
+#ifdef CONVLAB_MAIN
+/* The rest is a `main` that runs the function CONVLAB_MAIN on the calls that arrive on its standard
+ * input. Define CONVLAB_MAIN in one source file only. Every number is a little-endian int64.
+ *
+ * At the start:  it sends CONVLAB_GREETING and the count of the call's numbers that it knows.
+ * For each call: it gets those numbers, from `op` on. Then, for each tensor, its bytes (0 if it is
+ *                absent), the bytes of one element, the filler for its margins, dtype, ndim, shape
+ *                and stride, and for an input its content.
+ *                It sends a convlab_reply and, if that is CONVLAB_OK, `out` and `indices`. */
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if !defined(CONVLAB_NO_GUARD_PAGES) && (defined(__unix__) || defined(__APPLE__))
+#define CONVLAB_GUARD_PAGES
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#elif defined(_WIN32)
+#include <fcntl.h>
+#include <io.h>
+#endif
+
+#define CONVLAB_GREETING INT64_C(0x3162616c766e6f63) /* "convlab1" */
+enum { CONVLAB_TENSORS = 6, CONVLAB_INPUTS = 4, CONVLAB_MARGIN = 4096, CONVLAB_GUARD = 1 << 20 };
+enum { CONVLAB_UNTOUCHED, CONVLAB_MODIFIED, CONVLAB_WROTE_BEFORE, CONVLAB_WROTE_AFTER, CONVLAB_HIT_GUARD };
+
+typedef struct {
+    int64_t status, breach, tensor;
+    int64_t amount; /* Elements that were written, or the offset in bytes at which a guard was hit. */
+} convlab_reply;
+
+/* In memory: a guard, a margin, the tensor, a margin that may be empty, and a guard. */
+typedef struct {
+    char *block, *start, *data, *end, *copy;
+    size_t block_bytes;
+    int64_t bytes, element, filler;
+} convlab_buffer;
+
+int CONVLAB_MAIN(const convlab_call *call);
+
+static convlab_buffer convlab_buffers[CONVLAB_TENSORS];
+static FILE *convlab_answers;
+
+static void convlab_receive(void *target, size_t bytes) {
+    if (fread(target, 1, bytes, stdin) != bytes) exit(0);
+}
+
+static void convlab_send(const void *source, size_t bytes) {
+    if (fwrite(source, 1, bytes, convlab_answers) != bytes || fflush(convlab_answers)) exit(0);
+}
+
+static char *convlab_checked(void *memory) {
+    if (!memory) {
+        fputs("out of memory for the tensors\n", stderr);
+        exit(3);
+    }
+    return (char *)memory;
+}
+
+#ifdef CONVLAB_GUARD_PAGES
+static void convlab_on_fault(int number, siginfo_t *info, void *context) {
+    char *address = (char *)info->si_addr;
+    (void)context;
+    for (int t = 0; t < CONVLAB_TENSORS; t++) {
+        const convlab_buffer *b = &convlab_buffers[t];
+        if (b->bytes && address >= b->block && address < b->block + b->block_bytes) {
+            convlab_reply reply = {CONVLAB_OK, CONVLAB_HIT_GUARD, t, address - b->data};
+            _exit(write(fileno(convlab_answers), &reply, sizeof reply) < 0);
+        }
+    }
+    signal(number, SIG_DFL);
+    raise(number);
+}
+#endif
+
+static void convlab_allocate(convlab_buffer *b) {
+    size_t used = (size_t)b->bytes + CONVLAB_EXTRA_BYTES;
+    size_t alignment = CONVLAB_ALIGNMENT > b->element ? CONVLAB_ALIGNMENT : (size_t)b->element;
+    used = (used + alignment - 1) / alignment * alignment;
+#ifdef CONVLAB_GUARD_PAGES
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), open = (used + CONVLAB_MARGIN + page - 1) / page * page;
+    b->block_bytes = open + 2 * CONVLAB_GUARD;
+    void *block = mmap(NULL, b->block_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    b->block = convlab_checked(block == MAP_FAILED ? NULL : block);
+    b->start = b->block + CONVLAB_GUARD;
+    convlab_checked(mprotect(b->start, open, PROT_READ | PROT_WRITE) ? NULL : b->start);
+    b->end = b->start + open;
+    b->data = b->end - used;
+#else
+    b->block = convlab_checked(malloc(used + 3 * CONVLAB_MARGIN));
+    b->start = b->block + (CONVLAB_MARGIN - (uintptr_t)b->block % CONVLAB_MARGIN);
+    b->data = b->start + CONVLAB_MARGIN;
+    b->end = b->data + used + CONVLAB_MARGIN;
+#endif
+    for (char *at = b->start; at < b->end; at += b->element) memcpy(at, &b->filler, (size_t)b->element);
+}
+
+static void convlab_release(convlab_buffer *b) {
+#ifdef CONVLAB_GUARD_PAGES
+    if (b->block) munmap(b->block, b->block_bytes);
+#else
+    free(b->block);
+#endif
+    free(b->copy);
+    memset(b, 0, sizeof *b);
+}
+
+static int64_t convlab_overwritten(const convlab_buffer *b, const char *from, const char *to) {
+    int64_t count = 0;
+    for (; from < to; from += b->element) count += memcmp(from, &b->filler, (size_t)b->element) != 0;
+    return count;
+}
+
+/* Notes in the reply what the kernel has written that it should not have. */
+static void convlab_inspect(int t, convlab_reply *reply) {
+    const convlab_buffer *b = &convlab_buffers[t];
+    if (!b->bytes || reply->breach) return;
+    reply->tensor = t;
+    if ((reply->amount = convlab_overwritten(b, b->start, b->data))) reply->breach = CONVLAB_WROTE_BEFORE;
+    else if ((reply->amount = convlab_overwritten(b, b->data + b->bytes, b->end))) reply->breach = CONVLAB_WROTE_AFTER;
+    else if (b->copy && memcmp(b->copy, b->data, (size_t)b->bytes)) reply->breach = CONVLAB_MODIFIED;
+}
+
+int main(void) {
+    convlab_call call;
+    convlab_tensor *tensors[] = {&call.x, &call.weight, &call.bias, &call.dy, &call.out, &call.indices};
+    size_t number_bytes = sizeof call - offsetof(convlab_call, op);
+    int64_t greeting[] = {CONVLAB_GREETING, (int64_t)(number_bytes / 8)};
+    convlab_answers = stdout;
+#ifdef CONVLAB_GUARD_PAGES
+    /* What the kernel prints goes to standard error. */
+    convlab_answers = fdopen(dup(1), "wb");
+    dup2(2, 1);
+    setvbuf(stdout, NULL, _IONBF, 0);
+    struct sigaction action;
+    memset(&action, 0, sizeof action);
+    action.sa_sigaction = convlab_on_fault;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGSEGV, &action, NULL);
+    sigaction(SIGBUS, &action, NULL);
+#elif defined(_WIN32)
+    _setmode(_fileno(stdin), _O_BINARY);
+    _setmode(_fileno(stdout), _O_BINARY);
+#endif
+    convlab_send(greeting, sizeof greeting);
+    for (;;) {
+        convlab_receive((char *)&call + offsetof(convlab_call, op), number_bytes);
+        for (int t = 0; t < CONVLAB_TENSORS; t++) {
+            convlab_buffer *b = &convlab_buffers[t];
+            convlab_receive(&b->bytes, 8);
+            convlab_receive(&b->element, 8);
+            convlab_receive(&b->filler, 8);
+            convlab_receive((char *)tensors[t] + offsetof(convlab_tensor, dtype), 12 * 8);
+            if (b->bytes) convlab_allocate(b);
+            if (b->bytes && t < CONVLAB_INPUTS) {
+                convlab_receive(b->data, (size_t)b->bytes);
+                b->copy = (char *)memcpy(convlab_checked(malloc((size_t)b->bytes)), b->data, (size_t)b->bytes);
+            }
+            tensors[t]->data = b->data;
+        }
+        convlab_reply reply = {CONVLAB_MAIN(&call), CONVLAB_UNTOUCHED, 0, 0};
+        for (int t = 0; t < CONVLAB_TENSORS; t++) convlab_inspect(t, &reply);
+        convlab_send(&reply, sizeof reply);
+        for (int t = 0; t < CONVLAB_TENSORS; t++) {
+            convlab_buffer *b = &convlab_buffers[t];
+            if (b->bytes && t >= CONVLAB_INPUTS && reply.status == CONVLAB_OK) convlab_send(b->data, (size_t)b->bytes);
+            convlab_release(b);
+        }
+    }
+}
+#endif /* CONVLAB_MAIN */
+#endif /* CONVLAB_H */
