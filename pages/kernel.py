@@ -19,7 +19,7 @@ language = state.tabs("language", {"torch": "PyTorch", "numpy": "NumPy", "c": "C
 file, text = FILE_NAMES[language], starter(language)
 steps, code = st.columns([2, 3])
 with code:
-    st.code(text, "c" if language == "c" else "python")
+    st.code(text, "c" if language == "c" else "python", wrap_lines=True)
 with steps:
     st.markdown("**1.** Save this starter, which is correct, and put your own code into it.")
     with st.container(horizontal=True):

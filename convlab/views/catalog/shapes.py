@@ -144,7 +144,7 @@ def _stack(
             tag("text", rows, x=left - before - 4, y=top + height / 2 + 4, text_anchor="end")
         )
     wide = max(left + width + after + 5 * behind + 8, 130)
-    return tag("svg", parts, width=wide, height=bottom + 18)
+    return tag("svg", parts, width=wide, height=bottom + 18, viewBox=f"0 0 {wide} {bottom + 18}")
 
 
 def _formula(case: Case) -> str:
