@@ -74,13 +74,17 @@ OUT = "((float *)c->out.data)"
             "end of x: at offset 280, where x has 280",
         ),
         ("(void)((volatile float *)c->bias.data)[11];", "wrong", "past the end of bias"),
-        ("(void)((volatile float *)c->x.data)[-9000];", "wrong", "before the start of x"),
+        ("(void)((volatile float *)c->x.data)[-1];", "wrong", "before the start of x"),
         (f"{OUT}[700] = 0;", "wrong", "past the end of out"),
         (f"{OUT}[-1] = 0;", "wrong", "1 element before the start of out"),
         ("((float *)c->weight.data)[3] = 7;", "wrong", "modified its input weight"),
         ("if (c->batch) return CONVLAB_OK;", "wrong", "700 elements of out unwritten"),
-        ("if (c->batch) return 7;", None, "the kernel returned 7"),
-        ('puts("hello"); *(volatile int *)0 = 1;', None, "died of SIGSEGV\nhello"),
+        ("if (c->batch) return 7;", None, "The kernel returned 7"),
+        (
+            'puts("hello"); *(volatile int *)0 = 1;',
+            None,
+            "died of SIGSEGV.\nhello\nIt touched the address",
+        ),
     ],
     ids=range(9),
 )
@@ -149,6 +153,19 @@ def test_a_bug_is_explained_through_a_command_and_its_script_fails_until_it_is_m
     assert subprocess.check_output([sys.executable, script]) == b"passed\n"
 
 
+def test_a_further_source_file_is_built_in_and_an_edit_of_it_is_not_resumed(tmp_path, monkeypatch):
+    for folder in ("main", "library"):
+        (tmp_path / folder).mkdir()
+    text = '#include "convlab.h"\nint conv(const convlab_call *);\n'
+    (tmp_path / "main/k.c").write_text(text + "int call(const convlab_call *c) { return conv(c); }")
+    monkeypatch.setenv("CFLAGS", str(edited(tmp_path / "library")))
+    source = Source.named(f"{tmp_path}/main/k.c:call")
+    before = source.fingerprint()
+    assert verdicts(source.name)[0].passed
+    edited(tmp_path / "library", "bias[filter + k]", "bias[k]")
+    assert source.fingerprint() != before
+
+
 def test_an_edited_include_takes_effect(tmp_path):
     path = edited(tmp_path, "enum { COLUMNS", '#include "limit.h"\nenum { COLUMNS')
     path.write_text(path.read_text().replace("value > 6 ? 6", "value > LIMIT ? LIMIT"))
@@ -160,8 +177,8 @@ def test_an_edited_include_takes_effect(tmp_path):
 @pytest.mark.parametrize(
     ("backend", "message"),
     [
-        ("{}/conv.c:conv", r"(?s)cannot build conv.c.*error.*FILTER\b"),
-        ("{}/good.c:other", "(?s)define int other.*undefined"),
+        ("{}/conv.c:conv", r"(?s)cannot build a program from conv.c.*error.*FILTER\b"),
+        ("{}/good.c:other", "(?s)undefined.*define int other"),
         ("exec:{}/absent", "cannot start .*absent: No such file"),
         ("exec:echo Welcome to the board", "starts by printing b'Welcome"),
         ("exec:false", "exited with status 1"),

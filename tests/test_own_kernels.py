@@ -104,6 +104,14 @@ def test_a_kernel_may_be_annotated_with_a_name_that_only_a_type_checker_imports(
     assert convlab.run("op = conv; size = 5; kernel = 3", backend=f"{tmp_path}/k.py:k").passed
 
 
+def test_a_fault_that_shows_on_zeros_is_given_in_ordinary_budgets():
+    found = judge_text(
+        CASE + "; bias = true", lambda x, weight, bias: F.conv2d(x, weight, bias.flip(0))
+    )
+    # An error of about 1 is millions of float32's roundoffs.
+    assert found.finding_name == "wrong_on_zeros" and found.budget_used > 100_000
+
+
 def test_an_edited_file_is_picked_up(tmp_path):
     verdicts = []
     for scale in "12":
@@ -245,6 +253,14 @@ def test_explain(fault, sweep, where, when, cause):
     (smallest,) = convlab.cases([found.smallest])
     assert np.prod(smallest.case.input_shape) <= 12
     assert convlab.run([found.smallest])[0]["verdict"] == found.verdict
+
+
+def test_a_maximum_that_starts_from_the_smallest_positive_number_is_named():
+    found = convlab.explain(
+        "op = max_pool; size = (7, 9); kernel = 2; device = cpu",
+        backend=lambda x: F.max_pool2d(x, 2, 1).clamp(min=2.0**-126),
+    )
+    assert "Its maximum starts from 1.175e-38" in found.cause
 
 
 def test_scattered_errors_get_no_guess():

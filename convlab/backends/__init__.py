@@ -43,5 +43,8 @@ def check_backend(name: str, kernels: Collection[str]) -> None:
     known = ", ".join(name for name in backend_names() if name not in FAULTS)
     raise ConvlabError(
         f"there is no backend {shown(name)}."
-        + (hint(name, backend_names()) or f" Choose from {known}, fault_NAME or FILE.py:FUNCTION")
+        + (
+            hint(name, backend_names())
+            or f" Choose from {known}, fault_NAME, FILE.py:FUNCTION or FILE.c:FUNCTION"
+        )
     )

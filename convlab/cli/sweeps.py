@@ -103,7 +103,9 @@ def report(summary: Summary, seconds: float, link: bool = True) -> None:
     print(f"{summary.headline()} ({time_text(seconds)})")
     drawable = summary.examples.keys() & {"wrong", "imprecise"}
     failures = (summary.examples[kind][0] for kind in WORST_FIRST if kind in drawable)
-    if link and (record := next(failures, summary.worst)):
+    if link and (
+        record := next(failures, None if "crashed" in summary.examples else summary.worst)
+    ):
         budget = budget_text(record["budget_used"], record["verdict"] in PASSING)
         share = f", where {budget}" if budget else ""
         url = Link("explore", {"sweep": as_row(record).text}).url()

@@ -32,12 +32,12 @@ def host(tensor):
     return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
 
 
-def run(inputs=INPUTS):
+def run(inputs=INPUTS, poison=POISON):
     exact = {name: torch.tensor(inputs[name], dtype=torch.float64) for name in inputs}
     exact = {name: tensor.to(DEVICE, DTYPES[name]) for name, tensor in exact.items()}
     fenced = {name: Fenced(SHAPES[name], STRIDES[name], DTYPES[name], DEVICE) for name in SHAPES}
     given = dict(case=CASE, direction=DIRECTION, layout=LAYOUT, out=fenced["out"].as_output().tensor)
-    given |= {name: fenced[name].as_input(exact[name], POISON[name]).tensor for name in exact}
+    given |= {name: fenced[name].as_input(exact[name], poison[name]).tensor for name in exact}
     if LEAF:
         given[LEAF].requires_grad_()
     answer = call_kernel(kernel, {name: given.get(name) for name in ARGUMENTS})
@@ -56,8 +56,8 @@ def run(inputs=INPUTS):
 def test_kernel():
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = TF32
     expected, budget = np.array(EXPECTED), np.array(BUDGET)
-    for _ in range(3):  # a result may change from run to run
-        got, indices = run()
+    for poison in (POISON, dict.fromkeys(POISON, 0), POISON):  # a result may change from run to run
+        got, indices = run(poison=poison)
         assert got.shape == expected.shape, f"shape {got.shape}, not {expected.shape}"
         with np.errstate(invalid="ignore"):
             right = (abs(got - expected) <= budget) | (got == expected)

@@ -19,6 +19,10 @@ def wrong_on_zeros(sample: Sample) -> Finding | None:
     at = tuple(np.argwhere(off)[0].tolist())
     element = Element(RESULT_NAMES[sample.direction], at, got[at], want[at])
     numbers = {"element": element, "operand": operand}
+    if not case.operator.has_sums(sample.direction) and (got == got[at]).all():
+        on_negative = sample.run(x=-abs(sample.tensors["x"]))
+        if (on_negative == got).all():
+            return Finding(Cause.MAXIMUM_STARTS_FROM, {"value": got[at]})
     if case.adds_bias(sample.direction):
         bias, shown = sample.tensors["bias"], off & (got != 0) & (want != 0)
         if got[at] and np.isin(got[off & (got != 0)], bias).all():

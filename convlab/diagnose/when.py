@@ -80,7 +80,6 @@ def when(failing: Sequence[Row], passing: Sequence[Row], fails: Fails) -> Findin
     exceptions = sum(rule.holds(facts_of(row)) for row in passing)
     further = outcomes.rows[len(outcomes.rows) - outcomes.further :]
     nearby = sum(rule.holds(facts) and not failed for _, facts, failed in further)
-    counts |= {"own_exceptions": exceptions, "further_exceptions": nearby}
     exceptions += nearby
     # Where chance decides whether a row fails, a rule says little, and a threshold nothing.
     tolerated = 0.25 if _has_threshold(rule) else 2

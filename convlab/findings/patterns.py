@@ -31,8 +31,7 @@ class When(Enum):
     )
     ONLY = (
         "On the shapes tried, it fails only when {rule}",
-        "that is so in every failing row, and also in {own_exceptions:row} that passed"
-        "{further_exceptions:further_passing}{gaps:gaps}",
+        "that is so in every failing row, and also in {exceptions:shape} that passed{gaps:gaps}",
     )
     IN_THIS_SWEEP = (
         "In this sweep it fails exactly when {rule}",
@@ -64,6 +63,10 @@ class Cause(Enum):
         _ON_ZEROS,
     )
     PADDING_VALUE = ("It pads with {value:.3g}, not with 0", _ON_ZEROS)
+    MAXIMUM_STARTS_FROM = (
+        "Its maximum starts from {value:.4g}, not from -inf",
+        "every output is that number, both when x is zero and when it is negative",
+    )
     ADDS_SOMETHING = (
         "It adds something that does not come from {operand}",
         "with {operand} all zero, {element:comparison}",

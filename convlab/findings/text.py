@@ -77,7 +77,6 @@ _FORMAT_SPECS: dict[str, Callable[[Any], str]] = {
     "lower": lambda text: text[0].lower() + text[1:],
     "regions": ", and only ".join,
     "further": lambda n: f", and of {plural(n, 'further shape')} near them" if n else "",
-    "further_passing": lambda n: f" and in {plural(n, 'further shape')} that passed" if n else "",
     "gaps": lambda gaps: "".join(_GAP.format(*gap) for gap in gaps),
     "terms": lambda terms: _terms_text(*terms),
     "comparison": element_text,

@@ -96,6 +96,8 @@ def check_zeros(state: CheckState) -> None:
             check_single_terms(state)
         kind = Fault.NO_BIAS_ON_ZEROS if is_zero and bias else Fault.WRONG_ON_ZEROS
         finding = Finding(kind, {"tensor": state.factors[0]})
+        # The row reports its error in ordinary budgets, as its heatmap does.
+        stats = replace(stats, used=run.stats.used)
         raise FaultFoundError(finding, replace(state.summary(run), stats=stats))
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from convlab.kernels.c.compiler import is_native
+from convlab.kernels.c.compiler import VARIABLES, is_native, paths_in_flags
 from convlab.kernels.code_files import checksum, code_files, module_files
 from convlab.kernels.function_digest import FunctionDigest, digest_function
 from convlab.text.errors import ConvlabError, shown
@@ -101,7 +101,10 @@ class Source:
             # A script is not run again. What the function takes from it is in the digest.
             return code_files(roots, self.digest.folder, self.digest.names, self.digest.script)
         if self.path:
-            return code_files(roots, self.path.parent)
+            named = paths_in_flags() if self.program else []
+            in_folders = {file for one in named if one.is_dir() for file in code_files((), one)}
+            roots += filter(Path.is_file, named)
+            return sorted({*code_files(roots, self.path.parent), *in_folders})
         return code_files(roots, roots[-1].parent if roots else Path.cwd(), [self.module or ""])
 
     def files_hash(self) -> str:
@@ -112,7 +115,7 @@ class Source:
         """Returns text that identifies the kernel's code, and is the same in every process."""
         facts = [self.files_hash(), self.digest and self.digest.value]
         if self.program:
-            facts += map(os.environ.get, ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"))
+            facts += map(os.environ.get, VARIABLES)
         return _hashed(facts)
 
 

@@ -18,11 +18,11 @@ _STYLE = "body { max-width: 1100px; margin: 2em auto; padding: 0 1em; font: 15px
 
 
 def _drawn_rows(run: FinishedRun) -> list[ResultRecord]:
-    """Returns one failing row for each kind of finding, or else the row nearest to its budget."""
+    """Returns one failing row for each kind of finding, or, if none fails, the row nearest to its budget."""
     with_values = [r for r in run.failures if r["verdict"] in ("wrong", "imprecise")]
     kinds = {record["finding"]: record for record in reversed(with_values)}
     chosen = sorted(kinds.values(), key=run.failures.index)[:_MOST_DRAWN]
-    return chosen or [record for record in [run.summary.worst] if record]
+    return chosen if run.failures else list(filter(None, [run.summary.worst]))
 
 
 def _heatmaps(record: ResultRecord, lab: Lab) -> Iterator[Html]:

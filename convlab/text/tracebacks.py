@@ -4,8 +4,14 @@ import traceback
 from pathlib import Path
 
 
+class ProgramError(RuntimeError):
+    """A kernel in C has died or returned an error. Python's frames say nothing of where."""
+
+
 def kernel_traceback(error: BaseException) -> str:
     """Formats an exception with the frames of the code under test, and none of convlab's."""
+    if isinstance(error, ProgramError):
+        return "\n".join([str(error), *getattr(error, "__notes__", ())])
     frames = traceback.extract_tb(error.__traceback__)
     package = str(Path(__file__).parents[1])
     last = max((n for n, f in enumerate(frames) if f.filename.startswith(package)), default=-1)

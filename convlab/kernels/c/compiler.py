@@ -10,6 +10,7 @@ from pathlib import Path
 from convlab.kernels.c import HEADER
 from convlab.text.errors import ConvlabError
 
+VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 _CPP = re.compile(r"\.(cc|cpp|cxx)")
 _LIBRARY = re.compile(r".*\.(so(\.[0-9.]+)?|dylib)")
 _MOST_LINES = 40
@@ -26,6 +27,12 @@ def _words(variable: str, default: str = "") -> list[str]:
         return shlex.split(os.environ.get(variable) or default)
     except ValueError as error:
         raise ConvlabError(f"${variable} cannot be split into words: {error}") from None
+
+
+def paths_in_flags() -> list[Path]:
+    """Returns the files and folders that the compiler's options name, which are the kernel's code too."""
+    words = (re.sub(r"^-[IL]", "", word) for name in VARIABLES[2:] for word in _words(name))
+    return [Path(word).resolve() for word in words if word and os.path.exists(word)]
 
 
 def compiled(path: Path, function: str) -> bytes:
@@ -47,8 +54,13 @@ def compiled(path: Path, function: str) -> bytes:
             ) from None
         if done.returncode or not program.exists():
             lines = "\n".join((done.stderr + done.stdout).splitlines()[:_MOST_LINES])
+            advice = (
+                f"It must export {function} with C linkage."
+                if _LIBRARY.fullmatch(path.name)
+                else f"It must include convlab.h and define int {function}(const convlab_call *). "
+                f"Options such as -mavx2 go in ${flags}."
+            )
             raise ConvlabError(
-                f"{compiler[0]} cannot build {path.name}, which must include convlab.h and define "
-                f"int {function}(const convlab_call *):\n{lines}"
+                f"{compiler[0]} cannot build a program from {path.name}:\n{lines}\n{advice}"
             )
         return program.read_bytes()

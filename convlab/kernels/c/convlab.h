@@ -73,7 +73,7 @@ typedef struct {
 
 #ifdef CONVLAB_MAIN
 /* The rest is a `main` that runs the function CONVLAB_MAIN on the calls that arrive on its standard
- * input. Define CONVLAB_MAIN in one source file only. Every number is a little-endian int64.
+ * input. Every number is a little-endian int64.
  *
  * At the start:  it sends CONVLAB_GREETING and the count of the call's numbers that it knows.
  * For each call: it gets those numbers, from `op` on. Then, for each tensor, its bytes (0 if it is
@@ -90,6 +90,7 @@ typedef struct {
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#define CONVLAB_NO_ADDRESS 0x80 /* Linux's SI_KERNEL, which x86 gives for a misaligned vector. */
 #elif defined(_WIN32)
 #include <fcntl.h>
 #include <io.h>
@@ -104,14 +105,16 @@ typedef struct {
     int64_t amount; /* Elements that were written, or the offset in bytes at which a guard was hit. */
 } convlab_reply;
 
-/* In memory: a guard, a margin, the tensor, a margin that may be empty, and a guard. */
+/* In memory: a guard, a margin, the tensor, a margin, and a guard. A tensor touches the guard after
+ * it, or the one before it in the call that convlab repeats with zeros as the filler. */
 typedef struct {
     char *block, *start, *data, *end, *copy;
     size_t block_bytes;
     int64_t bytes, element, filler;
 } convlab_buffer;
 
-int CONVLAB_MAIN(const convlab_call *call);
+int CONVLAB_MAIN(const convlab_call *);
+static int (*const convlab_kernel)(const convlab_call *) = CONVLAB_MAIN;
 
 static convlab_buffer convlab_buffers[CONVLAB_TENSORS];
 static FILE *convlab_answers;
@@ -133,6 +136,8 @@ static char *convlab_checked(void *memory) {
 }
 
 #ifdef CONVLAB_GUARD_PAGES
+static struct sigaction convlab_earlier[2];
+
 static void convlab_on_fault(int number, siginfo_t *info, void *context) {
     char *address = (char *)info->si_addr;
     (void)context;
@@ -143,8 +148,11 @@ static void convlab_on_fault(int number, siginfo_t *info, void *context) {
             _exit(write(fileno(convlab_answers), &reply, sizeof reply) < 0);
         }
     }
-    signal(number, SIG_DFL);
-    raise(number);
+    fprintf(stderr, "It touched the address %p, which is in no tensor.%s\n", (void *)address,
+            info->si_code == CONVLAB_NO_ADDRESS || number == SIGBUS ? " A misaligned access does that: see CONVLAB_ALIGNMENT." : "");
+    /* The access is repeated, and ends the program or reaches a sanitizer's own handler. */
+    sigaction(number, &convlab_earlier[number == SIGBUS], NULL);
+    if (info->si_code <= 0) raise(number);
 }
 #endif
 
@@ -160,7 +168,7 @@ static void convlab_allocate(convlab_buffer *b) {
     b->start = b->block + CONVLAB_GUARD;
     convlab_checked(mprotect(b->start, open, PROT_READ | PROT_WRITE) ? NULL : b->start);
     b->end = b->start + open;
-    b->data = b->end - used;
+    b->data = b->filler ? b->end - used : b->start;
 #else
     b->block = convlab_checked(malloc(used + 3 * CONVLAB_MARGIN));
     b->start = b->block + (CONVLAB_MARGIN - (uintptr_t)b->block % CONVLAB_MARGIN);
@@ -196,6 +204,10 @@ static void convlab_inspect(int t, convlab_reply *reply) {
     else if (b->copy && memcmp(b->copy, b->data, (size_t)b->bytes)) reply->breach = CONVLAB_MODIFIED;
 }
 
+/* Several source files may include this one. The linker then keeps one of their copies. */
+#ifdef __GNUC__
+__attribute__((weak))
+#endif
 int main(void) {
     convlab_call call;
     convlab_tensor *tensors[] = {&call.x, &call.weight, &call.bias, &call.dy, &call.out, &call.indices};
@@ -211,8 +223,8 @@ int main(void) {
     memset(&action, 0, sizeof action);
     action.sa_sigaction = convlab_on_fault;
     action.sa_flags = SA_SIGINFO;
-    sigaction(SIGSEGV, &action, NULL);
-    sigaction(SIGBUS, &action, NULL);
+    sigaction(SIGSEGV, &action, &convlab_earlier[0]);
+    sigaction(SIGBUS, &action, &convlab_earlier[1]);
 #elif defined(_WIN32)
     _setmode(_fileno(stdin), _O_BINARY);
     _setmode(_fileno(stdout), _O_BINARY);
@@ -233,7 +245,7 @@ int main(void) {
             }
             tensors[t]->data = b->data;
         }
-        convlab_reply reply = {CONVLAB_MAIN(&call), CONVLAB_UNTOUCHED, 0, 0};
+        convlab_reply reply = {convlab_kernel(&call), CONVLAB_UNTOUCHED, 0, 0};
         for (int t = 0; t < CONVLAB_TENSORS; t++) convlab_inspect(t, &reply);
         convlab_send(&reply, sizeof reply);
         for (int t = 0; t < CONVLAB_TENSORS; t++) {

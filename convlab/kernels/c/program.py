@@ -20,15 +20,12 @@ from convlab.kernels.c.compiler import compiled
 from convlab.kernels.c.messages import INPUTS, TENSORS, call_numbers, memory_of, tensor_numbers
 from convlab.kernels.fence import Fenced
 from convlab.text.errors import ConvlabError
+from convlab.text.tracebacks import ProgramError
 
 _GREETING = b"convlab1"
 _OK, _UNSUPPORTED = 0, 1
 _MODIFIED, _WROTE_BEFORE, _HIT_GUARD = 1, 2, 4
 _MOST_PRINTED = 2000
-
-
-class ProgramError(RuntimeError):
-    """The kernel's program has ended, or the kernel has returned an error. The verdict is `crashed`."""
 
 
 class Program:
@@ -39,7 +36,7 @@ class Program:
         self._command, self._built = place, compiled(Path(place), function) if function else None
         self._process: subprocess.Popen[bytes] | None = None
         # A file, unlike a pipe, never fills up and stops a kernel that prints.
-        self._printed = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._printed = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._start()
 
     def _start(self) -> None:
@@ -77,12 +74,12 @@ class Program:
         return process.wait()
 
     def _take_printed(self) -> str:
-        """Passes on what the program has printed since the last time, and returns its start."""
+        """Returns what the program has printed since the last time. It shares the file's position."""
         self._printed.seek(0)
-        if text := self._printed.read().decode(errors="replace"):
-            self._printed.truncate(0)
-            sys.stderr.write(text)
-        return text[:_MOST_PRINTED].rstrip()
+        text = self._printed.read().decode(errors="replace")
+        self._printed.seek(0)
+        self._printed.truncate()
+        return text
 
     def _ended(self) -> NoReturn:
         status = self._stop()
@@ -91,7 +88,7 @@ class Program:
             if status < 0
             else f"exited with status {status}"
         )
-        raise ProgramError(f"the program {how}\n{self._take_printed()}".rstrip())
+        raise ProgramError(f"The program {how}.\n{self._take_printed()[:_MOST_PRINTED]}".rstrip())
 
     def _receive(self, count: int) -> bytearray:
         data = bytearray(count)
@@ -147,9 +144,10 @@ class Program:
                     self._receive_into(memory_of(result))
         printed = self._take_printed()
         if status == _UNSUPPORTED:
-            raise NotImplementedError(printed or "the kernel returned CONVLAB_UNSUPPORTED")
+            raise NotImplementedError(printed.strip() or "the kernel returned CONVLAB_UNSUPPORTED")
         if status != _OK:
-            raise ProgramError(f"the kernel returned {status}\n{printed}".rstrip())
+            raise ProgramError(f"The kernel returned {status}.\n{printed[:_MOST_PRINTED]}".rstrip())
+        sys.stderr.write(printed)
         if breach:
             raise ViolationError(_finding(breach, TENSORS[place], amount, tensors))
         return out if indices is None else (out, indices)

@@ -69,7 +69,7 @@ def _smallest(lab: Lab, found: Explanation) -> Markup:
     download = None
     if found.script:
         button = tag("button", "Download it as a test", data_download="test_smallest.py")
-        note = tag("small", "\N{EN SPACE}It needs only NumPy, torch and the kernel.")
+        note = tag("small", "\N{EN SPACE}It runs with Python or pytest.")
         download = tag("p.secondary", button, tag("template", found.script), note)
     # The message's worst element is from other inputs than the proof's, so one of the two is shown.
     lines = (found.smallest_message or "").splitlines()
