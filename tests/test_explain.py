@@ -1,6 +1,7 @@
 """`explain` names what it has measured, and says less where it has not."""
 
 import time
+from string import Formatter
 from unittest import mock
 
 import pytest
@@ -9,7 +10,9 @@ from torch.nn import functional as F
 
 import convlab
 from convlab.diagnose.study import study
+from convlab.findings.kinds import BrokenRule, Failure, Fault, Imprecision, Remark
 from convlab.findings.patterns import Cause, When, Where
+from convlab.findings.text import _FORMAT_SPECS
 from convlab.judge.trial import Trial
 from convlab.kernels.call import Kernel
 
@@ -146,3 +149,12 @@ def test_a_bias_mistake_is_tried_on_a_row_that_has_no_bias():
     )
     cause = study(Trial(first.case, first.settings, Kernel(kernel)), [other.case]).cause
     assert cause.numbers["mistake"] == "It adds the bias twice"
+
+
+@pytest.mark.parametrize(
+    "kinds", [BrokenRule, Failure, Fault, Imprecision, Remark, Where, When, Cause]
+)
+def test_every_sentence_uses_only_formats_that_exist(kinds):
+    texts = ("".join(kind.value) for kind in kinds)
+    specs = {spec for text in texts for _, _, spec, _ in Formatter().parse(text) if spec}
+    assert all(format(1, spec) for spec in specs - _FORMAT_SPECS.keys())
