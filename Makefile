@@ -7,13 +7,16 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python '$(TORCH)' --edi
 # Without cached bytecode, every worker and every test's subprocess would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench
+.PHONY: run test test-slow lint bench
 
 run: .venv/app
 	$(BIN)/convlab app $(ARGS)
 
 test: .venv/dev .venv/browser
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow' $(ARGS)
+
+test-slow: .venv/dev .venv/browser
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check

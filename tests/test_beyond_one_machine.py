@@ -28,6 +28,7 @@ def timeless(path):
     return [json.loads(line) | {"time_ms": 0} for line in path.open()]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_rows(tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
     run = ["run", SWEEP, "--backend", f"{tmp_path / 'slow.py'}:kernel", "--out"]
@@ -93,6 +94,7 @@ def test_a_cluster_isolates_runs_and_says_when_every_worker_is_lost(tmp_path, mo
     assert {row["verdict"] for row in timeless(out)} == {"exact"}
 
 
+@pytest.mark.slow
 def test_shards_cover_the_sweep_once(tmp_path):
     for shard in "123":
         cli("run", SWEEP, "--shard", f"{shard}/3", "--out", tmp_path / f"{shard}.jsonl")

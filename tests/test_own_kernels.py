@@ -322,6 +322,7 @@ def test_the_script_carries_a_function_that_has_no_file_of_its_own(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_hunt_is_seeded_and_ends_in_a_shrunk_failure():
     hunts = [
         cli("hunt", "op = avg_pool", "--backend", "fault_ceil_overhang", "--count", 400, "--json")

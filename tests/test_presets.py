@@ -82,7 +82,12 @@ def test_known_faults_are_found_while_the_library_has_them():
         segmentation_fault_verdicts(),
         cuda_verdicts("wrong"),
         cuda_verdicts("imprecise"),
-        compiled_gradient_verdicts(),
     ]
-    for row, allowed in zip(convlab.run("known-faults"), accepted, strict=True):
+    for row, allowed in zip(convlab.run(convlab.cases("known-faults")[:-1]), accepted, strict=True):
         assert row["verdict"] in allowed, row["label"]
+
+
+@pytest.mark.slow
+def test_the_fault_of_torch_compile_is_found_while_torch_has_it():
+    (row,) = convlab.run(convlab.cases("known-faults")[-1])
+    assert row["backend"] == "torch_compile" and row["verdict"] in compiled_gradient_verdicts()

@@ -109,6 +109,7 @@ def test_a_kernels_children_neither_hide_its_death_nor_answer_for_it(kernels):
     assert "exited with status 7" in rows[1]["message"]
 
 
+@pytest.mark.slow
 def test_time_spent_suspended_is_no_timeout(kernels):
     out = kernels.with_name("out.jsonl")
     arguments = ["run", POOLS, "--seed", "0,1,2", "--backend", f"{kernels}:slow", "--timeout", "1"]

@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from helpers import eventually
 from hypothesis import given, settings
 from strategies import runs
 from torch.nn import functional as F
@@ -258,7 +259,12 @@ def test_uploaded_tensors_with_a_wrong_index_are_drawn():
 def test_an_interrupt_stops_the_sweep_that_a_view_waits_for():
     lab, params = Lab(), SweepParams("op = conv; size = range(9000, 40000); kernel = 3")
     table = lab.sweep_table(params.read())
-    threading.Timer(0.5, _thread.interrupt_main).start()
+
+    def interrupt():
+        eventually(lambda: table.done)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         lab.results(params)
     assert table.job.cancelled

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from actions import button, copied_link, enter, finished, link, pick, point_at, tab, view
 from playwright.sync_api import expect
 
@@ -142,6 +143,7 @@ def test_a_point_of_a_chart_opens_its_case(visit):
     finished(page, "2 exact")
 
 
+@pytest.mark.slow
 def test_a_random_walk_meets_no_error_and_every_address_reopens_its_page(base, browser):
     """`python -m benchmarks walk` takes 500 steps."""
     with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
