@@ -52,6 +52,14 @@ def runs(draw, **limits):
     return case, draw(st.sampled_from(directions))
 
 
+def corrupts_torch(case, direction):
+    """Whether torch would write a gradient outside its buffer, as docs/faults.md describes."""
+    if case.op != "max_pool" or direction == "forward" or not case.even_padding:
+        return False
+    windows = ((axis, axis.window(out)) for axis in case.axes for out in range(axis.out))
+    return any(not set(taps) & set(axis.kept) for axis, taps in windows)
+
+
 def tensors_for(case, direction="forward", seed=0):
     rng = np.random.default_rng(seed)
     shapes = case.tensor_shapes(direction)

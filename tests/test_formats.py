@@ -189,6 +189,13 @@ def test_the_onnx_export_runs_and_reads_back(case):
     np.testing.assert_allclose(session.run(None, feed)[0], want, atol=1e-4)
 
 
+def test_onnx_cannot_export_a_transposed_convolution_that_keeps_only_added_zeros():
+    with pytest.raises(ExportError, match="cannot crop away the whole output"):
+        EXPORTS["onnx"][1](
+            Row(convlab.Case(op="conv_transpose", size=1, kernel=1, padding=((1, -1),)))
+        )
+
+
 def test_an_onnx_model_with_symbolic_sizes_and_external_weights(tmp_path):
     weight = TensorProto(
         name="w", dims=[4, 3, 3, 3], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL

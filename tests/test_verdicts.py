@@ -10,13 +10,14 @@ import torch
 from helpers import judge, judge_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import cases, runs, tensors_for
+from strategies import cases, corrupts_torch, runs, tensors_for
 from torch.nn import functional as F
 
 import convlab
 from convlab import Case, ConvlabError
 from convlab.backends import backend_names
 from convlab.backends._load import load
+from convlab.backends._steps import pad_with_overhang
 from convlab.backends.torch import forward
 from convlab.judge.budget import rounded
 from convlab.judge.decide import decide
@@ -39,6 +40,9 @@ def widened(call):
     wide = {
         n: t.double().clone(memory_format=torch.contiguous_format) for n, t in call.tensors.items()
     }
+    if corrupts_torch(call.case, call.settings.direction):
+        wide["x"] = pad_with_overhang(wide["x"], call.case, -torch.inf, -torch.inf)
+        call = call.with_fields(size=tuple(wide["x"].shape[2:]), padding=0, ceil=False)
     answer = forward(call.with_tensors(**wide))
     return (
         (answer[0].to(call.x.dtype), answer[1])
@@ -58,6 +62,13 @@ def test_a_right_kernel_passes_with_every_guard_on(device, run, dtype, layout, f
         Kernel(widened, guarded=True),
     )
     assert found.passed, found
+
+
+def test_a_window_of_only_padding_may_drop_its_gradient():
+    case = Case(op="max_pool", channels=2, size=1, kernel=2, padding=1, dilation=2)
+    chosen = Settings(device="cpu", direction="backward_data")
+    assert corrupts_torch(case, chosen.direction)
+    assert judge(case, chosen, Kernel(widened, guarded=True)).passed
 
 
 @pytest.mark.parametrize("backend", ["torch_native", "im2col", "winograd", "fft", "onnxruntime"])
@@ -194,7 +205,7 @@ def test_runs_with_the_same_inputs_share_a_reference():
 
 @settings(max_examples=150)
 @given(
-    runs(),
+    runs().filter(lambda run: not corrupts_torch(*run)),
     st.sampled_from(["float32", "bfloat16"]),
     st.sampled_from(["uniform", "special"]),
     st.sampled_from(["torch", "fault_partial_tile"]),

@@ -79,6 +79,9 @@ def _conv(case: Case, auto: str | None) -> list[Node]:
 
 
 def _conv_transpose(case: Case, auto: str | None) -> list[Node]:
+    sides = zip(case.output_size, _sides(case, min), strict=True)
+    if not auto and any(size + sum(pair) < 1 for size, pair in sides):
+        raise ExportError("ONNX cannot crop away the whole output")
     window = _window(case, auto)
     extended = [] if auto else _pad([(-before, -after) for before, after in _sides(case, min)])
     if case.bias and not extended:
