@@ -80,8 +80,7 @@ class Examiner:
 
     def explain(self, outcomes: Iterable[JudgedRow], summary: str) -> Explanation:
         outcomes = list(outcomes)
-        verdict = min((outcome.verdict for outcome in outcomes), key=WORST_FIRST.index)
-        failing = [outcome for outcome in outcomes if outcome.verdict == verdict]
+        verdict, failing = _worst_rows(outcomes)
         if verdict not in failing_verdicts(strict=True):
             return Explanation(verdict, summary, failing[0].message or None)
         with self.pool.session() as session:
@@ -184,6 +183,12 @@ class _Examination:
         return Diagnosis()
 
 
+def _worst_rows(outcomes: list[JudgedRow]) -> tuple[str, list[JudgedRow]]:
+    """Returns the worst verdict, and the rows that have it."""
+    verdict = min((outcome.verdict for outcome in outcomes), key=WORST_FIRST.index)
+    return verdict, [outcome for outcome in outcomes if outcome.verdict == verdict]
+
+
 def _verdicts_without(failure: str) -> tuple[str, ...]:
     """A row that only loses bits does not have a fault that makes others wrong."""
     return PASSING if failure == "imprecise" else (*PASSING, "imprecise")
@@ -218,8 +223,7 @@ def explain_results(
     outcomes: list[JudgedRow], summary: str, study: Callable[[Row], Diagnosis]
 ) -> Explanation:
     """Explains a kernel that cannot be called. No row is added, so the smallest is one of these."""
-    verdict = min((outcome.verdict for outcome in outcomes), key=WORST_FIRST.index)
-    failing = [outcome for outcome in outcomes if outcome.verdict == verdict]
+    verdict, failing = _worst_rows(outcomes)
     if verdict not in ("wrong", "imprecise"):
         return Explanation(verdict, summary, failing[0].message or None)
     clearest = sorted(failing, key=lambda outcome: _example_sort_key(outcome.row))[:_ROWS_STUDIED]

@@ -68,7 +68,6 @@ _GAP = "; the limit on {} lies between {} and {}"
 _FORMAT_SPECS: dict[str, Callable[[Any], str]] = {
     "element": lambda count: plural(count, "element"),
     "shape": lambda count: plural(count, "shape"),
-    "row": lambda count: plural(count, "row"),
     "are": lambda count: "is" if count == 1 else "are",
     "index": lambda at: str([int(place) for place in at]),
     "names": names_text,

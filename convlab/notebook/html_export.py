@@ -16,7 +16,7 @@ from convlab.notebook.prose import prose
 from convlab.problem.geometry import axis_names
 from convlab.text.errors import ConvlabError, names_text
 from convlab.views.lab import Lab
-from convlab.views.markup import Html, in_script, page, scripts, styles, tag
+from convlab.views.markup import Html, in_script, offline_page, page, tag
 from convlab.views.plots import notes_of
 from convlab.views.registry import find
 
@@ -116,9 +116,5 @@ def to_html(cells: Sequence[Cell], lab: Lab, title: str = "") -> str:
     own_script, own_style = (
         Path(__file__).with_suffix(s).read_text(encoding="utf-8") for s in (".js", ".css")
     )
-    return (
-        '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"{tag('title', title or title_of(cells))}<style>{styles()}{own_style}</style>"
-        f"<script>{scripts()}{own_script}</script><script>{get_plotlyjs() if has_figure else ''}</script>"
-        f"<body>{''.join(parts)}"
-    )
+    body = f"<script>{get_plotlyjs() if has_figure else ''}</script>{''.join(parts)}"
+    return offline_page(title or title_of(cells), body, own_style, own_script)

@@ -9,7 +9,7 @@ from convlab.runner.result_files.reading import as_row
 from convlab.text.errors import ConvlabError, plural
 from convlab.views.catalog.explain import draw_explanation
 from convlab.views.lab import Lab, SharedResources
-from convlab.views.markup import Html, badge, page, scripts, styles, table, tag
+from convlab.views.markup import Html, badge, offline_page, page, table, tag
 from convlab.views.registry import find
 
 _MOST_DRAWN = 3
@@ -71,7 +71,4 @@ def _parts(run: FinishedRun, lab: Lab) -> Iterator[Html]:
 def to_html(run: FinishedRun) -> str:
     lab = Lab(SharedResources(run.examiner.kernels), allow_slow=False)
     body = "".join(part.fragment() for part in _parts(run, lab))
-    return (
-        '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"{tag('title', run.title)}<style>{styles()}{_STYLE}</style><script>{scripts()}</script><body>{body}"
-    )
+    return offline_page(run.title, body, _STYLE)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from convlab.judge.verdict import PASSING
+from convlab.problem.row import Row
 from convlab.runner.plan import ResultRecord
 from convlab.runner.result_files.diff import results_of
 from convlab.runner.result_files.reading import as_row
@@ -21,19 +22,17 @@ class Baseline:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         records = results_of(str(path), read_bytes(self.path))
-        values = {
-            n: {getattr(as_row(r).settings, n) for r in records} for n in ("backend", "device")
-        }
+        rows = [(as_row(record), _LEVELS[record["verdict"]]) for record in records]
+        values = {n: {getattr(row.settings, n) for row, _ in rows} for n in ("backend", "device")}
         self._shared = {name: min(found) for name, found in values.items() if len(found) == 1}
         # Where a row is repeated, its worst verdict comes last.
-        ordered = sorted(records, key=lambda record: _LEVELS[record["verdict"]])
-        self._verdicts = {self._key(record): record["verdict"] for record in ordered}
+        rows.sort(key=lambda pair: pair[1])
+        self._levels = {self._key(row): level for row, level in rows}
 
-    def _key(self, record: ResultRecord) -> Hashable:
-        row = as_row(record)
+    def _key(self, row: Row) -> Hashable:
         return row.case, replace(row.settings, **self._shared)
 
     def accepts(self, record: ResultRecord) -> bool:
         """Says whether a row fails, and no worse than it did."""
         level = _LEVELS[record["verdict"]]
-        return 0 < level <= _LEVELS[self._verdicts.get(self._key(record), "unsupported")]
+        return 0 < level <= self._levels.get(self._key(as_row(record)), 0)

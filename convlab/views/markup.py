@@ -141,6 +141,15 @@ def scripts() -> str:
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
 
 
+def offline_page(title: str, body: str, style: str = "", script: str = "") -> str:
+    """Returns a whole HTML file for fragments of views, with some style and script of its own."""
+    return (
+        '<!doctype html><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"{tag('title', title)}<style>{styles()}{style}</style>"
+        f"<script>{scripts()}{script}</script><body>{body}"
+    )
+
+
 def in_script(json_text: str) -> str:
     """Rewrites JSON so that it cannot end the script element around it."""
     return json_text.replace("<", "\\u003c")
