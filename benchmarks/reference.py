@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -30,7 +31,7 @@ def measure(quick: bool) -> Iterator[str]:
     torch.set_num_threads(1)
     for name, text in CASES.items():
         (row,) = convlab.cases(text)
-        tensors = baseline.draw(row)
+        tensors: dict[str, Any] = baseline.draw(row)
         wide = {role: tensor.double() for role, tensor in tensors.items()}
         with threadpool_limits(1):
             ours = best(

@@ -51,7 +51,7 @@ def has_bfloat16_factors(call):
 
 
 def splits_into_bfloat16(call):
-    plain = call.with_fields(bias=False, activation="none")
+    plain = call.with_fields(bias=False, channel_scale=False, residual=False, activation="none")
     x, weight = call.x.float(), call.weight.float()
     x_high, w_high = x.bfloat16().float(), weight.bfloat16().float()
     x_low, w_low = (x - x_high).bfloat16().float(), (weight - w_high).bfloat16().float()

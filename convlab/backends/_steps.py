@@ -24,8 +24,7 @@ def padded_input(call: Call) -> Tensor:
 
 
 def apply_epilogues(y: Tensor, call: Call) -> Tensor:
-    """Adds the bias, and then applies the activation."""
-    return lowering.activate(TORCH, call.case, lowering.add_bias(TORCH, call.case, y, call.tensors))
+    return lowering.apply_epilogues(TORCH, call.case, y, call.tensors)
 
 
 def slice_spatial(tensor: Tensor, parts: Iterable[slice]) -> Tensor:

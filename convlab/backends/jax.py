@@ -12,6 +12,7 @@ from convlab.kernels.call import Call, Kernel, KernelOutput, by_operator
 from convlab.kernels.declaration import kernel
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
+from convlab.problem.tensors import axis_order
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -28,14 +29,14 @@ def _convolved(case: Case, settings: Settings, x: Any, weight: Any, **window: An
         precision=precision,
         **window,
     )
-    if settings.layout == "channels_first":
-        return convolve(x, weight)
-    spatial = range(2, case.rank + 2)
-    labels = f"N{axes}C", f"{axes}IO", f"N{axes}C"
-    y = convolve(
-        x.transpose(0, *spatial, 1), weight.transpose(*spatial, 1, 0), dimension_numbers=labels
-    )
-    return y.transpose(0, -1, *range(1, case.rank + 1))
+    # JAX's own channels-last networks hold their weights as HWIO.
+    is_usual = (settings.layout, settings.weight_layout) == ("channels_last", "auto")
+    order = axis_order(settings.layout, x.ndim)
+    weight_order = axis_order("hwio" if is_usual else settings.weight_order, x.ndim)
+    images = "".join(f"NC{axes}"[dim] for dim in order)
+    labels = images, "".join(f"OI{axes}"[dim] for dim in weight_order), images
+    y = convolve(x.transpose(order), weight.transpose(weight_order), dimension_numbers=labels)
+    return y.transpose(np.argsort(order))
 
 
 def _conv(case: Case, settings: Settings, x: Any, weight: Any) -> Any:
@@ -76,6 +77,17 @@ def _pool(case: Case, settings: Settings, x: Any) -> Any:
     return y / reduce(np.multiply.outer, case.operator.divisors(case)).clip(min=1).astype(y.dtype)
 
 
+def _activated(case: Case, y: Any) -> Any:
+    from jax import nn
+
+    if case.activation in ("gelu", "gelu_tanh"):
+        return nn.gelu(y, approximate=case.activation == "gelu_tanh")
+    if case.activation == "leaky_relu":
+        return nn.leaky_relu(y, case.leaky_slope)
+    names = {"none": "identity", "hardswish": "hard_swish"}
+    return getattr(nn, names.get(case.activation, case.activation))(y)
+
+
 def _run(compute: Any, call: Call) -> KernelOutput:
     if not find_spec("jax"):
         raise NotImplementedError("JAX is not installed: install convlab's jax extra")
@@ -86,10 +98,11 @@ def _run(compute: Any, call: Call) -> KernelOutput:
     case = call.case
     call.notes.append(f"jax {jax.__version__}")
 
-    def layer(bias: Any = None, **arrays: Any) -> Any:
+    def layer(bias: Any = None, scale: Any = None, residual: Any = None, **arrays: Any) -> Any:
         y = compute(case, call.settings, **arrays)
+        y = y if scale is None else y * scale.reshape(-1, *(1,) * case.rank)
         y = y if bias is None else y + bias.reshape(-1, *(1,) * case.rank)
-        return y if case.activation == "none" else getattr(jax.nn, case.activation)(y)
+        return _activated(case, y if residual is None else y + residual)
 
     return call_kernel(
         kernel(layer, arrays="jax"), {name: call.tensors[name] for name in case.tensor_shapes()}
@@ -102,4 +115,7 @@ _OPERATORS = {
     "max_pool": _pool,
     "avg_pool": _pool,
 }
-KERNEL = Kernel(by_operator("jax", {op: partial(_run, one) for op, one in _OPERATORS.items()}))
+KERNEL = Kernel(
+    by_operator("jax", {op: partial(_run, one) for op, one in _OPERATORS.items()}),
+    takes_strides=False,
+)

@@ -21,6 +21,8 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
         raise NotImplementedError("onnxruntime computes no gradients")
     if settings.layout != "channels_first" or settings.dtype == "bfloat16":
         raise NotImplementedError("onnxruntime takes neither channels_last nor bfloat16 here")
+    if case.operator.has_weight and settings.weight_order != "oihw":
+        raise NotImplementedError("an ONNX weight is always oihw")
     from onnxruntime.capi import onnxruntime_pybind11_state as state
 
     try:
@@ -32,7 +34,10 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
     refusals = (state.Fail, state.NotImplemented, state.InvalidArgument, state.RuntimeException)
     try:
         session = _session(onnx_nodes.model(case, chain, arrays).SerializeToString())
-        values, *indices = map(torch.from_numpy, session.run(None, {"x": arrays["x"]}))
+        values, *indices = map(
+            torch.from_numpy,
+            session.run(None, {one.name: arrays[one.name] for one in session.get_inputs()}),
+        )
     except refusals as error:
         reason = re.sub(r"\S+\.(cc|h):\d+ .*(was false\.|\)(?= [A-Z]))", "", str(error))
         raise NotImplementedError(f"onnxruntime declined: {reason.strip()[-300:]}") from None
@@ -51,4 +56,4 @@ def _session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-KERNEL = Kernel(forward, computes_gradients=True, cpu_only=True)
+KERNEL = Kernel(forward, computes_gradients=True, cpu_only=True, takes_strides=False)

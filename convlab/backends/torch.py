@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from convlab.backends._steps import TorchTarget
-from convlab.formats.lowering import LOWERINGS, activate
+from convlab.formats.lowering import LOWERINGS
 from convlab.kernels.call import Call, Kernel, KernelOutput, by_operator, values_of
 from convlab.kernels.layout import in_layout
 from convlab.problem.geometry import Shape
@@ -47,25 +47,25 @@ def _geometry(call: Call, padding: Shape, output_padding: Shape) -> tuple[Any, .
 
 def _run(call: Call) -> KernelOutput:
     case, target = call.case, _CallTarget(call)
-    y = activate(target, case, LOWERINGS[case.op](target, case, call.tensors))
+    y = LOWERINGS[case.op](target, case, call.tensors)
     return y.to(call.x.dtype) if target.has_widened else y
 
 
 def _run_into_layout(call: Call) -> Tensor:
     """Runs an operator whose input does not have the row's layout, so that its output would not."""
     spec = call.case.operator.tensor_spec("dy", call.case.output_shape, call.settings.format)
-    return in_layout(values_of(_run(call)), spec, call.settings.layout)
+    return in_layout(values_of(_run(call)), spec, call.settings)
 
 
 def backward(call: Call) -> Callable[[], Tensor] | None:
     """Returns the one call that autograd would make for a plain convolution, with no forward pass."""
     case, padding = call.case, call.case.operator.has_weight and call.case.even_padding
-    if not padding or case.activation != "none":
+    if not padding or case.activation != "none" or case.channel_scale:
         return None
     x, weight, bias = call.x, call.weight, call.tensors.get("bias")
     _CallTarget(call).note_convolution(x, bias, padding, case.output_padding)
     geometry = _geometry(call, padding, case.output_padding)
-    wanted = (x.requires_grad, weight.requires_grad, False)
+    wanted = (x.requires_grad, weight.requires_grad, bias is not None and bias.requires_grad)
     given = (call.tensors["dy"], x.detach(), weight.detach(), None if bias is None else bias.shape)
     return lambda: _BACKWARD(*given, *geometry, wanted)[wanted.index(True)]
 

@@ -18,7 +18,7 @@ from convlab.diagnose.tasks import StudyDump
 from convlab.formats.rows import json_line
 from convlab.problem.row import Row
 from convlab.runner.plan import Plan, ResultRecord, result_record
-from convlab.runner.request import CompareDump, Dump, FolderRequest, task_for
+from convlab.runner.request import CompareDump, Dump, FolderRequest, task_for, why_not_dumped
 from convlab.runner.result_files.reading import as_row
 from convlab.runner.results import Summary
 from convlab.runner.run import Deliver, pool_of, recording
@@ -52,7 +52,11 @@ def dump(plan: Plan, folder: Folder) -> None:
     """Write a sweep's inputs, probes included, as .npy files, for a kernel that runs elsewhere."""
     if plan.kernels:
         raise ConvlabError("dump runs no kernel: leave out --backend")
-    reasons = [why for row in plan.rows() if (why := row.settings.why_unsupported)]
+    reasons = [
+        why
+        for row in plan.rows()
+        if (why := row.settings.why_unsupported or why_not_dumped(row.settings))
+    ]
     if len(reasons) == plan.count:
         raise ConvlabError(f"there is nothing to dump: {reasons[0]}")
     note_left_out(plan)

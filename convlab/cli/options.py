@@ -21,7 +21,10 @@ Timeout = Annotated[
     typer.Option(help="Seconds that one call of a kernel may take. Default: 60, more if large."),
 ]
 Out = Annotated[Path | None, typer.Option(help="Write result rows to a .jsonl or .csv.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Fail on imprecise too.")]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict", help="Fail on imprecise too, as a kernel of your own always does."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _SWEEP_HELP = f"Sweep text, a link, a file, or a preset: {', '.join(presets())}."

@@ -1,10 +1,10 @@
 """Explains the worst kind of failure in a sweep's results."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from convlab.diagnose.explanation import Diagnosis, Explanation
 from convlab.diagnose.shrink import shrink
@@ -19,7 +19,7 @@ from convlab.runner.request import Check, Request, seconds, task_for
 from convlab.runner.result_files.reading import as_row
 from convlab.runner.results import Summary
 from convlab.runner.run import Deliver, run_plan
-from convlab.workers.job import Crash
+from convlab.workers.job import Crash, Job, Task
 from convlab.workers.pool import Pool, Session
 
 # These limits are on estimates and counts, never on the clock, so that a busy machine gives the
@@ -85,6 +85,34 @@ class Examiner:
             return Explanation(verdict, summary, failing[0].message or None)
         with self.pool.session() as session:
             return _Examination(self, session, failing).explanation(outcomes, summary)
+
+    def quick_causes(self, failing: list[JudgedRow]) -> list[Hashable]:
+        """Returns each row's `cause_key`, from a study of that row alone."""
+        keys: list[Hashable] = [None] * len(failing)
+
+        def deliver(number: int, found: object) -> None:
+            keys[number] = cause_key(found.cause) if isinstance(found, Diagnosis) else None
+
+        def task(number: int, row: Row) -> Task[Any]:
+            request = Study(
+                row.case, row.settings, None, source=self.kernels.get(row.settings.backend)
+            )
+            return task_for(
+                row, request, self.timeout and self.timeout * _STUDY_TIMEOUT_FACTOR, number
+            )
+
+        tasks = [
+            [task(number, one.row)]
+            for number, one in enumerate(failing)
+            if seconds(one.row) < 5 * _STUDY_SECONDS
+        ]
+        self.pool.submit(Job(iter(tasks), len(tasks), deliver)).wait()
+        return keys
+
+
+def cause_key(cause: Finding | None) -> Hashable:
+    """Returns what two findings have in common if they name the same cause."""
+    return cause and (cause.numbers.get("mistake") or (cause.kind, cause.numbers.get("error")))
 
 
 class _Examination:

@@ -80,12 +80,20 @@ def miscounted_indices(first: Sample) -> Finding:
     flat = np.take_along_axis(order, top.reshape(*x.shape[:2], -1), -1).reshape(top.shape)
     at, outs = np.unravel_index(flat, case.size), np.indices(case.output_size)
     padded = [p + a.before for p, a in zip(at, case.axes, strict=True)]
-    axes = zip(padded, outs, case.axes, strict=True)
-    taps = [(p - out * axis.stride) // axis.dilation for p, out, axis in axes]
     padded_size = [a.size + a.before + a.after for a in case.axes]
     planes = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *(1,) * case.rank) * prod(case.size)
+    starts = [
+        np.array([axis.window(o).start for o in range(axis.out)])[out]
+        for axis, out in zip(case.axes, outs, strict=True)
+    ]
+    taps = [
+        (p - start) // axis.dilation for p, start, axis in zip(at, starts, case.axes, strict=True)
+    ]
+    within = np.ravel_multi_index(taps, [axis.kernel for axis in case.axes], "clip")
     ways = {
-        "count within the window": np.ravel_multi_index(taps, case.kernel, "clip"),
+        "count within the window": within,
+        "count from the first element of the window": flat
+        - np.ravel_multi_index(starts, case.size, "clip"),
         "count within the padded plane": np.ravel_multi_index(padded, padded_size, "clip"),
         "count from the start of the whole tensor": flat + planes,
         "count from the start of the batch element": flat + planes[:1],

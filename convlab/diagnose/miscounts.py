@@ -18,7 +18,11 @@ _MOST_PARTS = 64
 def miscount_mistakes(sample: Sample) -> Mistakes:
     """Yields the mistakes that fit how often the kernel counted each tap or summed channel."""
     case, direction = sample.case, sample.direction
-    if not case.operator.has_weight or case.activation != "none" or direction == "backward_weight":
+    if (
+        not sample.operator.has_weight
+        or case.activation != "none"
+        or direction == "backward_weight"
+    ):
         return
     gathers = not case.operator.dependence(case, direction).scatters
     for block, last in product((4, 8, 16, 32, 64), (False, True)) if gathers else ():
@@ -55,7 +59,7 @@ def _fit_counts(sample: Sample, dims: tuple[int, ...]) -> tuple[np.ndarray, int]
     count, errors = prod(shape), (sample.got - sample.want)[sample.bad]
     if not 1 < count <= _MOST_PARTS or len(errors) <= count or not np.isfinite(errors).all():
         return None
-    plain, masks = sample.case.replace(bias=False), np.eye(count).reshape(count, *shape)
+    plain, masks = sample.case.linear_part, np.eye(count).reshape(count, *shape)
     parts = [sample.reference(plain, weight=weight * mask)[sample.bad] for mask in masks]
     extra = np.asarray(np.linalg.lstsq(np.transpose(parts), errors)[0]).round()
     places = np.flatnonzero(extra)

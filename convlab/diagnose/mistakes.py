@@ -1,8 +1,8 @@
-"""Common mistakes of indexing, padding, layout, bias and activation, which need no fitted numbers."""
+"""Common mistakes of indexing, padding and layout, which need no fitted numbers."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 from math import prod
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 
 from convlab.diagnose.sample import Sample
 from convlab.problem.case import Case
-from convlab.problem.fields import FIELDS
+from convlab.problem.fields import FIELDS, of_kind
 from convlab.problem.geometry import axis_names
 from convlab.problem.operator import OPERATORS
-from convlab.problem.tensors import SHAPED_LIKE
+from convlab.problem.tensors import SHAPED_LIKE, axis_order
 
 Edit = Callable[[np.ndarray], np.ndarray]
 Mistake = Callable[[Sample], np.ndarray]
@@ -36,7 +36,7 @@ _MOVED_PADDING: dict[str, Callable[[tuple[int, int]], tuple[int, int]]] = {
 # Each edits x as (batch, group, channel, *size).
 _GROUP_EDITS: dict[str, Edit] = {
     "Its groups are swapped, and read the input in reverse order": lambda x: x[:, ::-1],
-    "Every group reads the first group's input": lambda x: _repeat_first(x, 1),
+    "Every group reads the first group's input": lambda x: repeat_first(x, 1),
     "Its groups are swapped, each reading the next one's input": lambda x: np.roll(x, -1, 1),
     "Its groups take interleaved channels, not blocks of them": lambda x: x.reshape(
         len(x), x.shape[2], x.shape[1], -1
@@ -55,7 +55,7 @@ def editing(operand: str, edit: Edit) -> Mistake:
     return compute
 
 
-def _only_in(direction: str, mistake: Mistake) -> Mistake:
+def only_in(direction: str, mistake: Mistake) -> Mistake:
     """Restricts a mistake to one direction."""
 
     def compute(sample: Sample) -> np.ndarray:
@@ -73,7 +73,7 @@ def _padded_by(pad: Callable[[np.ndarray, Case], np.ndarray]) -> Mistake:
         x = pad(sample.tensors["x"], sample.case)
         return sample.reference(sample.case.replace(size=x.shape[2:], padding=0), x=x)
 
-    return _only_in("forward", compute)
+    return only_in("forward", compute)
 
 
 def padded_with(**options: Any) -> Mistake:
@@ -90,7 +90,7 @@ def _changing(change: Callable[[Case], dict[str, Any]]) -> Mistake:
     return lambda sample: sample.reference(sample.case.replace(**change(sample.case)))
 
 
-def _with(**fields: Any) -> Mistake:
+def with_fields(**fields: Any) -> Mistake:
     return _changing(lambda _: fields)
 
 
@@ -136,11 +136,6 @@ def _window_sums(sample: Sample) -> np.ndarray:
     return sample.reference(case) * prod(case.kernel)
 
 
-def _bias_after_activation(sample: Sample) -> np.ndarray:
-    bias = sample.tensors["bias"].reshape(-1, *(1,) * sample.case.rank)
-    return sample.reference(sample.case.replace(bias=False)) + bias
-
-
 def _minimum(sample: Sample) -> np.ndarray:
     return -sample.reference(x=-sample.tensors["x"])
 
@@ -163,13 +158,6 @@ def _as_operator(op: str, sample: Sample, **more: Any) -> np.ndarray:
     return sample.reference(Case(**shared | more | {"op": op}))
 
 
-def _gradient_masked_by(operand: str, sample: Sample) -> np.ndarray:
-    if sample.direction == "forward":
-        raise ValueError
-    dy = sample.tensors["dy"] * (sample.tensors[operand] > 0)
-    return sample.reference(sample.case.replace(activation="none"), dy=dy)
-
-
 def _edited_groups(edit: Edit, sample: Sample) -> np.ndarray:
     shape = sample.case.input_shape
     grouped = (shape[0], sample.case.groups, -1, *shape[2:])
@@ -178,7 +166,7 @@ def _edited_groups(edit: Edit, sample: Sample) -> np.ndarray:
 
 def _first_group_weights(sample: Sample) -> np.ndarray:
     groups = sample.case.groups
-    mistake = editing("weight", lambda w: _repeat_first(w.reshape(groups, -1), 0).reshape(w.shape))
+    mistake = editing("weight", lambda w: repeat_first(w.reshape(groups, -1), 0).reshape(w.shape))
     return mistake(sample)
 
 
@@ -186,7 +174,7 @@ def _swap_axes(first: int, second: int) -> Edit:
     return lambda array: array.swapaxes(first, second).reshape(array.shape)
 
 
-def _repeat_first(array: np.ndarray, dim: int) -> np.ndarray:
+def repeat_first(array: np.ndarray, dim: int) -> np.ndarray:
     return np.broadcast_to(array.take([0], dim), array.shape)
 
 
@@ -194,13 +182,28 @@ def _shifted(dim: int, step: int, array: np.ndarray) -> np.ndarray:
     return array.take(np.arange(array.shape[dim]) + step, dim, mode="clip")
 
 
-def _as_channels_last(array: np.ndarray) -> np.ndarray:
+def as_channels_last(array: np.ndarray) -> np.ndarray:
     """Reads channels-first memory as if the channels ran fastest."""
     return np.moveaxis(array.reshape(array.shape[0], *array.shape[2:], array.shape[1]), -1, 1)
 
 
-def _as_channels_first(array: np.ndarray) -> np.ndarray:
+def as_channels_first(array: np.ndarray) -> np.ndarray:
     return np.moveaxis(array, 1, -1).reshape(array.shape)
+
+
+def _weight_read_as(stored: str, read: str, sample: Sample) -> np.ndarray:
+    def edit(weight: np.ndarray) -> np.ndarray:
+        memory, order = (
+            weight.transpose(axis_order(stored, weight.ndim)),
+            axis_order(read, weight.ndim),
+        )
+        return memory.reshape([weight.shape[dim] for dim in order]).transpose(
+            np.argsort(order).tolist()
+        )
+
+    if sample.settings.weight_layout != stored:
+        raise ValueError
+    return editing("weight", edit)(sample)
 
 
 def _smaller_window(dim: int, end: int, case: Case) -> dict[str, Any]:
@@ -255,13 +258,15 @@ def _convolution_mistakes(case: Case) -> Mistakes:
     if case.rank > 1:
         yield "It swaps the kernel's height and width", editing("weight", _swap_axes(-1, -2))
     yield "It swaps the weight's input and output channels", editing("weight", _swap_axes(0, 1))
-    yield "It reads the weight as channels-last", editing("weight", _as_channels_last)
-    yield "It reads a channels-last weight as channels-first", editing("weight", _as_channels_first)
+    for stored, read in permutations(("oihw", "ohwi", "hwio"), 2):
+        yield f"It reads its {stored} weight as {read}", partial(_weight_read_as, stored, read)
+    yield "It reads the weight as channels-last", editing("weight", as_channels_last)
+    yield "It reads a channels-last weight as channels-first", editing("weight", as_channels_first)
     yield from ((words, partial(_edited_groups, edit)) for words, edit in _GROUP_EDITS.items())
     yield "Every group uses the first group's weights", _first_group_weights
     if "pad_mode" in case.operator.fields:
         for mode in FIELDS["pad_mode"].choices:
-            yield f"It pads as with pad_mode = {mode}", _with(pad_mode=mode)
+            yield f"It pads as with pad_mode = {mode}", with_fields(pad_mode=mode)
         yield "Its reflection repeats the border element", padded_with(mode="symmetric")
 
 
@@ -272,7 +277,7 @@ def _with_degree(compute: Callable[[Sample, int], np.ndarray], sample: Sample) -
 def _pooling_mistakes(case: Case) -> Mistakes:
     if "count_pad" in case.operator.fields:
         counts = "leaves out" if case.count_pad else "counts"
-        other_divisor = _with(count_pad=not case.count_pad)
+        other_divisor = with_fields(count_pad=not case.count_pad)
         yield f"It uses the other divisor, which {counts} the padding", other_divisor
         words = "Its divisor is always the whole window, overhang and all"
         yield words, lambda s: _window_sums(s) / prod(s.case.kernel)
@@ -288,7 +293,7 @@ def _pooling_mistakes(case: Case) -> Mistakes:
             "It takes the minimum": _minimum,
             "It takes the largest magnitude": lambda s: s.reference(x=abs(s.tensors["x"])),
         }
-        yield from ((words, _only_in("forward", compute)) for words, compute in maxima.items())
+        yield from ((words, only_in("forward", compute)) for words, compute in maxima.items())
     if case.operator.takes_powers:
         roots: dict[str, Callable[[Sample, int], np.ndarray]] = {
             "It leaves out the root": lambda s, p: s.want**p,
@@ -298,7 +303,7 @@ def _pooling_mistakes(case: Case) -> Mistakes:
             ),
         }
         yield from (
-            (words, _only_in("forward", partial(_with_degree, f))) for words, f in roots.items()
+            (words, only_in("forward", partial(_with_degree, f))) for words, f in roots.items()
         )
     for op in OPERATORS.values():
         if op.windows == case.operator.windows and op.name != case.op and not op.multiplies:
@@ -312,29 +317,12 @@ def _pooling_mistakes(case: Case) -> Mistakes:
             yield f"It leaves out the {which} tap along the {name}", smaller
 
 
-def _epilogue_mistakes(case: Case) -> Mistakes:
-    if case.bias:
-        yield "It ignores the bias", _with(bias=False)
-        yield "It adds the bias twice", editing("bias", lambda b: 2 * b)
-        yield "It subtracts the bias", editing("bias", np.negative)
-        first_bias = editing("bias", lambda b: _repeat_first(b, 0))
-        yield "It adds the first channel's bias to every channel", first_bias
-        yield "It adds the bias after the activation", _only_in("forward", _bias_after_activation)
-    instead = "" if case.activation == "none" else f", not {case.activation}"
-    for name in FIELDS["activation"].choices if "activation" in case.operator.fields else ():
-        words = "It ignores the activation" if name == "none" else f"It applies {name}{instead}"
-        yield words, _with(activation=name)
-    for operand in ("dy", "x") if case.activation != "none" else ():
-        words = f"It masks the gradient by the sign of {operand}, not of the sum"
-        yield words, partial(_gradient_masked_by, operand)
-
-
 def _layout_mistakes(case: Case) -> Mistakes:
-    yield "It reads the first batch element's input", editing("x", lambda x: _repeat_first(x, 0))
-    yield "It reads the input as channels-last", editing("x", _as_channels_last)
-    yield "It reads a channels-last input as channels-first", editing("x", _as_channels_first)
-    yield "It writes its result as channels-last", editing("dy", _as_channels_first)
-    yield "It writes channels-first into a channels-last result", editing("dy", _as_channels_last)
+    yield "It reads the first batch element's input", editing("x", lambda x: repeat_first(x, 0))
+    yield "It reads the input as channels-last", editing("x", as_channels_last)
+    yield "It reads a channels-last input as channels-first", editing("x", as_channels_first)
+    yield "It writes its result as channels-last", editing("dy", as_channels_first)
+    yield "It writes channels-first into a channels-last result", editing("dy", as_channels_last)
     for dim, name in enumerate(("batch", "channels", *axis_names(case.rank))):
         yield f"Its result is reversed along the {name}", editing("dy", partial(np.flip, axis=dim))
         for step, word in ((-1, "before"), (1, "after")):
@@ -346,16 +334,15 @@ def _layout_mistakes(case: Case) -> Mistakes:
         yield "It swaps the result's height and width", editing("dy", _swap_axes(-1, -2))
 
 
-def known_mistakes(case: Case) -> Mistakes:
-    """Yields the mistakes that a kernel could make on a case, the likelier ones first."""
-    yield from _epilogue_mistakes(case)
-    for name in case.operator.fields:
+def indexing_mistakes(case: Case) -> Mistakes:
+    """Yields the mistakes that a kernel could make in its sums, the likelier ones first."""
+    for name in of_kind("count", case.operator.fields):
         for value in dict.fromkeys(FIELDS[name].samples):
-            yield f"It computes as with {name} = {value}", _with(**{name: value})
+            yield f"It computes as with {name} = {value}", with_fields(**{name: value})
         for step, word in ((1, "large"), (-1, "small")) if FIELDS[name].samples else ():
             moved = partial(lambda n, by, c: {n: getattr(c, n) + by}, name, step)
             yield f"It computes with {name} one too {word}", _changing(moved)
-    batch_mean = _only_in("backward_weight", lambda s: s.want / s.case.batch)
+    batch_mean = only_in("backward_weight", lambda s: s.want / s.case.batch)
     yield "It averages over the batch, where it should sum", batch_mean
     if not case.operator.multiplies:
         yield from _pooling_mistakes(case)

@@ -39,7 +39,9 @@ def nearby_rows(failing: Sequence[Row], passing: Sequence[Row]) -> Iterator[Row]
 
 
 def _values(row: Row) -> dict[str, Any]:
-    return row.case.fields() | {name: getattr(row.settings, name) for name in row.named}
+    return row.case.fields() | {
+        name: value for name, value in vars(row.settings).items() if name in row.named
+    }
 
 
 def group_fields(fields: dict[str, Any], groups: int) -> dict[str, int]:

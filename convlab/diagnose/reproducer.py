@@ -10,12 +10,13 @@ import numpy as np
 
 from convlab import reference
 from convlab.formats import pytorch
-from convlab.judge.budget import Budget, budget_for
+from convlab.judge.budget import Budget, stored
 from convlab.judge.inputs import Inputs
 from convlab.judge.trial import Trial
 from convlab.kernels import arrays, fence
-from convlab.kernels.layout import strides_of, torch_dtype
-from convlab.kernels.load import wanted_arguments
+from convlab.kernels.execute import working_type
+from convlab.kernels.layout import placement, torch_dtype
+from convlab.kernels.load import setting_arguments, wanted_arguments
 from convlab.kernels.source import Source
 from convlab.problem.case import Case
 from convlab.problem.fields import FIELDS
@@ -35,8 +36,8 @@ def host(tensor):
 def run(inputs=INPUTS, poison=POISON):
     exact = {name: torch.tensor(inputs[name], dtype=torch.float64) for name in inputs}
     exact = {name: tensor.to(DEVICE, DTYPES[name]) for name, tensor in exact.items()}
-    fenced = {name: Fenced(SHAPES[name], STRIDES[name], DTYPES[name], DEVICE) for name in SHAPES}
-    given = dict(case=CASE, direction=DIRECTION, layout=LAYOUT, out=fenced["out"].as_output().tensor)
+    fenced = {name: Fenced(SHAPES[name], *PLACES[name], DTYPES[name], DEVICE) for name in SHAPES}
+    given = dict(SETTINGS, case=CASE, out=fenced["out"].as_output().tensor)
     given |= {name: fenced[name].as_input(exact[name], poison[name]).tensor for name in exact}
     if LEAF:
         given[LEAF].requires_grad_()
@@ -49,6 +50,9 @@ def run(inputs=INPUTS, poison=POISON):
     for name in fenced:
         assert name == "out" or same_bits(given[name], exact[name]), f"it modified {name}"
         assert not fenced[name].written_outside().any(), f"it wrote outside {name}"
+        assert not fenced[name].written_in_gaps(), f"it wrote between the rows of {name}"
+    if CONVERTS:
+        got = got.to(DTYPES["out"])
     assert torch.as_tensor(got).dtype == DTYPES["out"], f"the result is {got.dtype}"
     return host(got), indices
 
@@ -117,7 +121,7 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
         )
     else:
         code = f"from {source.module} import {source.function} as kernel\n"
-    return code, wanted_arguments(source)
+    return code, wanted_arguments(source, case, trial.settings)
 
 
 def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget) -> dict[str, Any]:
@@ -127,7 +131,9 @@ def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget)
     with reference.quiet():
         for block in reference.blocks(case, direction, tensors):
             want[block.index] = block.value
-            if block.norm is not None:
+            if block.norm is None:
+                want[block.index] = stored(HOST, block.value, trial.settings.result_format)
+            else:
                 left = allowed.left_after_activation(block, block.value)
                 budget[block.index] = np.nan_to_num(left, posinf=0)
         constants: dict[str, Any] = {}
@@ -142,8 +148,8 @@ def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget)
                     want[block.index] = (low + high) / 2
                     budget[block.index] += (high - low) * (0.5 + allowed.per_value)
     if case.indices and direction == "forward":
-        x = tensors["x"]
-        constants["MAXIMA"] = [_valid_indices(case, x, want, at) for at in np.ndindex(want.shape)]
+        x, maxima = tensors["x"], reference.assembled(case, direction, tensors)
+        constants["MAXIMA"] = [_valid_indices(case, x, maxima, at) for at in np.ndindex(want.shape)]
     # Three digits of a budget are enough, if they are rounded up.
     budget = np.vectorize(lambda value: float(f"{value * 1.005:.3g}"))(budget)
     return {"EXPECTED": want, "BUDGET": budget, **constants}
@@ -180,19 +186,22 @@ def reproducer(
     leaf = None if "dy" in arguments or direction == "forward" else SHAPED_LIKE[direction]
     out = case.result(replace(settings, direction="forward") if leaf else settings)
     specs = trial.inputs.specs | {"out": out}
+    wide = working_type(settings) if trial.kernel.has_one_type else None
+    budget = trial.references.budget(inputs.drawn_from, tensors, HOST)
     constants = {
         "DEVICE": str(trial.device),
         "TF32": settings.dtype == "tf32",
-        "DIRECTION": direction,
-        "LAYOUT": settings.layout,
+        "SETTINGS": setting_arguments(settings),
+        "CONVERTS": bool(wide),
         "ARGUMENTS": arguments,
         "LEAF": leaf,
         "SHAPES": {name: spec.shape for name, spec in specs.items()},
-        "STRIDES": {name: strides_of(spec, settings.layout) for name, spec in specs.items()},
-        "DTYPES": {name: torch_dtype(spec) for name, spec in specs.items()},
+        "PLACES": {name: placement(spec, settings) for name, spec in specs.items()},
+        "DTYPES": {name: wide or torch_dtype(spec) for name, spec in specs.items()}
+        | {"out": torch_dtype(out)},
         "POISON": {name: spec.poison for name, spec in trial.inputs.specs.items()},
         "INPUTS": {operand: tensor.tolist() for operand, tensor in tensors.items()},
-        **_expectations(trial, tensors, budget_for(case, settings, inputs.drawn_from)),
+        **_expectations(trial, tensors, budget),
     }
     if earlier:
         constants["EARLIER_INPUTS"] = {

@@ -11,7 +11,9 @@ from convlab.diagnose.explanation import ErrorMap
 from convlab.judge.evidence import Run
 from convlab.judge.grading import BlockErrors
 from convlab.problem.case import Case
+from convlab.problem.operator import Operator
 from convlab.problem.settings import Settings
+from convlab.problem.tensors import ADDENDS
 from convlab.reference.workspace import HOST
 
 CallKernel = Callable[[dict[str, np.ndarray]], np.ndarray]
@@ -66,14 +68,24 @@ class Sample:
 
     @property
     def roundoff(self) -> float:
-        return self.settings.format.roundoff
+        return self.settings.result_format.roundoff
+
+    @property
+    def operator(self) -> Operator:
+        return self.case.operator_in(self.direction)
+
+    def per_channel(self, name: str) -> np.ndarray:
+        """Returns the bias or the scale, shaped to broadcast over the output."""
+        return self.tensors[name].reshape(-1, *(1,) * self.case.rank)
 
     @property
     def bias(self) -> np.ndarray | float:
-        """The bias that is added to each sum, shaped to broadcast over the result."""
-        if not self.case.adds_bias(self.direction):
+        """What is added to each sum: the bias and the residual, shaped to broadcast over the result."""
+        if self.direction != "forward":
             return 0.0
-        return self.tensors["bias"].reshape(-1, *(1,) * self.case.rank)
+        return (self.per_channel("bias") if self.case.bias else 0.0) + self.tensors.get(
+            "residual", 0.0
+        )
 
     @property
     def linear_operand(self) -> str | None:
@@ -106,8 +118,8 @@ class Sample:
     def reference(self, case: Case | None = None, /, **tensors: np.ndarray) -> np.ndarray:
         """Returns the reference for another case or other tensors, in this result's shape."""
         case, given = case or self.case, self.tensors | tensors
-        if "dy" in given:
-            given["dy"] = _crop_or_pad(given["dy"], case.output_shape, 0)
+        for name in given.keys() & {"dy", "residual"}:
+            given[name] = _crop_or_pad(given[name], case.output_shape, 0)
         shapes = case.tensor_shapes(self.direction)
         if any(given[name].shape != shape for name, shape in shapes.items()):
             raise ValueError
@@ -119,10 +131,10 @@ class Sample:
         return self.call_kernel(self.tensors | tensors)
 
     def without_bias(self, operand: str, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the kernel's result and the reference for other data and a bias of zero."""
+        """Returns the kernel's result and the reference for other data and no bias or residual."""
         given = {operand: data}
-        if self.case.adds_bias(self.direction):
-            given["bias"] = 0 * self.tensors["bias"]
+        for name in self.tensors.keys() & ADDENDS if self.direction == "forward" else ():
+            given[name] = 0 * self.tensors[name]
         return self.run(**given), self.reference(**given)
 
 

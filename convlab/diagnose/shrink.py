@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from convlab.diagnose.nearby import group_fields
+from convlab.epilogues import FUSED_FIELDS
 from convlab.problem.case import Case
 from convlab.problem.fields import DEFAULTS
 from convlab.problem.row import Row
@@ -15,7 +16,7 @@ Changes = dict[str, Any]
 
 _PER_AXIS = ("size", "kernel", "out_size", "stride", "dilation", "output_padding", "tile")
 _LEAST = dict.fromkeys(_PER_AXIS, 1) | {"output_padding": 0}
-_RESET: tuple[str, ...] = ("bias", "ceil", "indices", "points")
+_RESET: tuple[str, ...] = ("bias", "ceil", "indices", "points", *FUSED_FIELDS)
 
 
 def _sort_key(row: Row) -> tuple[int, int]:
@@ -78,7 +79,10 @@ def _changes(case: Case) -> Iterator[Changes]:
     yield from ({n: DEFAULTS[n]} for n in _RESET if n in fields)
     if "tile" in case.operator.fields and case.operator.has_weight:
         yield {"tile": None, "points": None}
-    yield from ({name: getattr(Settings, name)} for name in ("layout", "fill", "seed"))
+    yield from (
+        {name: getattr(Settings, name)}
+        for name in ("layout", "fill", "seed", "weight_layout", "buffers")
+    )
 
 
 def shrink(

@@ -6,10 +6,11 @@ from typing import NoReturn
 
 from convlab import reference
 from convlab.diagnose.cause import matching_mistake
+from convlab.diagnose.epilogue_mistakes import known_mistakes
 from convlab.diagnose.explanation import Diagnosis
 from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
-from convlab.diagnose.mistakes import Mistakes, known_mistakes
+from convlab.diagnose.mistakes import Mistakes
 from convlab.diagnose.sample import Sample
 from convlab.diagnose.stray_values import misplaced_results
 from convlab.diagnose.value_mistakes import value_mistakes
@@ -35,7 +36,9 @@ def _cause(sample: Sample) -> Finding | None:
     if sample.indices is not None and (sample.got == sample.want).all():
         return miscounted_indices(sample)
     fitted = map(_until_kernel_is_needed, (value_mistakes(sample, []), miscount_mistakes(sample)))
-    if known := matching_mistake([sample], [], chain(known_mistakes(sample.case), *fitted)):
+    if known := matching_mistake(
+        [sample], [], chain(known_mistakes(sample.case, sample.direction), *fitted)
+    ):
         return known
     has_sums = sample.case.operator.has_sums(sample.direction)
     return misplaced_results(sample) if has_sums else wrong_maximum(sample)

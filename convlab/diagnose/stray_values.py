@@ -23,7 +23,7 @@ def wrong_on_zeros(sample: Sample) -> Finding | None:
         on_negative = sample.run(x=-abs(sample.tensors["x"]))
         if (on_negative == got).all():
             return Finding(Cause.MAXIMUM_STARTS_FROM, {"value": got[at]})
-    if case.adds_bias(sample.direction):
+    if case.adds_bias(sample.direction) and not case.residual:
         bias, shown = sample.tensors["bias"], off & (got != 0) & (want != 0)
         if got[at] and np.isin(got[off & (got != 0)], bias).all():
             return Finding(Cause.WRONG_BIAS, {"at": at, "used": int(np.argmax(bias == got[at]))})
@@ -46,7 +46,7 @@ def wrong_on_zeros(sample: Sample) -> Finding | None:
 
 def misplaced_results(sample: Sample) -> Finding | None:
     """Finds whether the wrong elements hold the true values of other elements."""
-    if sample.settings.format.is_half or sample.case.operator.selects_largest:
+    if sample.settings.result_format.is_half or sample.case.operator.selects_largest:
         # Too many values are equal by chance.
         return _other_channel_order(sample)
     got, order = sample.got[sample.bad], np.argsort(sample.want, axis=None)
@@ -65,6 +65,8 @@ def misplaced_results(sample: Sample) -> Finding | None:
 
 
 def _other_channel_order(sample: Sample) -> Finding | None:
+    if sample.got.ndim < 2:
+        return None
     arrays = (sample.got, sample.want, 2 * sample.budget)
     got, want, tolerance = (np.moveaxis(a, 1, 0).reshape(a.shape[1], -1) for a in arrays)
     matches = [np.flatnonzero((abs(one - want) <= tolerance).all(1)).tolist() for one in got]

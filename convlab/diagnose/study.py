@@ -11,11 +11,11 @@ import torch
 
 from convlab import reference
 from convlab.diagnose.cause import matching_mistake
+from convlab.diagnose.epilogue_mistakes import known_mistakes
 from convlab.diagnose.explanation import Diagnosis
 from convlab.diagnose.jacobian import measure_jacobian, overwritten_terms, unread_slices
 from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
-from convlab.diagnose.mistakes import known_mistakes
 from convlab.diagnose.nearby import group_fields
 from convlab.diagnose.sample import Sample
 from convlab.diagnose.shrink import Changes
@@ -137,7 +137,9 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
         return miscounted_indices(first)
     others = list(_on_other_inputs(trial, source))
     fitted = chain(value_mistakes(first, others), miscount_mistakes(first))
-    known = matching_mistake(samples, others, chain(known_mistakes(first.case), fitted))
+    known = matching_mistake(
+        samples, others, chain(known_mistakes(first.case, first.direction), fitted)
+    )
     is_random = all(recipe.fill == "uniform" for recipe in source.recipes.values())
     if known and known.kind is Cause.MISTAKE_IN_PART and is_random and first.got[first.bad].any():
         # Terms that are stored over each other look like taps that are left out.

@@ -126,13 +126,13 @@ def _origin(trace: _Trace, term: _Term) -> str:
 def _wrong_factor(
     trace: _Trace, terms: list[_Term], term: _Term, numbers: dict[str, str]
 ) -> Finding:
-    sample, operator = trace.sample, trace.sample.case.operator
+    sample, operator = trace.sample, trace.sample.operator
     ratios = [one.got / one.want for one in terms if one.want]
     is_mean = operator.averages and sample.direction == "forward"
     has_all = is_mean and len(terms) >= min(_true_terms(trace).sum(), _MOST_TERMS)
     if has_all and np.allclose(ratios, ratios[0], 1e-2):
         return Finding(Cause.WRONG_DIVISOR, numbers | {"got": 1 / term.got, "want": 1 / term.want})
-    if operator.has_weight and not sample.settings.format.is_half:
+    if operator.has_weight and not sample.settings.format.is_half and not sample.case.channel_scale:
         operand = "x" if sample.direction == "backward_weight" else "weight"
         tensor, factors = sample.tensors[operand], (term.got, term.want)
         matches = [np.argwhere(np.isclose(tensor, factor, 1e-6, 0)) for factor in factors]

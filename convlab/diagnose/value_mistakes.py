@@ -8,11 +8,14 @@ from math import isfinite, log2, prod, sqrt
 
 import numpy as np
 
-from convlab.diagnose.mistakes import Mistakes, editing, padded_with
+from convlab.diagnose.mistakes import Edit, Mistakes, editing, padded_with
 from convlab.diagnose.positions import along_axis
 from convlab.diagnose.sample import Sample
-from convlab.epilogues.activations import ACTIVATION_RANGES, ceiling
+from convlab.epilogues.activations import activation_of, ceiling
+from convlab.epilogues.functions import FUNCTIONS
 from convlab.findings.text import distinct_numbers
+from convlab.problem.tensors import ADDENDS
+from convlab.reference.workspace import HOST
 
 _BLOCKS = (16, 8, 4, 32, 64, 2)
 _MOST_PIECES = 64
@@ -27,7 +30,7 @@ def value_mistakes(sample: Sample, other_inputs: Sequence[Sample]) -> Mistakes:
         # Inputs of one sign show only one end of a clamp.
         yield from _clamped_results(failing)
     yield from _misplaced_activations(sample)
-    if not ceiling(sample.case):
+    if not activation_of(sample.case).reach:
         yield from _clamped_or_flushed_inputs(sample)
     yield from _flushed_results(sample)
 
@@ -43,8 +46,7 @@ def _roundest(low: float, high: float) -> float:
 
 
 def _activated(sample: Sample, sums: np.ndarray) -> np.ndarray:
-    limits = ACTIVATION_RANGES[sample.case.activation]
-    return sums.clip(*limits) if sample.direction == "forward" else sums
+    return activation_of(sample.case).value(HOST, sums) if sample.direction == "forward" else sums
 
 
 def _before_activation(sample: Sample) -> np.ndarray:
@@ -55,7 +57,8 @@ def _before_activation(sample: Sample) -> np.ndarray:
 
 def _fit(sample: Sample, columns: list[np.ndarray | float]) -> list[float] | None:
     """Fits the errors of the wrong elements as a sum of columns, and rounds each factor."""
-    limits = () if sample.case.activation == "none" else ACTIVATION_RANGES[sample.case.activation]
+    function = activation_of(sample.case)
+    limits = () if sample.case.activation == "none" else (function.low, function.high)
     used = sample.bad & ~np.isin(sample.got, limits) & ~np.isin(sample.want, limits)
     used &= np.isfinite(sample.want)
     if used.sum() < 4 * len(columns):
@@ -105,12 +108,12 @@ def _scales_and_offsets(sample: Sample) -> Mistakes:
     if (found := _fit(sample, [sample.want, 1.0])) and found[0] != -1:
         words = f"Its result is the true one {_times(found[0])}, {_plus(found[1])}"
         yield words, partial(affine, found[0], found[1])
-    leaked = sample.bad & (sample.got < 0) & (sample.want == 0)
-    if not is_plain and leaked.sum() > 3:
+    leaked = sample.bad & (sample.got < 0) & (sample.want <= 0)
+    if not is_plain and not activation_of(sample.case).is_curved and leaked.sum() > 3:
         slopes = sample.got[leaked] / _before_activation(sample)[leaked]
         slope = _roundest(*np.quantile(slopes, (0.1, 0.9)))
         words = f"Its activation lets negative sums through, times {slope:.4g}"
-        yield words, lambda s: s.want + slope * np.minimum(_before_activation(s), 0)
+        yield words, lambda s: s.want.clip(min=0) + slope * np.minimum(_before_activation(s), 0)
 
 
 def _clamp_limits(sample: Sample) -> tuple[float, float]:
@@ -144,7 +147,7 @@ def _clamped_results(sample: Sample) -> Mistakes:
         low, high = (low, np.inf) if (sample.want <= low).all() else (-np.inf, high)
     if isfinite(low) or isfinite(high):
         yield f"It clamps its result {_range_words(low, high)}", lambda s: s.want.clip(low, high)
-        if (top := ceiling(sample.case)) and high > top:
+        if activation_of(sample.case).only_clamps and (top := ceiling(sample.case)) and high > top:
             words = f"Its activation clamps at {high:.6g}, not at {top:g}"
             yield words, lambda s: _before_activation(s).clip(0, high)
 
@@ -155,15 +158,16 @@ def _misplaced_activations(sample: Sample) -> Mistakes:
     if sample.direction != "forward":
         return
     name = "relu" if case.activation == "none" else case.activation
-    bounds = ACTIVATION_RANGES[name]
-    steps = {f"applies {name}": bounds}
+    activate: Edit = partial(
+        (activation_of(case) if name == case.activation else FUNCTIONS[name]).value, HOST
+    )
+    steps = {f"applies {name}": activate}
 
     def on_input(s: Sample, **changes: str) -> np.ndarray:
-        return s.reference(s.case.replace(**changes), x=s.tensors["x"].clip(*bounds))
+        return s.reference(s.case.replace(**changes), x=activate(s.tensors["x"]))
 
     def before_bias(s: Sample) -> np.ndarray:
-        sums = s.reference(s.case.replace(bias=False, activation="none"))
-        return _activated(s, sums.clip(*bounds) + s.bias)
+        return _activated(s, activate(s.reference(s.case.linear_part)) + s.bias)
 
     yield f"It applies {name} to its input", on_input
     if case.activation != "none":
@@ -176,7 +180,7 @@ def _misplaced_activations(sample: Sample) -> Mistakes:
         return
     if (limit := abs(sample.got - sample.bias).max()) and case.activation == "none":
         limit = _roundest(limit * (1 - 2**-7), limit * (1 + 2**-7))
-        steps[f"clamps its sum to ±{limit:.6g}"] = (-limit, limit)
+        steps[f"clamps its sum to ±{limit:.6g}"] = partial(np.clip, min=-limit, max=limit)
     pieces = {f"block of {n} input channels": partial(_channel_blocks, n) for n in _BLOCKS}
     pieces["input channel"] = partial(_channel_blocks, 1)
     pieces["tap"] = partial(_taps, case.rank)
@@ -206,13 +210,13 @@ def _taps(axes: int, sample: Sample) -> np.ndarray:
 
 def _clamp_pieces(
     number_pieces: Callable[[Sample], np.ndarray],
-    limits: tuple[float, float],
+    clamp: Edit,
     bias_first: bool,
     running: bool,
     sample: Sample,
 ) -> np.ndarray:
     """Sums the weight's pieces in turn, and clamps the running sum or else each piece."""
-    plain, bias = sample.case.replace(bias=False, activation="none"), sample.bias
+    plain, bias = sample.case.linear_part, sample.bias
     piece_of = number_pieces(sample)
     count = int(piece_of.max()) + 1
     if not 1 < count <= _MOST_PIECES:
@@ -221,7 +225,7 @@ def _clamp_pieces(
     for piece in range(count):
         part = sample.reference(plain, weight=sample.tensors["weight"] * (piece_of == piece))
         part = part + (bias if bias_first and piece == 0 else 0)
-        total = (total + part).clip(*limits) if running else total + part.clip(*limits)
+        total = clamp(total + part) if running else total + clamp(part)
     return _activated(sample, total + (0 if bias_first else bias))
 
 
@@ -231,7 +235,7 @@ def _flush_threshold(sample: Sample, tensors: dict[str, np.ndarray], operand: st
     def gives_zero(factor: float) -> bool:
         return not sample.call_kernel(tensors | {operand: tensors[operand] * factor}).any()
 
-    below, above = 2.0 ** (-24 if sample.settings.dtype == "float16" else -100), 8.0
+    below, above = 2.0 ** (-24 if sample.settings.has_float16_range else -100), 8.0
     if not gives_zero(below) or gives_zero(above):
         return None
     for _ in range(18):
@@ -251,14 +255,14 @@ def _unit_inputs(sample: Sample) -> dict[str, np.ndarray]:
         operand: t / 2.0 ** np.ceil(np.log2(sizes[operand]))
         for operand, t in sample.tensors.items()
     }
-    return tensors | ({"bias": 0 * tensors["bias"]} if "bias" in tensors else {})
+    return tensors | {name: 0 * tensors[name] for name in tensors.keys() & ADDENDS}
 
 
 def _clamped_or_flushed_inputs(sample: Sample) -> Mistakes:
     """Measures, on inputs that are all of one size, where the kernel clamps or drops a value."""
     tensors = _unit_inputs(sample)
-    size, large = (2.0**15, 2.0**7) if sample.settings.dtype == "float16" else (2.0**40, 2.0**30)
-    factors = sample.case.operator.factors(sample.direction)
+    size, large = (2.0**15, 2.0**7) if sample.settings.has_float16_range else (2.0**40, 2.0**30)
+    factors = sample.operator.factors(sample.direction)
     for operand in factors if sample.case.operator.has_sums(sample.direction) else ():
         ends, ones = [], np.ones_like(tensors[operand])
         for sign in (-1, 1):
@@ -282,7 +286,7 @@ def _clamped_or_flushed_inputs(sample: Sample) -> Mistakes:
 def _flushed_results(sample: Sample) -> Mistakes:
     if sample.got[sample.bad].any():
         return
-    tensors, operand = _unit_inputs(sample), sample.case.operator.factors(sample.direction)[0]
+    tensors, operand = _unit_inputs(sample), sample.operator.factors(sample.direction)[0]
     largest = abs(np.nan_to_num(sample.reference(**tensors), posinf=0, neginf=0)).max()
     tensors[operand] = tensors[operand] / (largest or 1)
     if limit := _flush_threshold(sample, tensors, operand):

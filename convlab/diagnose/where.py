@@ -53,6 +53,9 @@ def where(samples: Sequence[Sample]) -> Place | None:
 def _tightest_regions(samples: Sequence[Sample]) -> dict[Shape, Region]:
     """Returns, for each set of axes that has one, the tightest region over those axes."""
     first = samples[0]
+    if first.direction == "backward_bias":
+        best = _tightest(samples, (0,), regions.channels(samples, 0))
+        return {(0,): best} if best else {}
     spatial, is_weight = tuple(range(2, first.bad.ndim)), first.direction == "backward_weight"
     families = {spatial: regions.spatial(samples), (1,): regions.channels(samples, 1)}
     if first.direction == "backward_data" and first.case.operator.windows == "tiled":

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-_FEWER_BITS = "It keeps fewer bits than {dtype} promises: "
+_FEWER_BITS = "It keeps fewer bits than {promise} promises: "
 _AS_LARGE_AS = _FEWER_BITS + "its errors are as large as those of a kernel "
 _BY_SIZE = "The error depends on the size of the values"
 
@@ -31,6 +31,14 @@ class BrokenRule(Enum):
         "The kernel left {count:element} of out unwritten, or added to what was there. "
         "The first is out{at:index}."
     )
+    WROTE_IN_GAPS = "The kernel wrote {count:element} between the rows of {tensor}."
+    IGNORES_STRIDES = (
+        "The kernel ignores the strides of {tensors:names}: it is right when its tensors are dense."
+    )
+    NEEDS_ALIGNMENT = (
+        "The kernel depends on the alignment of {tensors:names}: "
+        "it is right when its tensors are aligned."
+    )
     READS_OUTSIDE = (
         "The kernel reads outside its inputs: its result depends on the memory around them."
     )
@@ -55,7 +63,7 @@ class Fault(Enum):
     MISSING_TERM = "A {term} is missing."
     EXTRA_TERM = "A {term} appears where it does not belong."
     WRONG_TERM = "A single {term} comes out wrong."
-    WRONG_TERM_OR_BIAS = "A single {term} plus a bias comes out wrong."
+    WRONG_TERM_OR_BIAS = "A single {term} plus a {addend} comes out wrong."
     DEPENDS_ON_SIGN = "A single {term} is right or wrong depending on its sign."
     WRONG_ON_INTEGERS = "The result is wrong on small integers, which leave no room for rounding."
     WRONG_ON_LARGE_VALUES = _BY_SIZE + ", and is worst on large ones."
@@ -71,6 +79,10 @@ class Fault(Enum):
         "The result is about {scale:factor} times the true one, {offset:added}{channel:channel}."
     )
     MISSING_BIAS = "The bias is missing{channel:channel}."
+    MISSING_SCALE = "The channel scale is ignored."
+    MISSING_RESIDUAL = "The residual is ignored."
+    OTHER_GELU = "It computes the other GELU: {got}, where the case has {want}."
+    OTHER_SLOPE = "Its leaky_relu has a slope of {got:g}, not {want:g}."
     DOUBLED_BIAS = "The bias is added twice."
     NEIGHBOURS_BIAS = "Each channel gets the bias of its neighbour."
     UNASKED_RELU = "Negative results are set to 0, as by a ReLU that the case does not have."
@@ -105,6 +117,7 @@ class Imprecision(Enum):
     NARROW_DIVISOR = "It multiplies by 1/{divisor} {rounding} to {format}, where it should divide."
     NARROW_SUM = _AS_LARGE_AS + "that sums in {format}."
     NARROW_STEPS = _AS_LARGE_AS + "that rounds intermediate values to {format}."
+    NARROW_ACTIVATION = _AS_LARGE_AS + "that evaluates its activation in {format}."
     NARROW_SUM_OR_STEPS = (
         _AS_LARGE_AS + "that sums in {format}, or that rounds intermediate values to {dtype}."
     )

@@ -8,7 +8,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from convlab.formats import explicit
+from convlab.formats import explicit, post_ops
 from convlab.formats.benchdnn_descriptor import (
     PAIR,
     PER_AXIS,
@@ -16,7 +16,7 @@ from convlab.formats.benchdnn_descriptor import (
     read_descriptor,
 )
 from convlab.formats.benchdnn_match import canonical_line, matches
-from convlab.formats.code import ExportError, activation_for, writer_for
+from convlab.formats.code import ExportError, writer_for
 from convlab.formats.imports import Import
 from convlab.problem.geometry import span
 from convlab.problem.row import Row
@@ -40,7 +40,11 @@ _DIRECTIONS = {
     "bwd_d": "backward_data",
     **dict.fromkeys(("bwd_w", "bwd_wb"), "backward_weight"),
 }
-_POST_OPS = {"": "none", "relu": "relu", "clip:0:6": "relu6"}
+_WEIGHT_TAGS = {
+    "oihw": ("abx", "oiw", "oihw", "oidhw"),
+    "ohwi": ("axb", "owi", "ohwi", "odhwi"),
+    "hwio": ("xba", "wio", "hwio", "dhwio"),
+}
 _TYPES = {
     **{"float32": "f32", "tf32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"},
     **{"int8": "s8", "uint8": "u8", "int32": "s32"},
@@ -171,6 +175,11 @@ class _Reader:
             types: self._option("f32", types),
             "bia-dt": ["undef"] if pooling else self._option("undef", "bia-dt"),
             "tag" if pooling else "stag": self._option("", "tag", "stag"),
+            **(
+                {"wtag": self._option("", "wtag")}
+                if driver == "conv" and self.options.get("wtag")
+                else {}
+            ),
             "attr-post-ops": self._option("", "attr-post-ops"),
             "attr-fpmath": self._option("", "attr-fpmath"),
         }
@@ -202,27 +211,23 @@ class _Reader:
             variant.get("dt", variant.get("cfg", "")),
             variant.get("tag", variant.get("stag")),
         )
-        dtype = result.dtype(*(_TYPE.findall(types) or [types]))
         row: dict[str, Any] = {
             "direction": _DIRECTIONS[direction],
-            "dtype": dtype,
+            **result.dtypes(_DIRECTIONS[direction], *(_TYPE.findall(types) or [types])),
             "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
         }
         if driver == "pool":
             row |= POOLINGS[choice("--alg", variant["alg"], POOLINGS)]
+            if post:
+                result.remark("A pooling's post-ops are left out.")
         else:
             has_bias_type = variant["bia-dt"] not in ("undef", "") and direction != "bwd_d"
             row["bias"] = direction in ("fwd_b", "bwd_wb") or has_bias_type
-            row["dtype"] = dtype_under_fpmath(dtype, variant["attr-fpmath"], result)
-        if driver == "conv" and post in _POST_OPS:
-            row["activation"] = _POST_OPS[post]
-            if post and row["direction"] != "forward":
-                result.remark(
-                    "oneDNN runs no post-op in a backward pass. "
-                    "Those rows check the gradient through the activation."
-                )
-        elif post:
-            result.remark("Post-ops other than a convolution's relu are left out.")
+            row["dtype"] = dtype_under_fpmath(row["dtype"], variant["attr-fpmath"], result)
+            row |= post_ops.read(post, row["direction"], result)
+            for order, tags in _WEIGHT_TAGS.items():
+                if variant.get("wtag") in tags:
+                    row["weight_layout"] = order
         return row
 
 
@@ -246,6 +251,12 @@ def write(row: Row) -> str:
         raise ExportError(f"benchdnn has no {settings.dtype}")
     # oneDNN's integer weights are always signed.
     types = "u8:s8:u8" if is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
+    if settings.out_dtype != "auto":
+        each = [types] * (3 if is_conv else 2)
+        each[{"forward": -1, "backward_data": 0}.get(settings.direction, 1)] = _TYPES[
+            settings.out_dtype
+        ]
+        types = ":".join(each)
     # End padding is deduced from the output's size, so it can be anything that a window reaches.
     kept = [(max(b, 0), a) if case.pad_mode == "zeros" else (0, 0) for b, a in case.padding]
     case, step = explicit.split_padding(case, kept, "benchdnn")
@@ -253,11 +264,16 @@ def write(row: Row) -> str:
         "forward": "FWD_B" if case.bias else "FWD_D",
         "backward_data": "BWD_D",
         "backward_weight": "BWD_WB" if case.bias else "BWD_W",
+        "backward_bias": "BWD_WB",
     }
     tag = "axb" if settings.layout == "channels_last" else "abx"
     if is_conv:
-        post = activation_for({name: word for word, name in _POST_OPS.items()}, case, "benchdnn")
+        # A post-op would come before the steps that benchdnn lacks.
+        is_last = not case.channel_scale and not (step and kind == "deconv")
+        post = post_ops.write(case) if is_last else ""
         options = f"--{kind} --reset --stag={tag} --dtag={tag}"
+        if settings.weight_layout != "auto" and kind == "conv" and case.groups == 1:
+            options += f" --wtag={_WEIGHT_TAGS[settings.weight_layout][0]}"
         # oneDNN has post-ops only for the forward pass.
         options += f" --attr-post-ops={post}" if post and settings.direction == "forward" else ""
         options += " --attr-fpmath=tf32" if settings.dtype == "tf32" else ""

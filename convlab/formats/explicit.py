@@ -3,15 +3,18 @@
 from math import prod
 from typing import Any
 
+from convlab.epilogues.activations import activation_of
 from convlab.formats.code import ExportError
 from convlab.problem.case import Case
 from convlab.problem.fields import DEFAULTS, FIELDS
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import Row
+from convlab.problem.settings import OPTIONAL_SETTINGS
 from convlab.text.errors import ConvlabError
 from convlab.text.values import listed, spelled, typed
 
 _MARK = "In convlab: "
+_SETTINGS = ("dtype", "direction", *OPTIONAL_SETTINGS)
 
 
 def with_plain_windows(case: Case, target: str) -> Case:
@@ -62,24 +65,34 @@ def comment(case: Case, read_back: Case, step: str = "") -> str:
 
 
 def row_comment(row: Row, read_back: Row, step: str = "") -> str:
-    """Is `comment` for a format that also states the direction and the dtype."""
+    """Is `comment` for a format that also states settings."""
     case, settings = row.case, row.settings
     changes = {}
     if read_back.case != case:
         exported = DEFAULTS | read_back.case.fields()
         changes = {n: spelled(v).strip('"') for n, v in case.fields().items() if exported[n] != v}
-    if read_back.settings.dtype != settings.dtype:
-        changes["dtype"] = settings.dtype
+    for name in _SETTINGS:
+        if getattr(read_back.settings, name) != (value := getattr(settings, name)):
+            changes[name] = value
     if not changes:
         return ""
-    if case.activation == read_back.case.activation:
-        activation = ""
-    elif settings.direction == "forward":
-        activation = f"Then apply {case.activation}."
-    else:
-        activation = f"Beforehand, zero dy wherever {case.activation} clamps the forward output."
     statements = "; ".join(f"{name} = {text}" for name, text in changes.items())
-    return " ".join(filter(None, [step, activation, _MARK + statements]))
+    return " ".join(filter(None, [step, _epilogue_steps(row, read_back.case), _MARK + statements]))
+
+
+def _epilogue_steps(row: Row, exported: Case) -> str:
+    """Says how to apply the parts of an epilogue that an export lacks."""
+    case = row.case
+    names = ("channel_scale", "residual", "activation")
+    if not (lacking := [name for name in names if getattr(case, name) != getattr(exported, name)]):
+        return ""
+    if row.settings.direction != "forward":
+        if lacking == ["activation"] and activation_of(case).only_clamps:
+            return f"Beforehand, zero dy wherever {case.activation} clamps the forward output."
+        return "" if lacking == ["residual"] else "Beforehand, pass dy back through the epilogue."
+    if lacking == ["activation"]:
+        return f"Then apply {case.activation}."
+    return "In all, the result is activation(sum * scale + bias + residual)."
 
 
 def apply_comment(row: Row, text: str) -> Row:
@@ -89,7 +102,7 @@ def apply_comment(row: Row, text: str) -> Row:
     changes: dict[str, Any] = {}
     for statement in text.partition(_MARK)[2].split(";"):
         name, _, value = map(str.strip, statement.partition("="))
-        if name not in FIELDS and name != "dtype":
+        if name not in FIELDS and name not in _SETTINGS:
             raise ConvlabError(f"the comment before it sets {name or 'nothing'}, which is no field")
         changes[name] = listed(value) if name == "points" else typed(value)
     operator = OPERATORS.get(changes.get("op", row.case.op))

@@ -29,6 +29,8 @@ _ROLES = {
 # Older versions print an activation's number.
 _ACTIVATIONS = {"kNone": "none", "0": "none", "kRelu": "relu", "2": "relu"}
 _ACTIVATIONS |= {"kRelu6": "relu6", "3": "relu6"}
+_ACTIVATIONS |= {"kSigmoid": "sigmoid", "1": "sigmoid", "kTanh": "tanh", "5": "tanh"}
+_ACTIVATIONS |= {"kLeakyRelu": "leaky_relu"}
 _DTYPES = {"pred": "bool", "c64": "complex64", "c128": "complex128"}
 _POOLING_OPCODES = ("reduce-window", "select-and-scatter")
 _LABELS = re.compile(r"\bdim_labels=[bf0-9?]++_")
@@ -97,9 +99,8 @@ def _row_values(instruction: Instruction, result: Import) -> dict[str, Any]:
     operands, attributes = instruction.operands(), instruction.attributes()
     target = _target(instruction, attributes)
     direction = _DIRECTIONS[target] if target else "forward"
-    if target == _FUSED and len(operands) == 4:
-        raise ConvlabError("it adds a side input to the convolution, which convlab cannot do")
-    if len(operands) != (needed := 3 if target == _FUSED else 2):
+    has_side_input = target == _FUSED and len(operands) == 4
+    if len(operands) != (needed := 3 if target == _FUSED else 2) and not has_side_input:
         raise ConvlabError(f"it has {plural(len(operands), 'operand')}, and needs {needed}")
     if (batch_groups := attributes.get("batch_group_count", "1")) != "1":
         raise ConvlabError(
@@ -112,7 +113,7 @@ def _row_values(instruction: Instruction, result: Import) -> dict[str, Any]:
     window = _window(attributes.get("window", ""), len(shapes["input"]) - 2)
     fields = _case_fields(shapes, window, attributes.get("feature_group_count", "1"))
     if target:
-        fields |= _fused_fields(attributes.get("backend_config"), target == _FUSED)
+        fields |= _fused_fields(attributes.get("backend_config"), target == _FUSED, has_side_input)
     if (output := Case(**fields).output_shape) != shapes["output"]:
         raise ConvlabError(
             f"its window gives an output of {output} as (batch, channels, size), "
@@ -122,7 +123,7 @@ def _row_values(instruction: Instruction, result: Import) -> dict[str, Any]:
         result.remark("rhs_reversal is left out, since it only mirrors the weight.")
     is_last = tensors["input"].innermost == labels["input"].index("f")
     layout = "channels_last" if is_last else "channels_first"
-    return fields | {"dtype": _dtype(printed, result), "layout": layout, "direction": direction}
+    return fields | _dtypes(printed, result) | {"layout": layout, "direction": direction}
 
 
 def _target(instruction: Instruction, attributes: Mapping[str, str]) -> str | None:
@@ -222,8 +223,8 @@ def _transposed_fields(window: _Window) -> dict[str, Any]:
     return fields | {"padding": crops, "output_padding": extras}
 
 
-def _fused_fields(config: str | None, has_bias: bool) -> dict[str, Any]:
-    """Returns the bias and the activation of a cuDNN call, given its `backend_config`."""
+def _fused_fields(config: str | None, has_bias: bool, has_side_input: bool) -> dict[str, Any]:
+    """Returns the epilogue of a cuDNN call, given its `backend_config`."""
     if config is None and has_bias:
         raise ConvlabError("it has no whole backend_config, which names its activation")
     scale = _config_value(config or "", "conv_?result_?scale") or "1"
@@ -232,7 +233,15 @@ def _fused_fields(config: str | None, has_bias: bool) -> dict[str, Any]:
     activation = _config_value(config or "", "activation_?mode") or "kNone"
     if activation not in _ACTIVATIONS:
         raise ConvlabError(f"convlab has no activation {shown(activation)}")
-    return {"bias": has_bias, "activation": _ACTIVATIONS[activation]}
+    fields: dict[str, Any] = {"bias": has_bias, "activation": _ACTIVATIONS[activation]}
+    if fields["activation"] == "leaky_relu":
+        fields["leaky_slope"] = _config_value(config or "", "leakyrelu_?alpha") or 0
+    if has_side_input:
+        factor = _config_value(config or "", "side_?input_?scale") or "0"
+        if not re.fullmatch(r"[01](\.0*)?", factor):
+            raise ConvlabError(f"it scales its side input by {factor}, which convlab cannot do")
+        fields["residual"] = float(factor) == 1
+    return fields
 
 
 def _config_value(config: str, key: str) -> str | None:
@@ -241,11 +250,11 @@ def _config_value(config: str, key: str) -> str | None:
     return match[1] if match else None
 
 
-def _dtype(printed: tuple[Tensor, ...], result: Import) -> str:
+def _dtypes(printed: tuple[Tensor, ...], result: Import) -> dict[str, str]:
+    """Returns the types of a convolution's two operands and its result."""
     names = [_DTYPES.get(tensor.dtype, tensor.dtype) for tensor in printed]
-    dtype = result.dtype(*names)
-    if len(set(names)) > 1:
-        result.remark(
-            f"A convolution that mixes {' and '.join(sorted(set(names)))} is read as {dtype}."
-        )
-    return dtype
+    dtypes = result.dtypes("forward", *names)
+    if len(set(names)) > len(dtypes):
+        mixed = " and ".join(sorted(set(names)))
+        result.remark(f"A convolution that mixes {mixed} is read as {dtypes['dtype']}.")
+    return dtypes

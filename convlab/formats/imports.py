@@ -101,6 +101,14 @@ class Import:
             )
         return lacking or dtypes[0]
 
+    def dtypes(self, direction: str, *names: str) -> dict[str, str]:
+        """Returns `dtype` and any `out_dtype`, from the types of the input, any weight, and the output."""
+        dtype, dtypes = self.dtype(*names), [_dtype(name) for name in names]
+        result = dtypes.pop({"forward": -1, "backward_data": 0}.get(direction, len(dtypes) // 2))
+        if is_lacking_dtype(dtype) or len(set(dtypes)) != 1 or result == dtypes[0]:
+            return {"dtype": dtype}
+        return {"dtype": dtypes[0], "out_dtype": result}
+
     @contextmanager
     def at(self, places: Iterable[object]) -> Iterator[None]:
         """Records a `ConvlabError` of the block as a problem at these identical lines or nodes."""

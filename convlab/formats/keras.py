@@ -3,20 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from convlab.formats.code import (
-    ExportError,
-    activation_for,
-    kernel_function,
-    keywords,
-    short,
-    writer_for,
-)
+from convlab.formats.code import ExportError, kernel_function, keywords, short, writer_for
 from convlab.formats.onnx_nodes import PAD_MODES
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 
 _IMPORTS = "import numpy as np\nfrom keras import layers, ops\n"
-_ACTIVATIONS = {"none": None, "relu": "relu", "relu6": "relu6"}
+ACTIVATIONS = {
+    **{name: name for name in ("relu", "relu6", "gelu", "silu", "sigmoid", "tanh")},
+    "hardswish": "hard_silu",
+}
+"""The activations that a layer takes by name. Keras's "leaky_relu" has a slope of its own."""
 
 
 def _sliced(dim: int, part: str) -> str:
@@ -37,8 +34,22 @@ def _is_same_padding(case: Case) -> bool:
     return any(map(any, case.padding)) and case.replace(padding="same") == case
 
 
+def _epilogues(case: Case, has_bias: bool) -> list[str]:
+    calls = {name: f"{function}(y)" for name, function in ACTIVATIONS.items()}
+    calls |= {"gelu": "gelu(y, approximate=False)", "gelu_tanh": "gelu(y, approximate=True)"}
+    calls["leaky_relu"] = f"leaky_relu(y, {case.leaky_slope})"
+    steps = (
+        case.channel_scale and "multiply(y, scale)",
+        case.bias and not has_bias and "add(y, bias)",
+        case.residual and "add(y, residual)",
+        case.activation != "none" and calls[case.activation],
+    )
+    return [f"y = ops.{step}" for step in steps if step]
+
+
 def _convolution(case: Case) -> list[str]:
-    same = _is_same_padding(case)
+    same, adds_bias = _is_same_padding(case), case.bias and not case.channel_scale
+    activation = None if case.channel_scale or case.residual else ACTIVATIONS.get(case.activation)
     subsamples = max(case.stride) > 1 and max(case.dilation) > 1
     lines = [] if same or case.pad_mode != "zeros" else _pad("x", case.padding)
     for dim, axis in enumerate(case.axes if case.pad_mode != "zeros" else (), 1):
@@ -50,19 +61,19 @@ def _convolution(case: Case) -> list[str]:
         padding=("same" if same else "valid", "valid"),
         dilation_rate=(case.dilation, 1),
         groups=(case.groups, 1),
-        use_bias=(case.bias, True),
-        activation=(activation_for(_ACTIVATIONS, case, "Keras"), None),
+        use_bias=(adds_bias, True),
+        activation=(activation, None),
     )
     lines += [
         f"layer = layers.Conv{case.rank}D({case.out_channels}, {short(case.kernel)}{options})",
         "layer.build(x.shape)",
-        f"layer.set_weights([weight{', bias' if case.bias else ''}])",
+        f"layer.set_weights([weight{', bias' if adds_bias else ''}])",
         "y = layer(x)",
     ]
     if subsamples:
         steps = ", ".join(f"::{stride}" for stride in case.stride)
         lines.append(f"y = y[:, {steps}]  # Keras takes a stride or a dilation, not both")
-    return lines
+    return lines if activation else [*lines, *_epilogues(case, has_bias=adds_bias)]
 
 
 def _transposed(case: Case) -> list[str]:
@@ -90,7 +101,7 @@ def _transposed(case: Case) -> list[str]:
         ]
     # Unpadded, Keras gives (size - 1) * stride + max(span, stride).
     lines += _pad("y", [(-a.before, -a.after - max(a.stride - a.span, 0)) for a in case.axes])
-    return [*lines, "y = ops.add(y, bias)"] if case.bias else lines
+    return [*lines, *_epilogues(case, has_bias=False)]
 
 
 def _adaptive_pooling(kind: str, reduce: str, case: Case) -> list[str]:

@@ -67,12 +67,26 @@ def windows(x: Any, case: Case) -> Any:
     return x
 
 
-def add_bias(target: Target, case: Case, y: Any, tensors: Tensors) -> Any:
-    return target.named("y", y + tensors["bias"].view(-1, *(1,) * case.rank)) if case.bias else y
-
-
 def activate(target: Target, case: Case, y: Any) -> Any:
+    if case.activation == "leaky_relu":
+        return target.F.leaky_relu(y, case.leaky_slope)
+    if case.activation == "gelu_tanh":
+        return target.F.gelu(y, approximate="tanh")
     return y if case.activation == "none" else getattr(target.F, case.activation)(y)
+
+
+def apply_epilogues(
+    target: Target, case: Case, y: Any, tensors: Tensors, has_bias: bool = False
+) -> Any:
+    """Returns activation(y · scale + bias + residual). With `has_bias`, y includes the bias already."""
+    along_channels = (-1, *(1,) * case.rank)
+    if case.channel_scale:
+        y = target.named("y", y * tensors["scale"].view(*along_channels))
+    if case.bias and not has_bias:
+        y = target.named("y", y + tensors["bias"].view(*along_channels))
+    if case.residual:
+        y = target.named("y", y + tensors["residual"])
+    return activate(target, case, y)
 
 
 def _operator(target: Target, case: Case) -> Any:
@@ -91,22 +105,29 @@ def _convolve(
     )
 
 
+def _fused_convolution(target: Target, case: Case, x: Any, tensors: Tensors, **more: Shape) -> Any:
+    """Lets torch's convolution add the bias, unless a scale must come first."""
+    adds_bias = case.bias and not case.channel_scale
+    y = _convolve(target, case, x, tensors, adds_bias, **more)
+    return apply_epilogues(target, case, y, tensors, adds_bias)
+
+
 def _conv(target: Target, case: Case, tensors: Tensors) -> Any:
     x = tensors["x"]
     if not case.even_padding:
         target.note("padded explicitly")
         x = pad_input(target, case, x)
-    return _convolve(target, case, x, tensors, case.bias)
+    return _fused_convolution(target, case, x, tensors)
 
 
 def _conv_transpose(target: Target, case: Case, tensors: Tensors) -> Any:
     x = tensors["x"]
     if case.even_padding:
-        return _convolve(target, case, x, tensors, case.bias, output_padding=case.output_padding)
+        return _fused_convolution(target, case, x, tensors, output_padding=case.output_padding)
     target.note("cropped explicitly")
     crop = [(-axis.before, -axis.after) for axis in case.axes]
     uncropped = _convolve(target, case, x, tensors, adds_bias=False)
-    return add_bias(target, case, pad(target, "y", uncropped, crop), tensors)
+    return apply_epilogues(target, case, pad(target, "y", uncropped, crop), tensors)
 
 
 def _torch_can_pad(case: Case) -> bool:
@@ -178,7 +199,9 @@ def _lp_pool(target: Target, case: Case, tensors: Tensors) -> Any:
 
 def _adaptive_pool(target: Target, case: Case, tensors: Tensors) -> Any:
     target.note(f"{case.op}{case.rank}d")
-    return target.named("y", _operator(target, case)(tensors["x"], short(case.out_size)))
+    more = {"return_indices": True} if case.indices else {}
+    result = _operator(target, case)(tensors["x"], short(case.out_size), **more)
+    return target.named("y, indices" if case.indices else "y", result)
 
 
 def output_transform(target: Target, case: Case, m: Any) -> Any:
@@ -198,7 +221,7 @@ def output_transform(target: Target, case: Case, m: Any) -> Any:
 def _winograd_output(target: Target, case: Case, tensors: Tensors) -> Any:
     target.note("matmul per axis")
     y = output_transform(target, case, target.widened(tensors["x"]))
-    return add_bias(target, case, y, tensors)
+    return apply_epilogues(target, case, y, tensors)
 
 
 LOWERINGS: dict[str, Callable[[Target, Case, Tensors], Any]] = {
@@ -211,4 +234,4 @@ LOWERINGS: dict[str, Callable[[Target, Case, Tensors], Any]] = {
     "lp_pool": _lp_pool,
     "winograd_output": _winograd_output,
 }
-"""Each returns the output before its activation, with the indices if the case has them."""
+"""Each returns the output, with the indices if the case has them."""

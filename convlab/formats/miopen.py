@@ -76,11 +76,10 @@ def _convolution(flags: Flags, result: Import, logged: bool) -> tuple[dict[str, 
         # The driver puts half of TensorFlow's total, rounded down, on both sides.
         axes = zip(size, kernel, stride, strict=True)
         padding = tuple(padding_pair(named, *axis)[0] for axis in axes)
-    layout_names = dict.fromkeys([flags.get(name, "NCHW") for name in _LAYOUTS])
-    layouts = [_layout(name, result) for name in layout_names]
-    if len(set(layouts)) > 1:
+    layout, of_weight, of_output = (_layout(flags.get(name, "NCHW"), result) for name in _LAYOUTS)
+    if of_output != layout:
         result.remark(
-            "Some lines give their tensors different layouts: those rows take the input's."
+            "Some lines give the input and the output different layouts: those rows take the input's."
         )
     groups, out_channels = flags.number("group_count", 1) or 1, flags.number("out_channels", 32)
     if transposed and logged:
@@ -100,8 +99,10 @@ def _convolution(flags: Flags, result: Import, logged: bool) -> tuple[dict[str, 
         "padding": padding,
         "output_padding": flags.per_axis("trans_output_pad", rank, 0) if transposed else 0,
         "bias": flags.get("bias", "0") != "0",
-        "layout": layouts[0],
+        "layout": layout,
     }
+    if of_weight != layout:
+        values["weight_layout"] = "ohwi" if of_weight == "channels_last" else "oihw"
     passes = int(flags.word("forw", *"01234567")) or 7
     return values, [direction for bit, direction in _PASSES.items() if passes & bit]
 
@@ -163,8 +164,10 @@ def write(row: Row) -> str:
 
     pads, axes = [before for before, _ in case.padding], "DHW"[-rank:]
     layout, suffix = f"N{axes}C" if is_last else f"NC{axes}", _SUFFIXES[settings.dtype]
-    passes = next(bit for bit, direction in _PASSES.items() if direction == settings.direction)
+    # The driver computes the gradient of the bias together with that of the weight.
+    passes = next((bit for bit, name in _PASSES.items() if name == settings.direction), 4)
     if is_conv:
+        weights = {"oihw": f"NC{axes}", "ohwi": f"N{axes}C"}.get(settings.weight_order, layout)
         words = [
             f"conv{suffix} -n {case.batch} -c {case.channels} -k {case.out_channels}",
             "--spatial_dim 3" if rank == 3 else "",
@@ -172,7 +175,7 @@ def write(row: Row) -> str:
             *(per_axis("#uv", case.stride), per_axis("^lj", case.dilation)),
             per_axis("%YX", case.output_padding, 0) if mode == "trans" else "",
             f"-m {mode} -g {case.groups}{' -b 1' if case.bias else ''}",
-            f"-I {layout} -f {layout} -O {layout}" if is_last else "",
+            f"-I {layout} -f {weights} -O {layout}" if "C" in (layout[-1], weights[-1]) else "",
         ]
     else:
         shape = "x".join(map(str, (case.batch, case.channels, *(1, *case.size)[-rank:])))

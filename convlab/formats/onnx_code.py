@@ -14,7 +14,9 @@ def write(row: Row) -> str:
     case, chain = row.case, onnx_nodes.nodes(row.case)
     if (kind := _KINDS.get(row.settings.format.storage)) is None:
         raise ExportError(f"the ONNX export has no {row.settings.dtype}")
-    shapes = case.tensor_shapes() | {"offset": (case.out_channels, *(1,) * case.rank)}
+    if row.settings.result_format != row.settings.format:
+        raise ExportError("ONNX's operators give the type that they take, so it has no out_dtype")
+    shapes = onnx_nodes.tensor_shapes(case)
     input_shapes, nodes, tensors = {"x": case.input_shape}, "", []
     names = [*(f"t{place}" for place in range(len(chain) - 1)), "y"]
     for node, inputs, outputs, constants in onnx_nodes.connect(case, chain, names):

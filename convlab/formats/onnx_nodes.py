@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from convlab.formats.code import ExportError, activation_for, writer_for
 from convlab.problem.case import Case
+from convlab.problem.geometry import Shape
 from convlab.text.errors import ImpossibleError
 
 OPSET = 22
@@ -21,6 +22,8 @@ class Node(NamedTuple):
     attributes: dict[str, Any]
     tensors: tuple[str, ...] = ()
     constants: tuple[Any, ...] = ()
+    gates: bool = False
+    """Whether it also takes the previous node's input."""
 
 
 def auto_pad(case: Case) -> str | None:
@@ -71,11 +74,31 @@ def _crop(case: Case) -> list[Node]:
     return _pad(_sides(case, min))
 
 
+def _with_addends(case: Case, convolution: Node, after: list[Node]) -> list[Node]:
+    """Returns a convolution, the nodes `after` it, and then its scale, bias and residual."""
+    after = [*after, Node("Mul", {}, ("scale",))] if case.channel_scale else after
+    # The convolution adds the bias itself only if nothing comes between them.
+    own = ("weight", "bias") if case.bias and not after else ("weight",)
+    added = ["offset"] if case.bias and after else []
+    added += ["residual"] if case.residual else []
+    return [
+        convolution._replace(tensors=own),
+        *after,
+        *(Node("Add", {}, (name,)) for name in added),
+    ]
+
+
+def tensor_shapes(case: Case) -> dict[str, Shape]:
+    """Returns the shapes that nodes take tensors in. `offset` is the bias, shaped to broadcast."""
+    return case.tensor_shapes() | dict.fromkeys(
+        ("offset", "scale"), (case.out_channels, *(1,) * case.rank)
+    )
+
+
 def _conv(case: Case, auto: str | None) -> list[Node]:
     padding = [] if case.pad_mode == "zeros" else _pad(_sides(case, max), case.pad_mode)
-    weights = ("weight", "bias") if case.bias else ("weight",)
-    conv = Node("Conv", _window(case, auto) | {"group": case.groups}, weights)
-    return [*_crop(case), *padding, conv]
+    conv = Node("Conv", _window(case, auto) | {"group": case.groups})
+    return [*_crop(case), *padding, *_with_addends(case, conv, [])]
 
 
 def _conv_transpose(case: Case, auto: str | None) -> list[Node]:
@@ -84,15 +107,11 @@ def _conv_transpose(case: Case, auto: str | None) -> list[Node]:
         raise ExportError("ONNX cannot crop away the whole output")
     window = _window(case, auto)
     extended = [] if auto else _pad([(-before, -after) for before, after in _sides(case, min)])
-    if case.bias and not extended:
-        return [Node("ConvTranspose", window, ("weight", "bias"))]
-    # The bias reaches the added border too, so it is added last.
-    bias = [Node("Add", {}, ("offset",))] if case.bias else []
-    return [Node("ConvTranspose", window, ("weight",)), *extended, *bias]
+    return _with_addends(case, Node("ConvTranspose", window), extended)
 
 
 def _pool(name: str, case: Case, auto: str | None, **attributes: int) -> list[Node]:
-    if case.out_size and max(case.out_size) == 1:
+    if case.out_size and max(case.out_size) == 1 and not case.indices:
         return [Node(f"Global{name}", {})]
     if any(axis.adaptive for axis in case.axes):
         raise ExportError("ONNX has no adaptive pooling with uneven windows")
@@ -112,12 +131,23 @@ _NODES: dict[str, Callable[[Case, str | None], list[Node]]] = {
     **dict.fromkeys(("avg_pool", "adaptive_avg_pool"), _average),
     "lp_pool": lambda case, auto: _pool("LpPool", case, auto, p=case.operator.degree(case)),
 }
-_ACTIVATIONS = {"none": [], "relu": [Node("Relu", {})], "relu6": [Node("Clip", {}, (), (0.0, 6.0))]}
+_ACTIVATIONS: dict[str, list[Node]] = {
+    "none": [],
+    "relu": [Node("Relu", {})],
+    "relu6": [Node("Clip", {}, (), (0.0, 6.0))],
+    "gelu": [Node("Gelu", {})],
+    "gelu_tanh": [Node("Gelu", {"approximate": "tanh"})],
+    "silu": [Node("Sigmoid", {}), Node("Mul", {}, gates=True)],
+    "hardswish": [Node("HardSwish", {})],
+    "sigmoid": [Node("Sigmoid", {})],
+    "tanh": [Node("Tanh", {})],
+}
 
 
 def nodes(case: Case, auto: str | None = None) -> list[Node]:
     """Returns a chain of nodes, with the padding as `auto_pad` if that is given."""
-    return writer_for(_NODES, case, "ONNX")(case, auto) + activation_for(_ACTIVATIONS, case, "ONNX")
+    activations = _ACTIVATIONS | {"leaky_relu": [Node("LeakyRelu", {"alpha": case.leaky_slope})]}
+    return writer_for(_NODES, case, "ONNX")(case, auto) + activation_for(activations, case, "ONNX")
 
 
 def connect(
@@ -127,29 +157,34 @@ def connect(
     for place, (node, source, name) in enumerate(zip(chain, ["x", *names], names, strict=False)):
         constants = {f"c{place}_{number}": value for number, value in enumerate(node.constants)}
         outputs = [name, "indices"] if case.indices and node.op == "MaxPool" else [name]
-        yield node, [source, *node.tensors, *constants], outputs, constants
+        gated = [names[place - 2]] if node.gates else []
+        yield node, [source, *gated, *node.tensors, *constants], outputs, constants
 
 
 def model(case: Case, chain: list[Node], arrays: dict[str, Any]) -> Any:
-    """Returns a ModelProto with input `x`, and the weight and bias of `arrays` as initializers."""
+    """Returns a ModelProto whose inputs are `x` and any residual. Other `arrays` are initializers."""
     import numpy as np
     from onnx import TensorProto, helper, numpy_helper
 
     dtype = arrays["x"].dtype
     kind = helper.np_dtype_to_tensor_dtype(dtype)
-    if case.bias:
-        arrays = arrays | {"offset": arrays["bias"].reshape(-1, *(1,) * case.rank)}
+    shapes, given = tensor_shapes(case), ("x", "residual") if case.residual else ("x",)
+    arrays = arrays | {"offset": arrays.get("bias")}
     protos, tensors, names = [], [], [f"y{place}" for place in range(len(chain))]
     for node, inputs, outputs, constants in connect(case, chain, names):
         protos.append(helper.make_node(node.op, inputs, outputs, **node.attributes))
-        tensors += [numpy_helper.from_array(arrays[name], name) for name in node.tensors]
+        tensors += [
+            numpy_helper.from_array(arrays[name].reshape(shapes[name]), name)
+            for name in node.tensors
+            if name not in given
+        ]
         for name, value in constants.items():
             array = np.array(value, dtype if isinstance(value, float) else "int64")
             tensors.append(numpy_helper.from_array(array, name))
-    x = helper.make_tensor_value_info("x", kind, case.input_shape)
+    sources = [helper.make_tensor_value_info(name, kind, shapes[name]) for name in given]
     any_shape = [None] * (case.rank + 2)
     results = [helper.make_tensor_value_info(names[-1], kind, any_shape)]
     if case.indices:
         results.append(helper.make_tensor_value_info("indices", TensorProto.INT64, any_shape))
-    graph = helper.make_graph(protos, case.op, [x], results, tensors)
+    graph = helper.make_graph(protos, case.op, sources, results, tensors)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)

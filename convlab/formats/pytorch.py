@@ -4,7 +4,7 @@ from functools import partialmethod
 from typing import Any
 
 from convlab.formats.code import kernel_function, keywords, writer_for
-from convlab.formats.lowering import LOWERINGS, Target, activate
+from convlab.formats.lowering import LOWERINGS, Target
 from convlab.problem.case import Case
 
 _IMPORTS = "import torch\nimport torch.nn.functional as F\n"
@@ -68,6 +68,6 @@ def write(case: Case) -> str:
     """Writes a function `kernel`, which convlab can also run as a backend."""
     shapes, code = case.tensor_shapes(), _Recorder()
     y = writer_for(LOWERINGS, case, "PyTorch")(code, case, {name: _Code(name) for name in shapes})
-    result = "y, indices" if case.indices else activate(code, case, y)
+    result = "y, indices" if case.indices else y
     comment = ", ".join(f"{name}: {shape}" for name, shape in shapes.items())
     return kernel_function(_IMPORTS, case, f"# {comment}", *code.lines, f"return {result}")

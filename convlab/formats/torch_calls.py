@@ -48,7 +48,6 @@ def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> di
         if isinstance(wanted, list | tuple) and len(wanted) == len(shape) - 2:
             sizes = zip(wanted, shape[2:], strict=True)
             fields["out_size"] = [size if out is None else out for out, size in sizes]
-        fields.pop("indices", None)
     fields |= {"op": op, "batch": shape[0], "channels": shape[1], "size": shape[2:]}
     if op == "lp_pool":
         case = Case(**fields)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from convlab.formats import post_ops
 from convlab.formats.benchdnn import CHANNELS_LAST, POOLINGS, dtype_under_fpmath
 from convlab.formats.benchdnn_descriptor import read_descriptor
 from convlab.formats.imports import Import, distinct_lines
@@ -27,6 +28,7 @@ _PREFIX = r"(?:onednn|dnnl|mkldnn)_verbose,(?:[\w.]+,){0,3}exec,(?:[\w:]+,)?"
 _CALL = re.compile(rf"{_PREFIX}(?=(?:{'|'.join(_DRIVERS)})(?:,|$))(.*(?=,)|)")
 # A tensor's name, its type and its layout, as in src_f32::blocked:abcd:f0 and src:f32:a:blocked:abcd::f0.
 _TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
+_POST_OPS = re.compile(r"attr-post-ops:(\S+)")
 _FPMATH = re.compile(r"attr-fpmath(?:_mode)?:(\w+)")
 
 
@@ -53,15 +55,17 @@ def _row_values(fields: list[str], result: Import) -> dict[str, Any]:
         values |= POOLINGS[choice("alg", algorithm and algorithm[1], POOLINGS)]
     else:
         values["bias"] = tensors.get("bia", ("undef",))[0] != "undef"
-    if any("post" in field for field in middle):
+    direction = _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)]
+    if _DRIVERS[kind] != "pool" and (post := _POST_OPS.search(" ".join(middle))):
+        values |= post_ops.read(post[1], direction, result)
+    elif any("post" in field for field in middle):
         result.remark("Post-ops are left out.")
     tag = tensors["src"][1]
     types = [tensors[name][0] for name in ("src", "wei", "dst") if name in tensors]
-    dtype = result.dtype(*([name for name in types if name != "undef"] or types))
+    values |= result.dtypes(direction, *([name for name in types if name != "undef"] or types))
     if _DRIVERS[kind] != "pool" and (mode := _FPMATH.search(" ".join(middle))):
-        dtype = dtype_under_fpmath(dtype, mode[1], result)
+        values["dtype"] = dtype_under_fpmath(values["dtype"], mode[1], result)
     return values | {
-        "dtype": dtype,
         "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
-        "direction": _DIRECTIONS[choice("the propagation kind", direction, _DIRECTIONS)],
+        "direction": direction,
     }

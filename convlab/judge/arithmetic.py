@@ -36,6 +36,8 @@ class Emulation:
     narrows_result: bool = False
     divisor: int | None = None
     """An average's divisor, if its reciprocal is what the format holds."""
+    narrows_activation: bool = False
+    """Whether the activation's own steps have the errors of that format."""
 
     @property
     def may_be_float16(self) -> bool:
@@ -43,6 +45,10 @@ class Emulation:
 
     def explains(self, run: Run) -> bool:
         """Says whether every element of a run is within its budget of what this kernel gives."""
+        if self.narrows_activation:
+            return run.grade(
+                replace(run.budget, per_step=4 * _FORMATS[self.format_name].roundoff)
+            ).passes
         with reference.quiet():
             narrow = {n: self._narrowed(run.ws, run.ws.read(run.tensors[n])) for n in self.tensors}
         emulated = replace(run, tensors={**run.tensors, **narrow})
@@ -50,7 +56,9 @@ class Emulation:
         return emulated.grade(blocks=(self._emulated_block(run, block) for block in blocks)).passes
 
     def finding(self, dtype: str) -> Finding:
-        if self.divisor:
+        if self.narrows_activation:
+            kind = Imprecision.NARROW_ACTIVATION
+        elif self.divisor:
             kind = Imprecision.NARROW_DIVISOR
         elif self.tensors:
             both = Imprecision.NARROW_INPUTS_AND_RESULT
@@ -83,7 +91,7 @@ class Emulation:
     def _nearest_result(self, run: Run, block: Block, got: Array) -> Array:
         """Returns the value nearest to `got` that narrowing a result within its budget can give."""
         want = block.value if block.nearest is None else block.nearest(got)
-        of_sum = run.budget.before_rounding(run.settings.format)
+        of_sum = run.budget.before_rounding(run.settings.result_format)
         budget = 0 if block.norm is None else of_sum.of(block, want)
         low, high = (self._narrowed(run.ws, end) for end in (want - budget, want + budget))
         return self._narrowed(run.ws, run.ws.xp.minimum(run.ws.xp.maximum(got, low), high))
@@ -91,15 +99,17 @@ class Emulation:
 
 def plausible_emulations(row: Computation, sample: ErrorSample) -> Iterator[Emulation]:
     """Yields the emulations whose errors would be about as large as the sample's, simplest first."""
-    choices = [row.factors, row.factors_and_bias, *((name,) for name in row.factors_and_bias)]
+    choices = [row.factors, row.factors_and_addends, *((name,) for name in row.factors_and_addends)]
     if not row.operator.is_linear and not row.is_forward:
         choices += [("x", "dy")] if row.operator.selects_largest else [("x",), ("x", "dy")]
+    if row.case.channel_scale or row.activation.is_curved:
+        choices += [tuple(row.case.tensor_shapes(way)) for way in ("forward", row.direction)]
     # Narrowing the inputs of a maximum gives the same values, and makes new ties too.
     has_indices = row.case.indices and row.is_forward
     worst = Level.of(sample.relative).worst / row.degree
     for name, kind in _FORMATS.items():
         # The budget of a sum in float32 is too wide to tell truncation to float32 from rounding.
-        is_dtype = name == row.dtype and kind.is_half and sample.count >= 8
+        is_dtype = name == row.format.storage and kind.is_half and sample.count >= 8
         narrower = kind.bits < row.format.bits
         if not (narrower or is_dtype) or not kind.roundoff / 1024 < worst < 8 * kind.roundoff:
             continue
@@ -113,6 +123,10 @@ def plausible_emulations(row: Computation, sample: ErrorSample) -> Iterator[Emul
                 yield Emulation(name, truncates, tensors, holds_result)
             if row.operator.averages and name != "TF32":
                 yield Emulation(name, truncates, divisor=prod(a.kernel for a in row.case.axes))
+    if row.activation.is_curved:
+        yield Emulation(
+            "bfloat16" if row.format.bits == 8 else "float16", False, narrows_activation=True
+        )
 
 
 def name_by_size(sample: ErrorSample, own: Format, direct: bool) -> Finding:

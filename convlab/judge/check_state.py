@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from convlab.epilogues.activations import ACTIVATION_RANGES
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule, Fault
 from convlab.judge.arithmetic import Emulation, plausible_emulations
@@ -121,10 +120,14 @@ class CheckState(Computation):
 
     def may_hold_float16(self) -> bool:
         """Says whether the errors so far suggest intermediate values in float16, with its small range."""
-        if self.over_budget and self.emulation and self.dtype != "float16":
-            return self.emulation.may_be_float16
+        if self.settings.accumulate == "float16":
+            return True
+        emulation = self.emulation if self.over_budget and not self.has_float16_range else None
+        # A coarse activation is known only by the size of its errors, which a narrow sum has too.
+        if emulation and not emulation.narrows_activation:
+            return emulation.may_be_float16
         samples = [run.errors for run in self.over_budget if run.errors]
-        if self.dtype == "bfloat16":
+        if self.coarsest.storage == "bfloat16":
             # A result that is only rounded twice is as precise as bfloat16, so it needs that range.
             return any(one.excess(2).any() for one in samples)
         return any(rms(one.relative[one.distinct]) > _HALF_PRECISION_ERROR for one in samples)
@@ -163,8 +166,8 @@ class CheckState(Computation):
         """Fails on a misplaced NaN or index, a value outside the activation, or a tie's gradient."""
         if run is not self.main_run or not self.has_specials:
             self.fail_on(misplaced_special(run.stats), run)
-        if self.is_forward and self.case.activation != "none":
-            low, high = ACTIVATION_RANGES[self.case.activation]
+        if self.is_forward and self.case.activation != "none" and self.activation.only_clamps:
+            low, high = self.activation.low, self.activation.high
             for value in (float(run.values.min()), float(run.values.max())):
                 if value < low or value > high:
                     numbers = {"activation": self.case.activation, "value": value}

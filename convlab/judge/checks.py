@@ -11,11 +11,11 @@ import numpy as np
 
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
-from convlab.judge.budget import Budget
 from convlab.judge.check_state import CheckState, FaultFoundError, RunSummary
 from convlab.judge.error_sample import ErrorSample, rms
 from convlab.judge.input_plan import LEAST_STALLING_TERMS, PROBE_DRAWS
 from convlab.judge.magnitudes import check_magnitudes, check_other_runs, run_patterns
+from convlab.judge.other_epilogues import check_other_epilogues
 from convlab.judge.probe import Probe
 from convlab.judge.rounding import check_rounding, check_scale_and_offset
 from convlab.judge.special_values import judge_specials
@@ -50,8 +50,11 @@ def run_probes(state: CheckState) -> None:
         draw = inputs.recipes[probe.factors[0]].draw
         if draw > _probe_draws(state) or not (run := state.evidence.run(inputs)):
             break
-        stats = run.grade(probe.budget)
-        is_exact = stats.exact and stats.passes
+        stats = probe.grade(run)
+        # Other activations round their results, so there a direct sum shows by staying in budget.
+        is_exact = stats.passes and (
+            stats.exact if state.activation.only_clamps else run.stats.passes
+        )
         state.exact_on_probes = is_exact and state.exact_on_probes is not False
         if not is_exact:
             state.record(run)
@@ -67,8 +70,9 @@ def _probe_draws(state: CheckState) -> int:
     """Says how often to probe. Equal integers hide a misplaced term, so a suspect gets more draws."""
     under_development = state.evidence.under_development
     budget_can_hide_a_term = (
-        state.format.is_half
-        or state.dtype == "tf32"
+        state.coarsest.is_half
+        or state.settings.format.is_half
+        or state.settings.dtype == "tf32"
         or state.settings.fill in ("ones", "integers")
         or state.terms > _MOST_VISIBLE_TERMS
         or state.case.activation != "none"
@@ -85,11 +89,14 @@ def check_zeros(state: CheckState) -> None:
     if not state.thorough or not (run := state.evidence.run(state.plan.zeros)):
         return
     is_zero, bias = not run.values.any(), state.case.bias
-    if is_zero and not bias and not state.operator.selects_largest:
+    adds = bias or state.case.residual or state.activation.is_curved
+    if is_zero and not adds and not state.operator.selects_largest:
         return
     state.record(run)
     # The bias itself may be truncated to bfloat16.
-    coarse = Budget(0, 4 * DTYPES["bfloat16"].roundoff, DTYPES["float16"].tiniest if bias else 0)
+    coarse = run.budget.coarse(
+        0, 4 * DTYPES["bfloat16"].roundoff, DTYPES["float16"].tiniest if adds else 0
+    )
     if not run.stats.passes and (stats := run.grade(coarse)).used > 1:
         if bias:
             # Where the whole sum is skipped, a missing product says more than a missing bias.
@@ -113,7 +120,11 @@ def check_single_terms(state: CheckState) -> None:
 def check_few_terms(state: CheckState) -> None:
     """Shrinks a failed probe to a few integers, if the result is too small for statistics."""
     # In bfloat16, a transform of small integers can be off by integers.
-    if state.failed_probes and state.base_errors.count < 64 and state.dtype != "bfloat16":
+    if (
+        state.failed_probes
+        and state.base_errors.count < 64
+        and state.coarsest.storage != "bfloat16"
+    ):
         inputs = state.failed_probes[0]
         if (shrinker := state.shrinker(inputs)) and (found := shrinker.few_terms_fault()):
             raise FaultFoundError(found, state.summary_on(inputs))
@@ -151,7 +162,7 @@ def check_stalled_sum(state: CheckState) -> None:
     """Looks for an accumulator that stops growing, on inputs of one sign. Signed data hides it."""
     if not state.has_sums or state.operator.has_signed_constants:
         return
-    outgrows_dtype = state.terms > 2**state.format.bits
+    outgrows_dtype = state.terms > 2 ** min(state.format.bits, state.settings.format.bits)
     suspect = bool(state.over_budget) and state.terms > LEAST_STALLING_TERMS
     if (outgrows_dtype or suspect) and state.direct:
         state.run_and_record(state.plan.ones)
@@ -189,6 +200,7 @@ def _stops_counting(errors: ErrorSample) -> bool:
 
 CHECKS: tuple[Callable[[CheckState], None], ...] = (
     check_main_run,
+    check_other_epilogues,
     run_probes,
     check_scale_and_offset,
     check_zeros,

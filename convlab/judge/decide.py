@@ -7,6 +7,7 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault, Remark
 from convlab.findings.text import inputs_text
 from convlab.findings.violation import ViolationError
+from convlab.judge.buffers import mishandled_buffers
 from convlab.judge.evidence import Evidence, Run
 from convlab.judge.inputs import Inputs
 from convlab.judge.recipes import InputSet
@@ -84,8 +85,13 @@ def _run_and_judge(
         if trial.kernel.guarded:
             check_repeats(evidence.main_run, lambda: trial.run(inputs, poisoned=False).values)
     except ViolationError as error:
-        return Judgement("wrong", findings=(error.finding,)), None
+        return Judgement(
+            "wrong", findings=(mishandled_buffers(trial, inputs) or error.finding,)
+        ), None
     judgement, failing = run_checks(evidence)
+    is_wrong_here = judgement.verdict == "wrong" and not evidence.main_run.stats.passes
+    if is_wrong_here and trial.kernel.guarded and (found := mishandled_buffers(trial, inputs)):
+        judgement, failing = replace(judgement, findings=(found, *judgement.findings[1:])), None
     is_fault = judgement.verdict == "wrong" and isinstance(judgement.findings[0].kind, Fault)
     # A kernel that is right only on its first inputs may have kept one of them.
     is_wrong_later = is_fault and trial.kernel.guarded and evidence.main_run.stats.passes

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from convlab import reference
+from convlab.epilogues.activations import ceiling
 from convlab.judge.budget import narrowed
 from convlab.judge.evidence import Run
 from convlab.judge.grading import BlockErrors
 from convlab.problem.settings import DTYPES, Format
-from convlab.reference.workspace import HOST
+from convlab.reference.block import Block
+from convlab.reference.workspace import HOST, Array
 
 _MOST_ELEMENTS = 1 << 16
 
@@ -48,6 +50,18 @@ class ErrorSample:
         places = _chosen_places(run) if places is None else places
         columns, ws = np.zeros((4, places.shape[1])), run.ws
 
+        terms, flattens = run.case.terms_per_element(run.direction), ceiling(run.case) is not None
+
+        def norm(block: Block) -> Array:
+            """Where sigmoid or tanh is flat, the size of the terms hardly reaches the result."""
+            assert block.norm
+            norms, share = block.norm(), 1 / (16 * sqrt(terms))
+            return (
+                block.activated_error(norms * share, 0) / share
+                if block.activated_error and flattens
+                else norms
+            )
+
         def collect(graded: BlockErrors) -> None:
             block = graded.block
             bounds = np.array([(part.start, part.stop) for part in block.index])
@@ -55,19 +69,23 @@ class ErrorSample:
             local = tuple(map(ws.constant, places[:, inside] - bounds[:, :1]))
             arrays = [graded.got, graded.want]
             if block.norm is not None:
-                arrays += [run.budget.left_after_activation(block, graded.want), block.norm()]
+                arrays += [run.budget.left_after_activation(block, graded.want), norm(block)]
             for column, array in zip(columns, arrays, strict=False):
                 column[inside] = ws.to_host(array[local])
 
         run.grade(on_block=collect)
         # NaN and infinity have checks of their own.
         columns[:, ~np.isfinite(columns).all(0)] = 0
-        terms = run.case.terms_per_element(run.direction)
         return cls(places, *columns, terms)  # type: ignore[arg-type, call-arg]
 
     @cached_property
     def error(self) -> np.ndarray:
         return self.got - self.want
+
+    @property
+    def channels(self) -> np.ndarray:
+        """Each element's place along the second axis. A result with one axis counts as one channel."""
+        return self.places[1] if len(self.places) > 1 else 0 * self.places[0]
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -76,7 +94,7 @@ class ErrorSample:
         The channel's mean is added, since a transform or a running sum carries errors between
         neighbours.
         """
-        size, channels = abs(self.want) + self.norm / sqrt(self.terms), self.places[1]
+        size, channels = abs(self.want) + self.norm / sqrt(self.terms), self.channels
         means = np.bincount(channels, size) / np.maximum(np.bincount(channels), 1)
         return size + np.where(means > 0, means, size.mean() or abs(self.got).max() or 1)[channels]
 

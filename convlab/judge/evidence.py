@@ -79,9 +79,17 @@ class Evidence:
         return [Finding(Remark.SINGLE_RESULT)]
 
 
-def wrong_form(case: Case, direction: str, values: Any, indices: Any) -> Finding | None:
-    """Checks the shape of a result, and that it has indices exactly if the case does."""
-    shape, has_indices = case.result_shape(direction), case.indices and direction == "forward"
+def wrong_form(
+    case: Case, direction: str, values: Any, indices: Any, shape: tuple[int, ...] = ()
+) -> Finding | None:
+    """Checks the shape of a result, and that it has indices exactly if the case does.
+
+    `shape` is the result's where its axes are in another order than convlab's.
+    """
+    shape, has_indices = (
+        shape or case.result_shape(direction),
+        case.indices and direction == "forward",
+    )
     if indices is not None and not has_indices:
         return Finding(BrokenRule.UNEXPECTED_INDICES)
     for name, tensor in ((RESULT_NAMES[direction], values), ("indices", indices)):

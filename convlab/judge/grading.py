@@ -8,7 +8,7 @@ import numpy as np
 
 from convlab import reference
 from convlab.findings.finding import Element
-from convlab.judge.budget import Budget, rounded
+from convlab.judge.budget import Budget, rounded, stored
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
 from convlab.problem.tensors import RESULT_NAMES
@@ -50,7 +50,7 @@ class ErrorStats:
     overflows: int = 0
     """The number of elements that are rightly infinite, being beyond the dtype's range."""
     bad_index: Element | None = None
-    nan_planes: set[tuple[int, int]] = field(default_factory=set)
+    nan_planes: set[tuple[int, ...]] = field(default_factory=set)
     """The places of the unexpected NaNs along the first two axes."""
     tie_gradient_error: float = 0.0
     """The largest error of a plane's sum, in budgets. Tied maxima must share a gradient."""
@@ -77,8 +77,11 @@ class Grader:
         sums = np.zeros((2, *values.shape[:2])) if has_ties else None
         with reference.quiet():
             for block in blocks:
-                got = self.ws.read(values, block.index, like=block.value)
+                like = block.value if self.settings.out_dtype == "auto" else None
+                got = self.ws.read(values, block.index, like=like)
                 want = block.value if block.nearest is None else block.nearest(got)
+                if block.norm is None and self.settings.out_dtype != "auto":
+                    want = stored(self.ws, want, self.settings.result_format)
                 error, used = self._grade_block(stats, block, got, want)
                 if sums is not None and block.nearest is not None:
                     self._add_plane_sums(sums, block, got, want)
@@ -133,7 +136,7 @@ class Grader:
         return error, used
 
     def _is_rounded(self, worst: Element | None, got: Array, want: Array, error: Array) -> bool:
-        kind = self.settings.format
+        kind = self.settings.result_format
         if worst and abs(worst.got - worst.want) > abs(worst.want) * kind.roundoff + kind.tiniest:
             return False
         return bool(((got == rounded(self.ws, want, kind)) | (error == 0)).all())
@@ -145,8 +148,10 @@ class Grader:
         xp = self.ws.xp
         agree = (got == want) | (xp.isnan(got) & xp.isnan(want))
         if block.norm is not None:
+            if self.budget.slack:
+                agree |= xp.isinf(self.budget.slack(self.budget.per_step)[block.index])
             reach = abs(want) + self.budget.of(block, want)
-            overflows = xp.isfinite(want) & (reach > self.settings.format.largest)
+            overflows = xp.isfinite(want) & ~agree & (reach > self.settings.result_format.largest)
             overflows &= xp.isinf(got) & (got * want > 0)
             stats.overflows += int(xp.count_nonzero(overflows))
             agree |= overflows
@@ -161,7 +166,7 @@ class Grader:
                 stats.unexpected_nans += count
                 if not stats.unexpected_nan:
                     stats.unexpected_nan = self._top_element(block, extra, got, want)
-                planes = self.ws.to_host(extra.reshape(*extra.shape[:2], -1).any(2))
+                planes = self.ws.to_host(extra.reshape(*extra.shape[:2], -1)).any(-1)
                 corner = [part.start for part in block.index[:2]]
                 stats.nan_planes.update(map(tuple, (np.argwhere(planes) + corner).tolist()))
         return xp.where(special, 0.0, error), mismatch

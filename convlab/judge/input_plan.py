@@ -68,10 +68,10 @@ class InputPlan(Computation):
     def base(self) -> InputSet:
         """Signed random inputs that reach every branch of the activation."""
         uniform = self.filled("uniform")
-        if not self.ceiling:
+        if not self.activation.reach:
             return uniform
         # A larger bias would push whole channels out of the range between the thresholds.
-        power = self._power_to_reach_ceiling
+        power = self._power_to_span_activation
         factors = {self.scaled_operand: 2.0**power, "bias": 2.0 ** min(power, 1)}
         return uniform.scaled("branches", factors)
 
@@ -81,6 +81,9 @@ class InputPlan(Computation):
             factors = dict(zip(self.factors, pair, strict=False))
             if self.is_forward:
                 factors["bias"] = pair[0] * (pair[1] if self.operator.has_weight else 1)
+            elif self.activation.is_curved:
+                # The sums before the activation are rounded anew too, and their slopes with them.
+                factors |= {self._gating_operand: 1 / pair[0], "bias": pair[1]}
             elif self.operator.has_weight:
                 # The sums before the activation stay, and with them where the gradient passes.
                 factors[self._gating_operand] = 1 / pair[1]
@@ -98,16 +101,25 @@ class InputPlan(Computation):
     def negative(self) -> InputSet:
         """Negative factors and a positive bias. A convolution gets the products of `positive`."""
         negative = self._under_ceiling(self.filled("negative"))
-        return negative.with_fills("negative", bias="positive")
+        return negative.with_fills("negative", bias="positive", scale="positive")
 
     @property
     def ones(self) -> InputSet:
         return self._under_ceiling(self.filled("ones").with_fills("ones", bias="zeros"))
 
-    def near_thresholds(self) -> Iterator[InputSet]:
-        """Yields the base inputs with a gradient nearer to the ceiling, for a precise kernel."""
-        if self.ceiling and not self.is_forward:
+    @property
+    def saturated(self) -> InputSet:
+        """Inputs with sums past 88, at which exp overflows."""
+        return self.base.scaled("saturated", {self.scaled_operand: 32, "bias": 32})
+
+    def for_precise_kernels(self) -> Iterator[InputSet]:
+        """Yields inputs on which the gradient is too sensitive to be asked of coarse arithmetic."""
+        if self.is_forward or not self.ceiling:
+            return
+        if self.activation.thresholds:
             yield replace(self.base, name="near-kinks", threshold_margin=NARROW_THRESHOLD_MARGIN)
+        if self.activation.is_curved:
+            yield self.saturated
 
     def patterns(self) -> Iterator[InputSet]:
         """Yields inputs with exact zeros, equal values and outliers, and then the operator's own."""
@@ -119,7 +131,7 @@ class InputPlan(Computation):
             yield self.base.with_fills("sparse-x", x="sparse")
         for name, fills in () if self.ceiling else self.operator.patterns(self.direction).items():
             yield self.base.with_fills(name, **fills)
-        if self.case.adds_bias(self.direction) and self.dtype == "bfloat16":
+        if self.factors_and_addends != self.factors and self.format.storage == "bfloat16":
             # The budget for rounding a bias to 8 bits would hide a sum that is kept in float16.
             yield self.base.with_fills("no-bias", bias="zeros")
 
@@ -133,15 +145,15 @@ class InputPlan(Computation):
         """The ranges that a kernel of this dtype may be tried in, the widest first."""
         transform = (FLOAT16_TRANSFORM,) if self.operator.multiplies else ()
         # Powers of float16 values are usually taken in float32.
-        is_wide = self.dtype != "float16" or self.operator.takes_powers
+        has_wide_powers = self.operator.takes_powers and self.settings.accumulate != "float16"
+        is_wide = not self.has_float16_range or has_wide_powers
         return (*((WIDE,) if is_wide else ()), FLOAT16, *transform)
 
     def below_ceiling(self) -> Iterator[Scaling]:
         """Yields a scaling under which no sum reaches the activation's ceiling, if it has one."""
         if self.ceiling:
-            yield Scaling(
-                "below-6", False, (0, self._power_to_reach_ceiling - 3)[-len(self.factors) :]
-            )
+            powers = (0, self._power_to_span_activation - 3)[-len(self.factors) :]
+            yield Scaling(f"below-{self.ceiling:g}", False, powers)
 
     def scalings(self, span: Range) -> Iterator[Scaling]:
         """Yields scalings that make each operand, and the result, as small and as large as is safe."""
@@ -150,6 +162,11 @@ class InputPlan(Computation):
             return
         large, small = f"large{span.name}", f"small{span.name}"
         top, count = self._result_power(span, self.direction), len(self.factors)
+        if self.activation.is_curved and not self.is_forward and span is not WIDE:
+            # To keep the sums before the activation, float16 has no room to scale another operand.
+            yield Scaling(small, False, (span.least // 2, 0)[:count])
+            yield Scaling(large, True, (min(top, span.most), 0)[:count])
+            return
         if span is WIDE:
             yield Scaling(small, False, (2 * span.least // count,) * count)
         for name in self.factors if span is FLOAT16 else ():
@@ -187,7 +204,7 @@ class InputPlan(Computation):
 
     def _power_limits(self, span: Range, degree: int) -> tuple[int, int]:
         """Returns the least and the greatest power of two whose power `degree` stays in range."""
-        stored = FLOAT16 if self.dtype == "float16" else span
+        stored = FLOAT16 if self.has_float16_range else span
         top = self._result_power(stored, self.direction)
         if span is FLOAT16:
             return -(-span.least // degree), top // degree
@@ -197,8 +214,19 @@ class InputPlan(Computation):
 
     def scaled(self, scaling: Scaling) -> InputSet:
         powers = dict(zip(self.factors, scaling.powers, strict=True))
+        if (
+            scaling.is_large
+            and self.case.activation == "leaky_relu"
+            and abs(self.case.leaky_slope) > 1
+        ):
+            powers[self.factors[0]] -= 2
         if self.is_forward:
-            powers["bias"] = sum(scaling.powers)
+            powers["bias"] = sum(powers.values())
+        elif self.activation.is_curved:
+            # At other sizes a curve is a step, at which rounding would decide the gradient.
+            last = scaling.powers[-1] if self.operator.has_weight else 0
+            powers[self._gating_operand] = self._power_to_span_activation - last
+            powers["bias"] = min(self._power_to_span_activation, 1)
         elif self.case.activation != "none":
             # The sums before the activation follow the last factor, within the range of float16:
             # a kernel may keep them in that format for its gradient.
@@ -206,15 +234,27 @@ class InputPlan(Computation):
             powers["bias"] = max(min(last, most), FLOAT16.least)
             from_last = last if self.operator.has_weight else 0
             powers[self._gating_operand] = powers["bias"] - from_last
-        elif not self.operator.has_weight:
+        elif not self.case.operator.has_weight:
             powers["x"] = powers["dy"] + scaling.extra_x_power
         factors = {name: 2.0**power for name, power in powers.items()}
-        return self.filled(scaling.fill).scaled(scaling.name, factors)
+        return self._unscaled(scaling.fill).scaled(scaling.name, factors)
+
+    def _unscaled(self, fill: str) -> InputSet:
+        """Returns a fill, or a probe where the budget of a bfloat16 sum could hide a clamp."""
+        is_coarse = self.settings.accumulate == "bfloat16" and not self.has_float16_range
+        if (
+            is_coarse
+            and fill == "uniform"
+            and not self.ceiling
+            and (probe := Probe(self.case, self.settings)).is_exact
+        ):
+            return next(probe.input_sets(1))
+        return self.filled(fill)
 
     def all_sets(self) -> Iterator[InputSet]:
         """Yields the sets that a dump holds: all that the checks plan in advance."""
         yield from (self.base, self.zeros, self.positive, self.negative, *self.patterns())
-        yield from (*self.near_thresholds(), *map(self.scaled, self.below_ceiling()))
+        yield from (*self.for_precise_kernels(), *map(self.scaled, self.below_ceiling()))
         for span in self.ranges:
             yield from map(self.scaled, self.scalings(span))
         if self.has_sums:
@@ -229,16 +269,20 @@ class InputPlan(Computation):
         """Returns the largest power of two by which the result of uniform inputs may be scaled."""
         top = span.most_for_result
         if span is not WIDE:
-            top -= max(floor(log2(self.operator.peak(self.case, direction)) + 0.5), 0)
+            peak = self.case.operator_in(direction).peak(self.case, direction)
+            if self.operator.averages and self.settings.accumulate == "float16":
+                # An average may sum before it divides.
+                peak = self.terms
+            top -= max(floor(log2(peak) + 0.5), 0)
         if self.ceiling and direction == "forward":
             # Far beyond the ceiling, every budget would be larger than it.
-            return min(top, self._power_to_reach_ceiling + 5)
+            return min(top, self._power_to_span_activation + 5)
         return top
 
     @cached_property
-    def _power_to_reach_ceiling(self) -> int:
-        """The power of two at which the sums of uniform inputs spread as far as the ceiling."""
-        return round(log2((self.ceiling or 1) / self.operator.deviation(self.case)))
+    def _power_to_span_activation(self) -> int:
+        """The power of two at which the sums of uniform inputs reach all of the activation."""
+        return round(log2((self.activation.reach or 1) / self.case.operator.deviation(self.case)))
 
     def _under_ceiling(self, inputs: InputSet) -> InputSet:
         """Scales inputs so that the activation's ceiling does not hide a sum of same-sign terms."""

@@ -1,7 +1,7 @@
 """Makes the tensors that a kernel is called on. They are seeded, and the same on every device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf, nan, prod, sqrt
 
@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.judge.budget import Budget, near_thresholds
+from convlab.epilogues.activations import activation_of
+from convlab.judge.budget import Budget
+from convlab.judge.gating import forward_budget, near_thresholds
 from convlab.judge.recipes import THRESHOLD_MARGIN, InputSet, Recipe
 from convlab.kernels.layout import in_layout, strides, torch_dtype
 from convlab.problem.case import Case
@@ -51,17 +53,20 @@ class InputMaker:
 
     def prepare(self, tensors: Mapping[str, Tensor], source: InputSet | None = None) -> Inputs:
         """Lays tensors out, and clears `dy` where rounding decides whether it passes the activation."""
-        case, layout, tensors = self._case, self._settings.layout, dict(tensors)
-        if "dy" in tensors and case.activation != "none":
-            underflow = 2**-20 if self._settings.dtype == "float16" else 0
+        case, settings, tensors = self._case, self._settings, dict(tensors)
+        if "dy" in tensors and activation_of(case).thresholds:
+            underflow = 2**-20 if settings.has_float16_range else 0
             share = source.threshold_margin if source else THRESHOLD_MARGIN
             margin = Budget(share / sqrt(case.terms_per_element("forward")), 2**-7, underflow)
+            if not (source and source.is_probe):
+                margin = replace(margin, running_sum=forward_budget(case, settings).running_sum)
             dy = tensors["dy"] = tensors["dy"].clone()
             for where, near in near_thresholds(case, tensors, self._ws, margin):
                 dy[where].masked_fill_(torch.as_tensor(near, device=self._device), 0)
-        for name, spec in self.specs.items() if layout != "channels_first" else ():
-            if not spec.has_fixed_layout:
-                tensors[name] = in_layout(tensors[name], spec, layout)
+        if (settings.layout, settings.weight_order) != ("channels_first", "oihw"):
+            tensors = {
+                name: in_layout(tensors[name], spec, settings) for name, spec in self.specs.items()
+            }
         return Inputs(tensors, source)
 
 

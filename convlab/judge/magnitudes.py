@@ -36,7 +36,8 @@ def _run_in_range(
     for _ in range(4):
         if not (run and may_overflow and run.stats.unexpected_nan):
             break
-        if not state.over_budget and not state.imprecision:
+        is_declared = state.settings.accumulate == "float16"
+        if not state.over_budget and not state.imprecision and not is_declared:
             finding = Finding(Imprecision.NARROW_RANGE, element=run.stats.unexpected_nan)
             state.imprecision = finding, state.summary(run)
         largest = max(state.factors, key=lambda name: inputs.recipes[name].scale)
@@ -71,7 +72,10 @@ def _exceeds_base(state: CheckState, summary: RunSummary, ratio: float, in_float
         return any(one > allowance + ratio * margin * other for one, other in pairs)
 
     errors = state.base_errors
-    base, values = Level.of(errors.excess()), errors.count
+    # These allowances can hold all of the base run's error, and little of another run's.
+    is_hidden = state.base.budget.slack or (state.base.budget.running_sum and not state.direct)
+    base = Level.of(errors.relative if is_hidden else errors.excess())
+    values = errors.count
     if not exceeds(base):
         return False
     if not errors.want.any():
@@ -104,7 +108,7 @@ def check_magnitudes(state: CheckState) -> None:
         except FaultFoundError as error:
             is_small = error.finding.kind is Fault.WRONG_ON_SMALL_VALUES
             are_few = error.summary.stats.over < state.main_run.size / 10
-            if is_small and are_few and state.dtype == "float16":
+            if is_small and are_few and state.has_float16_range:
                 # So few errors may come from values that have underflowed to zero, and not from size.
                 raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), error.summary) from None
             # The mildest scaling that fails gives the clearest message.
@@ -118,17 +122,17 @@ def _check_scaling(state: CheckState, scaling: Scaling, in_float16: bool) -> boo
     """Compares one scaled run with the base run. Returns False if there can be no such run."""
     base, is_large, factor = state.base, scaling.is_large, 2.0 ** sum(scaling.powers)
     may_overflow = in_float16
-    if state.dtype == "float16":
+    if state.has_float16_range:
         # An average may sum before it divides. Few elements may hide a float16 sum by chance.
-        sum_overflows = state.operator.averages and state.terms * factor > state.format.largest
+        sum_overflows = state.operator.averages and state.terms * factor > DTYPES["float16"].largest
         may_overflow |= sum_overflows or base.size < 16
     inputs = state.plan.scaled(scaling)
     if in_float16 and not state.direct:
         inputs = replace(inputs, threshold_margin=WIDE_THRESHOLD_MARGIN)
     if not (run := _run_in_range(state, inputs, is_large and may_overflow and state.has_sums)):
         return False
-    homogeneous = not state.ceiling and base.inputs == state.plan.base
-    comparable = homogeneous and state.dtype != "float16" and not state.operator.selects_largest
+    homogeneous = not state.activation.reach and base.inputs == state.plan.base
+    comparable = homogeneous and not state.has_float16_range and not state.operator.selects_largest
     if comparable and _is_multiple(run, base, factor):
         return True
     state.record(run)
@@ -154,12 +158,16 @@ def _error_vanishes(state: CheckState, run: Run, scaling: Scaling, in_float16: b
     are_few = state.base.stats.over <= max(state.base.size / 100, 3)
     if state.operator.selects_largest or are_few or state.base.inputs != state.plan.base:
         return False
-    # Under a ceiling, large sums are nearly all clamped, and so show no error.
-    if scaling.fill != "uniform" or (scaling.is_large and state.ceiling):
+    # Large sums are nearly all clamped by a ceiling, and a curve is straight at other sizes.
+    if (
+        scaling.fill != "uniform"
+        or (scaling.is_large and state.ceiling)
+        or state.activation.is_curved
+    ):
         return False
     errors = state.summary(run).errors or ErrorSample.of(run)
     # Among the subnormal numbers of float16, the budget would hide rounding errors too.
-    is_subnormal = state.dtype == "float16" and sum(scaling.powers) < -8
+    is_subnormal = state.has_float16_range and sum(scaling.powers) < -8
     level = Level.of(errors.relative if is_subnormal else errors.excess()).worst
     # A transform in float16 may underflow less on larger values, but it stays in float16.
     if errors.count < 16 or (not state.direct and level > _FINER_THAN_FLOAT16):
@@ -185,7 +193,7 @@ def run_patterns(state: CheckState) -> None:
         if not (factor and positive and _is_multiple(run, positive, factor)):
             state.record(run)
             state.check_maximum(run)
-    for inputs in () if state.over_budget else state.plan.near_thresholds():
+    for inputs in () if state.over_budget else state.plan.for_precise_kernels():
         state.run_and_record(inputs)
 
 
@@ -195,6 +203,9 @@ def check_other_runs(state: CheckState) -> None:
     for summary in list(state.over_budget) if state.has_sums else ():
         if summary.stats is state.main_run.stats and state.has_specials and is_gated:
             # A transform spreads a NaN over its tile of sums, and so changes where gradients pass.
+            continue
+        if summary.inputs == state.plan.saturated:
+            # There a coarse sum changes a slope by far more than it does in the base run.
             continue
         is_base, in_float16 = summary.stats is state.base.stats, state.may_hold_float16()
         if not is_base and _exceeds_base(state, summary, _OTHER_DATA_RATIO, in_float16):

@@ -43,9 +43,9 @@ class DumpedKernel(Evidence):
     def _folder_of(self, inputs: InputSet) -> Path:
         return self.folder / ("main" if inputs == self._main_inputs else inputs.name)
 
-    def _channels_last(self, name: str, tensor: torch.Tensor) -> bool:
-        """Says whether a file has the channels as its last axis. Files are always in C order."""
-        return tensor.ndim > 2 and self._specs[name].is_channels_last(self.settings.layout)
+    def _file_order(self, name: str) -> tuple[int, ...]:
+        """Lists a tensor's axes as its file has them. Files are always in C order."""
+        return self._specs[name].memory_order(self.settings)
 
     @cached_property
     def _planned(self) -> dict[Path, InputSet]:
@@ -57,7 +57,7 @@ class DumpedKernel(Evidence):
         for folder, inputs in self._planned.items():
             folder.mkdir(parents=True, exist_ok=True)
             for name, tensor in self._maker.draw(inputs).tensors.items():
-                tensor = tensor.movedim(1, -1) if self._channels_last(name, tensor) else tensor
+                tensor = tensor.permute(self._file_order(name))
                 tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
                 np.save(folder / f"{name}.npy", tensor.contiguous().numpy())
         return len(self._planned)
@@ -73,12 +73,13 @@ class DumpedKernel(Evidence):
             raise ConvlabError(f"{path} {problem}") from None
         if self._specs[name].format.storage == "bfloat16" and tensor.dtype == torch.float32:
             tensor = tensor.bfloat16()
-        return tensor.movedim(-1, 1) if self._channels_last(name, tensor) else tensor
+        order = self._file_order(name)
+        return tensor.permute(np.argsort(order).tolist()) if tensor.ndim == len(order) else tensor
 
     def _read(self, inputs: InputSet) -> Run:
         folder, names = self._folder_of(inputs), self.case.tensor_shapes(self.direction)
         tensors = {name: self._load(folder, name) for name in names}
-        checked_tensors(self.case, self.direction, tensors)
+        checked_tensors(self.case, Settings(direction=self.direction), tensors)
         indexed = self.case.indices and (folder / "indices.npy").exists()
         indices = self._load(folder, "indices") if indexed and self.direction == "forward" else None
         outcome = KernelResult(self._load(folder, "out"), indices)

@@ -43,15 +43,17 @@ class InputSet:
         names = case.tensor_shapes(direction)
         if fill != "special":
             return cls(fill, dict.fromkeys(names, Recipe(fill)))
-        special = {case.operator.special_operand(direction): Recipe(fill)}
+        special = {case.operator_in(direction).special_operand(direction): Recipe(fill)}
         return cls(fill, dict.fromkeys(names, Recipe("uniform")) | special)
 
     def with_fills(self, name: str, **fills: str) -> "InputSet":
         """Returns a copy with other fills for those of the named tensors that it has."""
+        fills = _with_residual(fills)
         recipes = {r: one._replace(fill=fills.get(r, one.fill)) for r, one in self.recipes.items()}
         return replace(self, name=name, recipes=recipes)
 
     def scaled(self, name: str, factors: Mapping[str, float]) -> "InputSet":
+        factors = _with_residual(factors)
         recipes = {
             operand: recipe._replace(scale=recipe.scale * factors.get(operand, 1))
             for operand, recipe in self.recipes.items()
@@ -69,5 +71,14 @@ class InputSet:
         return all(recipe.fill in INTEGER_FILLS for recipe in self.recipes.values())
 
     @property
+    def is_probe(self) -> bool:
+        return all(recipe.fill == "probe" for recipe in self.recipes.values())
+
+    @property
     def is_same_sign(self) -> bool:
         return all(recipe.fill in _SAME_SIGN_FILLS for recipe in self.recipes.values())
+
+
+def _with_residual[T](by_operand: Mapping[str, T]) -> dict[str, T]:
+    """Treats the residual as the bias is treated, since both are added to the same sum."""
+    return ({"residual": by_operand["bias"]} if "bias" in by_operand else {}) | dict(by_operand)

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field, replace
 from math import prod
 
 from convlab import reference
-from convlab.judge.budget import budget_for
+from convlab.epilogues.activations import activation_of
+from convlab.judge.budget import Budget, budget_for
 from convlab.judge.evidence import Run
+from convlab.judge.gating import with_gating
 from convlab.judge.inputs import Inputs
+from convlab.judge.probe import Probe
+from convlab.judge.recipes import InputSet
 from convlab.kernels.execute import KernelResult
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
-from convlab.reference.block import Block
+from convlab.reference.block import Block, Tensors
 from convlab.reference.workspace import FOR_SMALL_INTEGERS, HOST, Workspace
 
 _MOST_CACHED_ELEMENTS = 8_000_000
@@ -44,9 +48,17 @@ class References:
                 yield block
 
         source = inputs.drawn_from
-        budget = budget_for(self.case, self.settings, source)
+        budget = self.budget(source, inputs.tensors, self.ws)
         arrays = (inputs.tensors, result.values, result.indices)
         return Run(self.case, self.settings, self.ws, budget, *arrays, blocks, source)
+
+    def budget(self, source: InputSet | None, tensors: Tensors, ws: Workspace) -> Budget:
+        case, settings = self.case, self.settings
+        budget = budget_for(case, settings, source)
+        if budget.running_sum and source and source.is_probe and Probe(case, settings).is_exact:
+            # Its sums need no rounding. The wide budget of a narrow sum would only hide faults.
+            budget = replace(budget, running_sum=None)
+        return with_gating(budget, case, settings, ws, tensors, source)
 
     def blocks(self, inputs: Inputs) -> Iterable[Block]:
         fresh, cache, source = self._computed(inputs), self.cache, inputs.drawn_from
@@ -65,6 +77,7 @@ class References:
     def _computed(self, inputs: Inputs) -> Iterable[Block]:
         case, direction, source = self.case, self.settings.direction, inputs.drawn_from
         is_integer = source and source.is_integer and case.operator.has_weight and self.ws is HOST
+        is_integer = is_integer and activation_of(case).only_clamps and not case.channel_scale
         directions = (direction, "forward")
         if is_integer and max(map(case.terms_per_element, directions)) < _MOST_EXACT_TERMS:
             found = reference.blocks(case, direction, inputs.tensors, FOR_SMALL_INTEGERS)

@@ -63,7 +63,7 @@ def reused_inputs(trial: Trial, first: Inputs) -> Finding | None:
     if fits({}, _CLEARLY_WRONG):
         return None
     # The other tensors only decide where a gradient goes, which a kernel can get right by chance.
-    in_result = set(Computation(trial.case, trial.settings).factors_and_bias)
+    in_result = set(Computation(trial.case, trial.settings).factors_and_addends) | {"scale"}
     for count in range(1, len(first.tensors) + 1):
         for names in filter(in_result.intersection, combinations(first.tensors, count)):
             earlier = {name: first.tensors[name] for name in names}

@@ -12,7 +12,7 @@ import numpy as np
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.budget import narrowed
-from convlab.judge.check_state import CheckState
+from convlab.judge.check_state import CheckState, FaultFoundError
 from convlab.judge.error_sample import ErrorSample, Level, rms
 from convlab.judge.single_result import misapplied_epilogue, miscounted_part
 from convlab.problem.case import Case
@@ -111,8 +111,20 @@ def _needs_testing(state: CheckState) -> bool:
     return bool(state.over_budget) and not state.base.stats.passes and not state.emulation
 
 
+def _check_probes_scale(state: CheckState) -> None:
+    """Fits the probes, since the budget of a half-precision sum can hide a scale in other runs."""
+    for summary in state.over_budget:
+        if summary.errors and summary.inputs and summary.inputs.is_probe:
+            fit = _AffineFit(summary.errors, 0 * summary.errors.places[0])
+            allowed = _MOST_BIAS * fit.scatter * chance_margin(fit.counts - 2, 7)
+            if fit.explained > allowed + 2 * fit.group_rms(fit.sample.budget):
+                raise FaultFoundError(fit.finding(0, None), summary)
+
+
 def check_scale_and_offset(state: CheckState) -> None:
     """Fails if fitting `got = α · want + β` removes more of the error than it would of rounding."""
+    if state.settings.accumulator.is_half:
+        _check_probes_scale(state)
     if not _needs_testing(state):
         return
     sample = state.base_errors
@@ -132,9 +144,13 @@ def check_rounding(state: CheckState) -> None:
     if not _needs_testing(state):
         return
     base, sample, ws = state.base, state.base_errors, state.base.ws
-    bias = ws.to_host(ws.read(base.tensors["bias"])) if "bias" in state.factors_and_bias else None
-    channels = sample.places[0 if state.direction == "backward_weight" else 1]
-    _check_fit(state, _AffineFit(sample, channels), _MOST_BIAS, 1.5, bias)
+    bias = (
+        ws.to_host(ws.read(base.tensors["bias"])) if "bias" in state.factors_and_addends else None
+    )
+    channels = sample.places[0] if state.direction == "backward_weight" else sample.channels
+    if state.direction != "backward_weight" or not state.activation.is_curved:
+        # Otherwise the whole of a filter's gradient shares the errors of a few slopes.
+        _check_fit(state, _AffineFit(sample, channels), _MOST_BIAS, 1.5, bias)
     if _errors_recur(state):
         state.fail_on(Finding(Fault.SYSTEMATIC_ERROR), base)
     if _large_errors_vanish(state):
@@ -154,9 +170,17 @@ def _constants_error(state: CheckState, budget: Sizes, value: Sizes) -> Sizes:
     """Returns the systematic error that rounded constants and a truncating float32 sum give."""
     # A sum on tensor cores truncates at each step.
     drift = state.terms * DTYPES["float32"].roundoff / 4 if state.direct else 0
+    # A kernel that works in a narrower format rounds its scale or slope, and the product again.
+    if steps := state.case.channel_scale + (not state.activation.only_clamps):
+        held_in = (
+            kind
+            for kind in DTYPES.values()
+            if kind != state.format and state.base_errors.fits(kind)
+        )
+        drift += 2 * steps * value * max((kind.roundoff for kind in held_in), default=0)
     if state.format.is_half:
         return drift + value * _reciprocal_error(state.case, state.format)
-    in_float32 = 2.0**-20 if state.dtype == "float64" else 0
+    in_float32 = 2.0**-20 if state.format.storage == "float64" else 0
     return drift + budget * (2 if state.direct else 8) + in_float32
 
 

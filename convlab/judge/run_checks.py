@@ -15,6 +15,7 @@ from convlab.judge.checks import CHECKS
 from convlab.judge.evidence import Evidence
 from convlab.judge.recipes import InputSet
 from convlab.judge.verdict import Judgement
+from convlab.problem.settings import Settings
 
 # A failed probe, shrunk to a few values, adds a proof to these findings.
 _PROVABLE = (
@@ -38,8 +39,17 @@ def run_checks(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
     if state.imprecision:
         return _judgement(state, "imprecise", *state.imprecision)
     if state.over_budget:
-        return _judgement(state, "imprecise", *_name_imprecision(state))
+        finding, summary = _name_imprecision(state)
+        numbers = {**finding.numbers, "promise": _promise(state.settings)}
+        return _judgement(state, "imprecise", replace(finding, numbers=numbers), summary)
     return _judgement(state, "exact" if main_run.stats.exact else "rounding", None, main_run)
+
+
+def _promise(settings: Settings) -> str:
+    """Names the arithmetic that a row declares."""
+    names = [name for name in ("accumulate", "out_dtype") if getattr(settings, name) != "auto"]
+    declared = " and ".join(f"{name} = {getattr(settings, name)}" for name in names)
+    return " with ".join(filter(None, [settings.format.storage, declared]))
 
 
 def _name_imprecision(state: CheckState) -> tuple[Finding, RunSummary]:
@@ -49,12 +59,16 @@ def _name_imprecision(state: CheckState) -> tuple[Finding, RunSummary]:
     # If the drift of a float32 running sum covers every error, no narrower format is needed.
     drift = errors.float32_drift * abs(errors.want)
     if state.has_sums and dtype == "float32" and (abs(errors.error) <= drift).all():
-        return Finding(Imprecision.AMPLIFIED_ROUNDING, {"dtype": dtype, "format": dtype}), first
+        promises_more = state.settings.accumulate == "float64"
+        return Finding(
+            Imprecision.NARROW_SUM if promises_more else Imprecision.AMPLIFIED_ROUNDING,
+            {"dtype": dtype, "format": dtype},
+        ), first
     if state.emulation:
         return state.emulation.finding(dtype), first
     # With no probe, the simplest explanation is a direct sum.
     direct = state.direct or state.exact_on_probes is None
-    return name_by_size(errors, state.format, direct), first
+    return name_by_size(errors, state.coarsest, direct), first
 
 
 def _with_best_evidence(state: CheckState, error: FaultFoundError) -> tuple[Finding, RunSummary]:

@@ -15,8 +15,10 @@ from convlab.judge.inputs import Inputs
 from convlab.judge.probe import Probe
 from convlab.judge.trial import Trial
 from convlab.kernels.execute import DeclinedError
+from convlab.problem.tensors import ADDENDS
 from convlab.reference.adjoint import factor_gradient
 from convlab.reference.workspace import HOST
+from convlab.text.errors import names_text
 
 _MOST_RUNS_FOR_PROOF = 150
 _MOST_VALUES_IN_PROOF = 8
@@ -27,15 +29,25 @@ class Shrinker:
         self._trial, self._probe = trial, Probe(trial.case, trial.settings)
         self._tensors = {name: tensor.contiguous() for name, tensor in failed.tensors.items()}
         self._stats = self._grade_with({})
-        self._case, self._operands = trial.case, self._probe.factors_and_bias
+        self._case, self._operands = trial.case, self._probe.factors_and_addends
 
     def single_term_fault(self) -> Finding | None:
         """Returns what is wrong with one term by itself, if the failure shrinks that far."""
         worst = self._stats.worst if self._halves_to_one_term else None
+        if (
+            worst
+            and not self._probe.activation.only_clamps
+            and not self._is_more_than_rounding(worst)
+        ):
+            # Such an activation passes only a little of a negative term.
+            name = self._probe.factors[0]
+            self._keep_if_failing({name: -self._tensors[name]})
+            worst = self._stats.worst
         has_term = all(self._tensors[name].any() for name in self._probe.factors)
         if worst is None or not has_term or not self._is_more_than_rounding(worst):
             return None
-        numbers = {"term": "product" if self._case.operator.has_weight else "term"}
+        numbers = {"term": "product" if self._probe.operator.has_weight else "term"}
+        numbers["addend"] = names_text(self._addends() or ["bias"])
         return Finding(self._fault_kind(worst), numbers, proof=self._as_proof())
 
     def few_terms_fault(self) -> Finding | None:
@@ -90,7 +102,7 @@ class Shrinker:
             run = self._trial.references.as_run(inputs, self._trial.run(inputs))
         except DeclinedError:
             return ErrorStats()
-        return run.grade(self._probe.budget)
+        return self._probe.grade(run)
 
     def _keep_if_failing(self, changes: dict[str, Tensor]) -> bool:
         if (stats := self._grade_with(changes)).used > 1:
@@ -128,15 +140,22 @@ class Shrinker:
             for name in self._operands
             for at in self._tensors[name].nonzero().tolist()
         )
-        # These inputs route a gradient without being part of any term.
+        # These inputs scale a sum or route a gradient, without being part of any term.
         is_gated = self._case.is_gated(self._trial.direction)
-        others = tuple(name for name in self._tensors if name not in self._operands and is_gated)
+        others = tuple(
+            name
+            for name in self._tensors
+            if name not in self._operands and (is_gated or name == "scale")
+        )
         return self._stats.worst and Proof(values, self._stats.worst, others)
 
     def _is_more_than_rounding(self, worst: Element) -> bool:
         probe, operator = self._probe, self._probe.operator
         error = abs(worst.got - worst.want)
         term = abs(prod(float(self._tensors[name].sum()) for name in probe.factors))
+        if probe.has_integer_terms and probe.activation.is_curved:
+            values = probe.activation.value(HOST, np.array([0, term]))
+            return error >= max(0.45 * (values[1] - values[0]), abs(worst.want) / 32)
         if probe.has_integer_terms:
             return error >= 0.45 * term
         smallest, averages = operator.smallest_coefficient(self._case), operator.averages
@@ -152,15 +171,23 @@ class Shrinker:
         divisor = term / abs(worst.got)
         return abs(divisor - round(divisor)) <= 3 * roundoff * divisor
 
+    def _addends(self) -> list[str]:
+        """Names those of the bias and the residual without which the probe would not fail."""
+        return [name for name in ADDENDS if name in self._operands and self._tensors[name].any()]
+
     def _fault_kind(self, worst: Element) -> Fault:
-        if "bias" in self._operands and self._tensors["bias"].any():
+        if self._addends():
             return Fault.WRONG_TERM_OR_BIAS
         if self._case.activation == "none":
             for name in self._probe.factors:
                 if self._grade_with({name: -self._tensors[name]}).passes:
                     return Fault.DEPENDS_ON_SIGN
         # A misplaced term is still an integer. A transform that has lost its bits leaves fractions.
-        has_fractions = self._case.operator.has_weight and not self._gives_integers()
+        has_fractions = (
+            self._probe.operator.has_weight
+            and self._probe.activation.only_clamps
+            and not self._gives_integers()
+        )
         if has_fractions or (worst.got and worst.want):
             return Fault.WRONG_TERM
         return Fault.EXTRA_TERM if worst.got else Fault.MISSING_TERM

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from convlab import reference
-from convlab.epilogues.activations import ACTIVATION_RANGES
+from convlab.epilogues.activations import activation_of
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.judge.error_sample import ErrorSample
@@ -26,21 +26,23 @@ def miscounted_part(run: Run) -> Finding | None:
     the products of each of that factor's elements.
     """
     case, direction = run.case, run.direction
-    if not case.operator.has_weight or run.size < _LEAST_ELEMENTS:
+    operator, function = case.operator_in(direction), activation_of(case)
+    is_linear = function.only_clamps or direction != "forward"
+    if not operator.has_weight or not is_linear or run.size < _LEAST_ELEMENTS:
         return None
-    plain, factors = case.replace(bias=False, activation="none"), case.operator.factors(direction)
+    plain, factors = case.linear_part, operator.factors(direction)
     tensors = {name: HOST.read(tensor) for name, tensor in run.tensors.items()}
     with reference.quiet():
         want = reference.assembled(case, direction, tensors)
         linear = np.isfinite(want)
         if direction != "forward":
-            tensors["dy"] = reference.gradient_of_sums(HOST, case, tensors)
-        elif case.activation != "none":
-            low, high = ACTIVATION_RANGES[case.activation]
-            linear &= (want > low) & (want < high)
+            tensors["dy"] = reference.gradient_of_sums(HOST, case, direction, tensors)
+            plain = plain.replace(channel_scale=False)
+        else:
+            linear &= (want > function.low) & (want < function.high)
         error = _centred(np.where(linear, HOST.read(run.values) - want, 0))
         for name in factors:
-            matches = factor_gradient(case, direction, name, tensors, error) * tensors[name]
+            matches = factor_gradient(plain, direction, name, tensors, error) * tensors[name]
             for part in _best_slices(matches):
                 only = np.zeros_like(tensors[name])
                 only[part] = tensors[name][part]
@@ -99,7 +101,7 @@ def misapplied_epilogue(sample: ErrorSample, bias: Array) -> Finding | None:
 
 
 def _mistaken_results(sample: ErrorSample, bias: Array) -> Iterator[tuple[Finding, Array]]:
-    want, channels = sample.want, sample.places[1]
+    want, channels = sample.want, sample.channels
     yield Finding(Fault.UNASKED_RELU), want.clip(min=0)
     yield Finding(Fault.ABSOLUTE_VALUE), abs(want)
     if bias is not None:

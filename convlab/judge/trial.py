@@ -1,6 +1,7 @@
 """Calls the kernel of one row on any inputs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from convlab.judge.inputs import InputMaker, Inputs
 from convlab.judge.references import ReferenceCache, References
 from convlab.kernels.call import Call, Kernel
 from convlab.kernels.execute import KernelResult, device_for, execute
-from convlab.kernels.guards import fenced_call
+from convlab.kernels.guards import fenced, fenced_call
 from convlab.kernels.layout import torch_dtype
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
@@ -34,17 +35,35 @@ class Trial:
         self.references = References(case, settings, ws, cache, heartbeat)
 
     def run(
-        self, inputs: Inputs, warm: bool = False, name_kernels: bool = False, poisoned: bool = True
+        self,
+        inputs: Inputs,
+        warm: bool = False,
+        name_kernels: bool = False,
+        poisoned: bool = True,
+        dense: Collection[str] = (),
     ) -> KernelResult:
-        """Calls the kernel. Raises ViolationError if it breaks a rule of the interface."""
+        """Calls the kernel. Raises ViolationError if it breaks a rule of the interface.
+
+        `dense` names the operands, or `out`, for which the setting `buffers` is ignored.
+        """
+
+        def settings_of(name: str) -> Settings:
+            return replace(self.settings, buffers="dense") if name in dense else self.settings
 
         def call(tensors: Mapping[str, Tensor]) -> KernelResult:
             self.heartbeat()
-            return execute(self.kernel, Call(self.case, self.settings, tensors), warm, name_kernels)
+            return execute(
+                self.kernel, Call(self.case, settings_of("out"), tensors), warm, name_kernels
+            )
 
-        if self.kernel.guarded:
-            poisons = {n: spec.poison if poisoned else 0 for n, spec in self.inputs.specs.items()}
-            result = fenced_call(call, inputs.tensors, poisons)
+        if self.kernel.guarded or self.settings.buffers != "dense":
+            copies = {
+                name: fenced(spec, settings_of(name), self.device).as_input(
+                    inputs.tensors[name], spec.poison if poisoned else 0
+                )
+                for name, spec in self.inputs.specs.items()
+            }
+            result = fenced_call(call, inputs.tensors, copies)
         else:
             result = call(inputs.tensors)
         check_form(self.case, self.settings, result)

@@ -54,6 +54,11 @@ class Kernel:
     cpu_only: bool = False
     guarded: bool = False
     """Whether it is under development, and so gets the guards and the extra probes."""
+    has_one_type: bool = True
+    """Whether it computes in the type of its tensors, so that convlab must convert them and the
+    result for `out_dtype` and `accumulate`."""
+    takes_strides: bool = True
+    """Whether it sees a tensor's memory, and not a copy of its values."""
     workspace: Mapping[str, Callable[[Case], int]] = field(default_factory=dict, hash=False)
     """The number of elements that it allocates besides its inputs and result, by operator."""
 

@@ -82,6 +82,14 @@ def device_for(settings: Settings, kernel: Kernel) -> torch.device:
     return torch.device(device.type, device.index or 0)
 
 
+def working_type(settings: Settings) -> torch.dtype | None:
+    """Returns the type in which a kernel of one type meets `out_dtype` and `accumulate`, if another."""
+    formats = (settings.format, settings.result_format, settings.accumulator)
+    if settings.format == settings.result_format and settings.accumulate != "float64":
+        return None
+    return torch.float64 if any(kind.storage == "float64" for kind in formats) else torch.float32
+
+
 def execute(
     kernel: Kernel, call: Call, warm: bool = False, name_kernels: bool = False
 ) -> KernelResult:
@@ -91,6 +99,14 @@ def execute(
         torch.cuda.set_device(device.index)
         torch.backends.cudnn.allow_tf32 = call.settings.dtype == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = call.settings.dtype == "tf32"
+    if call.settings.buffers != "dense" and not kernel.takes_strides:
+        raise DeclinedError(
+            f"it gets dense copies of its tensors, so {call.settings.buffers} buffers would test nothing"
+        )
+    wide = working_type(call.settings) if kernel.has_one_type else None
+    if wide:
+        call = call.with_tensors(**{name: tensor.to(wide) for name, tensor in call.tensors.items()})
+        call.notes.append(f"computed in {wide}".replace("torch.", ""))
     needs_autograd = kernel.guarded and call.settings.direction != "forward"
     # Leaving inference mode also turns grad mode on, whatever the kernel's import has set.
     with kernel.context(), torch.inference_mode(False) if needs_autograd else nullcontext():
@@ -110,6 +126,8 @@ def execute(
                 notes += _cuda_kernels(step)
             if warm and (device.type != "cpu" or seconds < _LONG_SECONDS):
                 seconds = _timed(step, device)[1]
+    if wide:
+        values = values.to(getattr(torch, call.settings.result_format.storage))
     return KernelResult(values.detach(), indices, ", ".join(notes), seconds * 1e3)
 
 
@@ -119,6 +137,10 @@ def _step(kernel: Kernel, call: Call) -> Callable[[], KernelOutput]:
     if direction == "forward" or kernel.computes_gradients:
         return lambda: kernel.run(call)
     name, dy = SHAPED_LIKE[direction], call.tensors["dy"]
+    if not kernel.has_one_type and call.settings.result_format != call.settings.format:
+        raise NotImplementedError(
+            "autograd gives a gradient in its tensor's dtype: for out_dtype, take dy"
+        )
     leaf = call.tensors[name].detach().requires_grad_()
     tracked = call.with_tensors(**{name: leaf})
     if direct := kernel.backward(tracked):

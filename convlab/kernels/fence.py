@@ -25,21 +25,31 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and not (bits(a) != bits(b)).any()
 
 
-class Fenced:
-    """A tensor with a margin on each side."""
+def extent(shape: Any, strides: Any) -> int:
+    """Counts the places in memory from a tensor's first element to its last."""
+    return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
-    def __init__(self, shape: Any, strides: Any, dtype: torch.dtype, device: Any) -> None:
-        # The margin is a few planes wide, and a multiple of 256 so that the tensor stays aligned.
-        margin, size = min(-(-2 * prod(shape[1:]) // 256) * 256 + 1024, 1 << 20), prod(shape)
+
+class Fenced:
+    """A tensor with a margin on each side. Any gaps between its rows count as margin too."""
+
+    def __init__(
+        self, shape: Any, strides: Any, offset: int, dtype: torch.dtype, device: Any
+    ) -> None:
+        """`offset` is the number of elements by which it misses an aligned address."""
+        # The margin is a few planes wide, and a multiple of 256 so that it leaves the alignment.
+        margin = min(-(-2 * prod(shape[1:]) // 256) * 256 + 1024, 1 << 20) + offset
+        size = extent(shape, strides)
         self._buffer = torch.empty(size + 2 * margin, dtype=dtype, device=device)
         self._margins = self._buffer.as_strided((2, margin), (size + margin, 1))
+        self._with_gaps = self._buffer[margin : margin + size] if size > prod(shape) else None
         self._filler: Any = _BLANK[dtype.itemsize]
         self.tensor = self._buffer.as_strided(shape, strides, margin).detach()
 
     def as_input(self, values: Tensor, poison: float) -> "Fenced":
         """Fills the tensor with an input, and the margins with poison."""
+        (self._margins if self._with_gaps is None else self._buffer).fill_(poison)
         self.tensor.copy_(values)
-        self._margins.fill_(poison)
         self._filler = bits(self._buffer.new_full((1,), poison))
         return self
 
@@ -51,6 +61,12 @@ class Fenced:
     def written_outside(self) -> Any:
         """Marks what was overwritten, in one row before the tensor and one after it."""
         return bits(self._margins) != self._filler
+
+    def written_in_gaps(self) -> int:
+        """Counts the elements that were overwritten between the tensor's rows."""
+        if self._with_gaps is None:
+            return 0
+        return int((bits(self._with_gaps) != self._filler).sum() - (~self.unwritten()).sum())
 
     def unwritten(self) -> Any:
         return bits(self.tensor) == self._filler

@@ -10,7 +10,7 @@ from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,16 +21,17 @@ from convlab.kernels.arrays import call_kernel, library_of
 from convlab.kernels.c.program import Program
 from convlab.kernels.call import Call, Kernel, KernelOutput
 from convlab.kernels.execute import require_dense
-from convlab.kernels.fence import Fenced
-from convlab.kernels.guards import check_written
+from convlab.kernels.guards import check_written, fenced
 from convlab.kernels.isolation import KernelState
-from convlab.kernels.layout import strides_of, torch_dtype
 from convlab.kernels.source import Source
+from convlab.problem.case import Case
+from convlab.problem.settings import OPTIONAL_SETTINGS, Settings
 from convlab.problem.tensors import OPERANDS
-from convlab.text.errors import ConvlabError, hint
+from convlab.text.errors import ConvlabError, hint, names_text
 from convlab.text.tracebacks import kernel_traceback
 
-ARGUMENTS = ("case", *OPERANDS, "direction", "layout", "out")
+_FUSED_OPERANDS = ("scale", "residual")
+ARGUMENTS = ("case", *OPERANDS, "direction", "layout", *OPTIONAL_SETTINGS, "out")
 # An annotation may name what was imported only for a type checker, so it is not evaluated.
 _UNEVALUATED: dict[str, Any] = {}
 if sys.version_info >= (3, 14):
@@ -39,9 +40,36 @@ if sys.version_info >= (3, 14):
     _UNEVALUATED = {"annotation_format": Format.STRING}
 
 
-def wanted_arguments(source: Source) -> tuple[str, ...]:
-    """Returns those of `ARGUMENTS` that a user's function takes."""
-    return _arguments_of(_imported(source)[0], source.function)
+class _Parameters(NamedTuple):
+    """Those of `ARGUMENTS` that a user's function takes."""
+
+    always: tuple[str, ...]
+    if_set: tuple[str, ...]
+    """It gets these only from a row that has them, and otherwise keeps its own defaults."""
+
+    def for_row(self, case: Case, settings: Settings) -> tuple[str, ...]:
+        in_row = [name for name in case.tensor_shapes() if name in _FUSED_OPERANDS]
+        if lacking := [name for name in in_row if name not in self.always + self.if_set]:
+            raise NotImplementedError(f"the kernel has no parameter {names_text(lacking)}")
+        in_row += [n for n in OPTIONAL_SETTINGS if getattr(settings, n) != getattr(Settings, n)]
+        return self.always + tuple([name for name in self.if_set if name in in_row])
+
+
+def wanted_arguments(source: Source, case: Case, settings: Settings) -> tuple[str, ...]:
+    """Returns the arguments that a user's function is called with."""
+    return _parameters_of(_imported(source)[0], source.function).for_row(case, settings)
+
+
+def setting_arguments(settings: Settings) -> dict[str, str]:
+    """Returns the settings that a kernel can ask for, with no `auto` left among them."""
+    return {
+        "direction": settings.direction,
+        "layout": settings.layout,
+        "accumulate": settings.accumulator.storage,
+        "out_dtype": settings.result_format.storage,
+        "weight_layout": settings.weight_order,
+        "buffers": settings.buffers,
+    }
 
 
 @cache
@@ -85,7 +113,7 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _arguments_of(function: Callable[..., Any], name: str) -> tuple[str, ...]:
+def _parameters_of(function: Callable[..., Any], name: str) -> _Parameters:
     try:
         parameters = inspect.signature(
             getattr(function, "forward", function), **_UNEVALUATED
@@ -103,14 +131,21 @@ def _arguments_of(function: Callable[..., Any], name: str) -> tuple[str, ...]:
             )
     # One that takes any keyword gets those that do not change what is asked of it.
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    implied = set(ARGUMENTS) - {"dy", "direction", "layout", "out"} if takes_any else set()
-    return tuple(one for one in ARGUMENTS if one in parameters or one in implied)
+    implied = ("case", "x", "weight", "bias", *_FUSED_OPERANDS) if takes_any else ()
+    taken = [one for one in ARGUMENTS if one in parameters or one in implied]
+    required = [one for one in parameters if parameters[one].default is inspect.Parameter.empty]
+    if_set = [
+        one
+        for one in (*_FUSED_OPERANDS, *OPTIONAL_SETTINGS)
+        if one in taken and one not in required
+    ]
+    return _Parameters(tuple([one for one in taken if one not in if_set]), tuple(if_set))
 
 
 def user_kernel(source: Source) -> Kernel:
     (function, state), name = _imported(source), source.function
-    wanted = _arguments_of(function, name)
-    run = partial(_call, function, name, wanted)
+    parameters = _parameters_of(function, name)
+    run, wanted = partial(_call, function, name, parameters), parameters.always
     library = library_of(function)
     if library == "jax" and "out" in wanted:
         raise ConvlabError(
@@ -119,25 +154,27 @@ def user_kernel(source: Source) -> Kernel:
     if library != "torch" and not find_spec(library):
         raise ConvlabError(f"{name} takes {library} arrays, and {library} is not installed")
     on_cpu = library == "numpy" or isinstance(function, Program)
-    return Kernel(run, "dy" in wanted, context=state.running, cpu_only=on_cpu, guarded=True)
+    return Kernel(
+        run,
+        "dy" in wanted,
+        context=state.running,
+        cpu_only=on_cpu,
+        guarded=True,
+        has_one_type=False,
+        takes_strides=library != "jax",
+    )
 
 
 def _call(
-    function: Callable[..., Any], name: str, wanted: tuple[str, ...], call: Call
+    function: Callable[..., Any], name: str, parameters: _Parameters, call: Call
 ) -> KernelOutput:
     call.notes.append(name)
     settings, out = call.settings, None
-    offered = {
-        "case": call.case,
-        "direction": settings.direction,
-        "layout": settings.layout,
-        **call.tensors,
-    }
+    wanted = parameters.for_row(call.case, settings)
+    offered = {"case": call.case, **setting_arguments(settings), **call.tensors}
     if "out" in wanted:
         result_settings = settings if "dy" in wanted else replace(settings, direction="forward")
-        spec = call.case.result(result_settings)
-        strides = strides_of(spec, settings.layout)
-        out = Fenced(spec.shape, strides, torch_dtype(spec), call.x.device).as_output()
+        out = fenced(call.case.result(result_settings), settings, call.x.device).as_output()
         offered["out"] = out.tensor
     try:
         answer = call_kernel(function, {argument: offered.get(argument) for argument in wanted})

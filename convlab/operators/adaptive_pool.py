@@ -32,6 +32,8 @@ class AdaptiveAvgPool(_Adaptive, AvgPool):
 
 class AdaptiveMaxPool(_Adaptive, MaxPool):
     name, title = "adaptive_max_pool", "adaptive max pooling"
+    optional_fields = ("indices",)
+    fields = (*_Adaptive.fields, *optional_fields)
 
 
 FAMILY = (AdaptiveAvgPool(), AdaptiveMaxPool())

@@ -3,7 +3,8 @@
 from math import prod
 from typing import Any
 
-from convlab.epilogues import ACTIVATION, BIAS
+from convlab.epilogues import EPILOGUES, FUSED_FIELDS
+from convlab.epilogues.bias import BiasGradient
 from convlab.operators.winograd import tile_and_points
 from convlab.problem import geometry
 from convlab.problem.case import Case
@@ -31,11 +32,13 @@ class _Convolution(Operator):
     weight_axes: tuple[str, str]
     has_weight = multiplies = True
     negation_factor = 1
+    epilogues, bias_gradient = EPILOGUES, BiasGradient()
 
     def tensor_spec(self, name: str, shape: Shape, kind: Format) -> TensorSpec:
         if name != "weight":
             return super().tensor_spec(name, shape, kind)
-        return TensorSpec(name, shape, kind, self.weight_axes + ("tap",) * (len(shape) - 2))
+        axes = self.weight_axes + ("tap",) * (len(shape) - 2)
+        return TensorSpec(name, shape, kind, axes, is_weight=True)
 
     def total_terms(self, case: Case) -> int:
         return super().total_terms(case) * case.out_channels // case.groups
@@ -82,8 +85,8 @@ class _Convolution(Operator):
 
 class Conv(_Convolution):
     name, title, correlates = "conv", "convolution", "forward"
-    fields = (*_FIELDS, "pad_mode", "activation", "tile", "points")
-    epilogues = (BIAS, ACTIVATION)
+    optional_fields = FUSED_FIELDS
+    fields = (*_FIELDS, "pad_mode", "activation", "tile", "points", *optional_fields)
     weight_axes = ("output channel", "input channel")
     is_often_transformed = True
     warm_up = (
@@ -101,8 +104,8 @@ class Conv(_Convolution):
 
 class ConvTranspose(_Convolution):
     name, title, correlates = "conv_transpose", "transposed convolution", "backward_data"
-    fields = (*_FIELDS, "output_padding")
-    epilogues = (BIAS,)
+    optional_fields = ("activation", *FUSED_FIELDS)
+    fields = (*_FIELDS, "output_padding", *optional_fields)
     windows = "transposed"
     weight_axes = ("input channel", "output channel")
 

@@ -3,7 +3,8 @@
 from math import prod, sqrt
 from typing import Any
 
-from convlab.epilogues import ACTIVATION, BIAS
+from convlab.epilogues import EPILOGUES, FUSED_FIELDS
+from convlab.epilogues.bias import BiasGradient
 from convlab.problem.case import Case
 from convlab.problem.fields import Field, declare
 from convlab.problem.geometry import Shape
@@ -32,8 +33,9 @@ def tile_and_points(given: SpatialFields, is_needed: bool) -> dict[str, Any]:
 
 class WinogradOutput(Operator):
     name, title = "winograd_output", "Winograd output transform"
-    fields = (*WINDOW_FIELDS, "bias", "activation", "tile", "points")
-    epilogues = (BIAS, ACTIVATION)
+    optional_fields = FUSED_FIELDS
+    fields = (*WINDOW_FIELDS, "bias", "activation", "tile", "points", *optional_fields)
+    epilogues, bias_gradient = EPILOGUES, BiasGradient()
     windows = "tiled"
     multiplies = has_signed_constants = True
 
@@ -70,7 +72,7 @@ class WinogradOutput(Operator):
         return 1
 
     def peak(self, case: Case, direction: str) -> float:
-        return float(_sizes(case, direction).sum(1).max()) + 1
+        return float(_sizes(case, direction).sum(1).max()) + 1 + case.residual
 
     def deviation(self, case: Case) -> float:
         return sqrt(float((coefficients(case) ** 2).sum(1).mean()) / 3)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from convlab.formats.code import keywords, short
+from convlab.formats.keras import ACTIVATIONS
 from convlab.porting.calls import Call
 from convlab.porting.layer import Framework, Given, Layer, Needs, Padding
 from convlab.problem.case import Case
@@ -39,7 +40,8 @@ _OLD_NAMES = {
     **{"dim_ordering": "data_format", "filter_length": "kernel_size", "pool_length": "pool_size"},
     **{"subsample_length": "strides", "stride": "strides"},
 }
-_ACTIVATIONS = {"linear": "none", "none": "none", "relu": "relu", "relu6": "relu6"}
+_ACTIVATIONS = {word: name for name, word in ACTIVATIONS.items()}
+_ACTIVATIONS |= {"linear": "none", "none": "none", "swish": "silu", "hard_swish": "hardswish"}
 
 
 def _kind(call: Call) -> str:
@@ -88,7 +90,8 @@ def _activation_name(node: ast.expr) -> str:
     if isinstance(node, ast.Call) and not node.args and not node.keywords:
         node = node.func
     last = ast.unparse(node).rpartition(".")[2].lower()
-    return last if last in _ACTIVATIONS else ast.unparse(node)
+    # Libraries differ in which GELU their function of that name computes.
+    return last if last in _ACTIVATIONS and last != "gelu" else ast.unparse(node)
 
 
 def _arguments(call: Call) -> dict[str, ast.expr]:
@@ -148,9 +151,9 @@ def _read(call: Call, given: Given, shape: Shape) -> list[Layer]:
     fields["dilation"] = given.get("dilation_rate", 1)
     result = {"out_channels": given.get("filters"), "bias": bool(given.get("use_bias", True))}
     activation, notes = given.get("activation", "none"), []
-    if kind != "ConvTranspose" and activation in _ACTIVATIONS:
+    if activation in _ACTIVATIONS:
         result["activation"] = _ACTIVATIONS[activation]
-    elif _ACTIVATIONS.get(activation) != "none":
+    else:
         notes.append(f"The activation {activation} is left out here. Apply it to the result.")
     if call.name.startswith("Convolution") and "strides" in given and len(call.node.args) == 3:
         notes.append(
@@ -195,7 +198,7 @@ def _write(case: Case, padding: Padding, _: bool) -> str | None:
         "output_padding": (padding.output_padding, None),
     }
     options |= {"dilation_rate": (case.dilation, 1), "use_bias": (case.bias, has_weight)}
-    options["activation"] = case.activation, "none"
+    options["activation"] = ACTIVATIONS.get(case.activation), None
     head = f"{pooling}{case.rank}D("
     if is_depthwise(case) and case.rank < 3:
         head = f"DepthwiseConv{case.rank}D("

@@ -11,7 +11,7 @@ from convlab.problem.settings import Settings
 from convlab.problem.spatial import SpatialFields, default_tile
 from convlab.problem.tensors import RESULT_NAMES, SHAPED_LIKE, TensorSpec
 from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
-from convlab.text.values import choice, flag, frozen, spelled, whole
+from convlab.text.values import choice, flag, frozen, real, spelled, whole
 
 
 class Case:
@@ -41,6 +41,9 @@ class Case:
     indices: bool
     out_size: Shape | None
     activation: str
+    leaky_slope: float
+    channel_scale: bool
+    residual: bool
     tile: Shape | None
     points: tuple[Fraction, ...] | None
     axes: tuple[Axis, ...]
@@ -122,6 +125,16 @@ class Case:
     def operator(self) -> Operator:
         return OPERATORS[self.op]
 
+    def operator_in(self, direction: str) -> Operator:
+        """Returns the operator whose arithmetic gives the result of a direction."""
+        operator = OPERATORS[self.op]
+        return (direction == "backward_bias" and operator.bias_gradient) or operator
+
+    @property
+    def linear_part(self) -> "Case":
+        """The case without what is added to its sums, and without its activation."""
+        return self.replace(bias=False, residual=False, activation="none")
+
     @property
     def epilogues(self) -> list[Epilogue]:
         """The epilogues that this case applies, in order."""
@@ -184,7 +197,7 @@ class Case:
         """Describes what a kernel returns: the output, or a gradient."""
         direction = settings.direction
         shape = self.result_shape(direction)
-        spec = self.operator.tensor_spec(SHAPED_LIKE[direction], shape, settings.format)
+        spec = self.operator.tensor_spec(SHAPED_LIKE[direction], shape, settings.result_format)
         return TensorSpec(RESULT_NAMES[direction], *spec[1:])
 
     def is_gated(self, direction: str) -> bool:
@@ -198,6 +211,15 @@ class Case:
     def result_shape(self, direction: str = "forward") -> Shape:
         if direction == "forward":
             return self.output_shape
+        if direction == "backward_bias":
+            if not self.bias:
+                lacks = (
+                    "needs bias = true"
+                    if "bias" in self.operator.fields
+                    else f"needs a bias, and {self.op} has none"
+                )
+                raise ImpossibleError(f"backward_bias {lacks}")
+            return (self.out_channels,)
         shape = self.input_shape if direction == "backward_data" else self.weight_shape
         if shape is None:
             raise ImpossibleError(f"{self.op} has no weight, so no backward_weight")
@@ -209,7 +231,7 @@ class Case:
         return self.operator.total_terms(self)
 
     def terms_per_element(self, direction: str) -> int:
-        return self.operator.terms(self, direction)
+        return self.operator_in(direction).terms(self, direction)
 
     @property
     def flops(self) -> int:
@@ -246,6 +268,8 @@ def _decoded(name: str, value: Any) -> Any:
     field = FIELDS[name]
     if field.kind == "choice":
         return choice(name, value, field.choices)
+    if field.kind == "number":
+        return real(name, value, field.most)
     value = value if type(value) is int else frozen(value)
     return flag(name, value) if field.kind == "flag" else value
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from convlab.text.values import LARGEST
 
-Kind = Literal["count", "per_axis", "flag", "choice", "other"]
+Kind = Literal["count", "per_axis", "flag", "choice", "number", "other"]
 
 
 class Field(NamedTuple):

@@ -66,7 +66,9 @@ class Epilogue(Protocol):
     def forward(self, ws: Workspace, case: Case, tensors: Tensors, block: Block) -> Block:
         """Returns a block of the reference after this step."""
 
-    def gradient(self, ws: Workspace, case: Case, dy: Array, inputs: Blocks) -> Array:
+    def gradient(
+        self, ws: Workspace, case: Case, tensors: Tensors, dy: Array, inputs: Blocks
+    ) -> Array:
         """Returns the gradient of the step's inputs, which are computed only if they are read."""
 
 
@@ -77,7 +79,11 @@ class Operator(ABC):
     title: str
     """Its name within a sentence."""
     fields: tuple[str, ...]
+    optional_fields: tuple[str, ...] = ()
+    """Those of its fields that a file of rows holds only if they are set."""
     epilogues: tuple[Epilogue, ...] = ()
+    bias_gradient: Operator | None = None
+    """What stands in for it in the direction `backward_bias`, if it has a bias."""
     windows: Literal["sliding", "transposed", "adaptive", "tiled"] = "sliding"
     warm_up: tuple[dict[str, Any], ...] = ()
     """The fields of tiny cases that a worker checks before its first row."""
@@ -159,7 +165,7 @@ class Operator(ABC):
     def peak(self, case: Case, direction: str) -> float:
         """Returns about the largest sum that inputs between -1 and 1 give."""
         terms = self.terms(case, direction)
-        return min(terms, 2 * sqrt(terms)) + case.bias
+        return min(terms, 2 * sqrt(terms)) + case.bias + case.residual
 
     def deviation(self, case: Case) -> float:
         """Returns the standard deviation of an output on inputs between -1 and 1."""

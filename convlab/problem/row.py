@@ -8,9 +8,16 @@ from math import prod
 from typing import Any
 
 from convlab.problem.case import Case
-from convlab.problem.fields import FIELDS
+from convlab.problem.fields import DEFAULTS, FIELDS
 from convlab.problem.geometry import PADDINGS
-from convlab.problem.settings import DEVICES, SETTING_CHOICES, SETTINGS, Settings, row_setting
+from convlab.problem.settings import (
+    DEVICES,
+    OPTIONAL_SETTINGS,
+    SETTING_CHOICES,
+    SETTINGS,
+    Settings,
+    row_setting,
+)
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import plain, spelled, whole
 
@@ -32,7 +39,7 @@ class Row:
     case: Case
     settings: Settings = field(default_factory=Settings)
     named: tuple[str, ...] = ()
-    """The settings that the sweep named; the others have their defaults."""
+    """The settings and the optional fields that the sweep named; the others have their defaults."""
     label: str | None = None
     count: int | None = None
     vars: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -43,8 +50,9 @@ class Row:
         case = Case(**{name: value for name, value in values.items() if name in FIELDS})
         named = tuple([name for name in SETTINGS if name in values])
         settings = _settings(named, tuple([row_setting(n, values[n]) for n in named]))
-        if settings.direction == "backward_weight":
+        if settings.direction != "forward":
             case.result_shape(settings.direction)
+        named += tuple([name for name in case.operator.optional_fields if name in values])
         label, count = values.get("label"), values.get("count")
         if isinstance(label, tuple | list | dict):
             raise ConvlabError(f"label must be text, not {shown(label)}")
@@ -58,13 +66,13 @@ class Row:
 
     def values(self) -> dict[str, Any]:
         """Returns the values from which `of` makes this row."""
-        return self.case.fields() | self._columns(self.named) | dict(self.vars)
+        return self._fields() | self._columns(every_setting=False) | dict(self.vars)
 
     def record(self, *, every_setting: bool = False) -> dict[str, Any]:
         """Returns the row as a line of a file holds it."""
-        fields = self.case.fields().items()
+        fields = self._fields().items()
         record = {name: plain(value) if type(value) is tuple else value for name, value in fields}
-        record |= self._columns(SETTINGS if every_setting else self.named)
+        record |= self._columns(every_setting)
         if self.vars:
             record["vars"] = {name: plain(value) for name, value in self.vars.items()}
         record["output_shape"] = list(self.case.output_shape)
@@ -88,8 +96,19 @@ class Row:
         specs = (*case.operands(settings).values(), case.result(settings))
         return sum([spec.bytes for spec in specs]) + indices
 
-    def _columns(self, settings: tuple[str, ...]) -> dict[str, Any]:
-        columns = {name: getattr(self.settings, name) for name in settings}
+    def _fields(self) -> dict[str, Any]:
+        fields = self.case.fields()
+        for name in self.case.operator.optional_fields:
+            if fields[name] == DEFAULTS[name] and name not in self.named:
+                del fields[name]
+        return fields
+
+    def _columns(self, every_setting: bool) -> dict[str, Any]:
+        columns = {}
+        for name, value in vars(self.settings).items():
+            is_usual = name not in OPTIONAL_SETTINGS or value != getattr(Settings, name)
+            if name in self.named or (every_setting and is_usual):
+                columns[name] = value
         if self.label is not None:
             columns["label"] = self.label
         if self.count is not None:

@@ -44,9 +44,15 @@ _NUMBER_TYPE = re.compile(
 SETTING_CHOICES = {
     "dtype": tuple(DTYPES),
     "layout": ("channels_first", "channels_last"),
-    "direction": ("forward", "backward_data", "backward_weight"),
+    "direction": ("forward", "backward_data", "backward_weight", "backward_bias"),
     "fill": ("uniform", "normal", "positive", "ones", "integers", "special"),
+    "accumulate": ("auto", "float64", "float32", "float16", "bfloat16"),
+    "out_dtype": ("auto", "float64", "float32", "float16", "bfloat16"),
+    "weight_layout": ("auto", "oihw", "ohwi", "hwio"),
+    "buffers": ("dense", "strided", "misaligned"),
 }
+OPTIONAL_SETTINGS = ("accumulate", "out_dtype", "weight_layout", "buffers")
+"""The settings that a file of rows holds only if they are set."""
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
@@ -59,6 +65,10 @@ class Settings:
     direction: str = "forward"
     fill: str = "uniform"
     seed: int = 0
+    accumulate: str = "auto"
+    out_dtype: str = "auto"
+    weight_layout: str = "auto"
+    buffers: str = "dense"
 
     @property
     def format(self) -> Format:
@@ -67,6 +77,29 @@ class Settings:
             return DTYPES[self.dtype]
         width = re.search(r"[0-9]+", self.dtype)
         return Format(self.dtype, max(int(width[0]) // 8, 1) if width else 1, 0, 0.0, 0.0)
+
+    @property
+    def result_format(self) -> Format:
+        return self.format if self.out_dtype == "auto" else DTYPES[self.out_dtype]
+
+    @property
+    def accumulator(self) -> Format:
+        """The format that the kernel promises to sum in, or in a more precise one."""
+        if self.accumulate != "auto":
+            return DTYPES[self.accumulate]
+        return DTYPES["float64" if self.dtype == "float64" else "float32"]
+
+    @property
+    def has_float16_range(self) -> bool:
+        """Whether the inputs, the sums or the result are held in float16, whose range is small."""
+        return "float16" in (self.dtype, self.accumulate, self.out_dtype)
+
+    @property
+    def weight_order(self) -> str:
+        """The weight's layout, where `auto` stands for that of the other tensors."""
+        if self.weight_layout != "auto":
+            return self.weight_layout
+        return "ohwi" if self.layout == "channels_last" else "oihw"
 
     @property
     def why_unsupported(self) -> str | None:
@@ -102,7 +135,8 @@ def checked_setting(name: str, value: Any) -> Any:
     """Returns a setting's value in stored form. Whether a backend exists is for `backends` to say."""
     if name in SETTING_CHOICES:
         # torch.float16 and the like stand for their names.
-        word = str(value).removeprefix("torch.") if name == "dtype" else value
+        is_type = name in ("dtype", "accumulate", "out_dtype")
+        word = str(value).removeprefix("torch.") if is_type else value
         return choice(name, word, SETTING_CHOICES[name])
     if name == "seed":
         digits = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}\s*", value)

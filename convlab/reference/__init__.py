@@ -19,8 +19,8 @@ def blocks(case: Case, direction: str, tensors: Tensors, ws: Workspace = HOST) -
     if direction == "forward":
         yield from forward(case, tensors, ws)
     else:
-        dy = gradient_of_sums(ws, case, tensors)
-        yield from case.operator.reference(ws, case, direction, {**tensors, "dy": dy})
+        dy = gradient_of_sums(ws, case, direction, tensors)
+        yield from case.operator_in(direction).reference(ws, case, direction, {**tensors, "dy": dy})
 
 
 def forward(case: Case, tensors: Tensors, ws: Workspace, before: str = "") -> Blocks:
@@ -32,11 +32,13 @@ def forward(case: Case, tensors: Tensors, ws: Workspace, before: str = "") -> Bl
         yield block
 
 
-def gradient_of_sums(ws: Workspace, case: Case, tensors: Tensors) -> Array:
-    """Returns `dy` after it has passed back through the epilogues."""
+def gradient_of_sums(ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Array:
+    """Returns `dy` after it has passed back through the epilogues, or as far as the bias."""
     dy = tensors["dy"]
     for epilogue in reversed(case.epilogues):
-        dy = epilogue.gradient(ws, case, dy, forward(case, tensors, ws, epilogue.field))
+        if (direction, epilogue.field) == ("backward_bias", "bias"):
+            break
+        dy = epilogue.gradient(ws, case, tensors, dy, forward(case, tensors, ws, epilogue.field))
     return dy
 
 

@@ -1,5 +1,7 @@
 """Traces a result back to one factor: which of its elements feed which elements of the result."""
 
+import numpy as np
+
 from convlab import reference
 from convlab.problem.case import Case
 from convlab.problem.tensors import SHAPED_LIKE
@@ -15,6 +17,9 @@ def factor_gradient(
     A convolution is linear in each of x, the weight and dy, so this is another of its directions.
     The same holds for any operator that `is_linear`.
     """
-    plain = case.replace(bias=False, activation="none")
+    if direction == "backward_bias":
+        return np.broadcast_to(coefficients.reshape(-1, *(1,) * case.rank), case.output_shape)
     other = next(name for name, like in SHAPED_LIKE.items() if like == operand)
-    return reference.assembled(plain, other, {**tensors, SHAPED_LIKE[direction]: coefficients})
+    return reference.assembled(
+        case.linear_part, other, {**tensors, SHAPED_LIKE[direction]: coefficients}
+    )

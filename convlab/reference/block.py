@@ -7,7 +7,7 @@ from math import isfinite
 from convlab.reference.workspace import Array, Index, Workspace
 
 Tensors = Mapping[str, Array]
-"""`x`, `weight`, `bias` and `dy`, as far as the case has them."""
+"""The operands by name, as far as the case has them."""
 
 
 @dataclass
@@ -28,10 +28,23 @@ class Block:
     """Gives how far each sum lies outside the range of the activation that has clamped it."""
     underflow: Callable[[], Array] | None = None
     """Gives how far each value may be off because its terms underflow in float32."""
+    activated_error: Callable[[Array, float], Array] | None = None
+    """For an activation that does more than clamp, gives how far each value may be off.
+
+    It takes how far the sums may be off, and the relative error of the activation's own steps.
+    `norm` and `rounded` then describe the sums.
+    """
 
     def magnitude(self, value: Array) -> Array:
         """Returns a new array of the sizes that were rounded on the way to `value`."""
         return abs(value) if self.rounded is None else self.rounded()
+
+    def mapped(self, step: Callable[[Array], Array]) -> "Block":
+        """Returns the block after an elementwise step on its value, and on any other that is right."""
+        inner = self.nearest
+        return replace(
+            self, value=step(self.value), nearest=inner and (lambda got: step(inner(got)))
+        )
 
     def materialize(self) -> "Block":
         """Evaluates the lazy norms and releases the inputs."""
@@ -73,3 +86,23 @@ def finite_magnitude(ws: Workspace, block: Block, *values: Array) -> Array:
     if block.norm is None or isfinite(size.sum()):
         return size
     return ws.xp.where(ws.xp.isfinite(size), size, len(values) * (block.norm() + 1))
+
+
+def after_addition(ws: Workspace, block: Block, added: Array, other: Array = None) -> Block:
+    """Returns a block with something added. A kernel may have rounded the sums on the way.
+
+    `other` was added earlier, but a kernel is free to add it last.
+    """
+    result = block.mapped(lambda values: values + added)
+
+    def rounded() -> Array:
+        value = result.value
+        reordered = () if other is None else (value - other,)
+        return finite_magnitude(ws, block, value, block.magnitude(block.value), *reordered)
+
+    return replace(result, rounded=rounded)
+
+
+def per_channel(ws: Workspace, values: Array, where: Index) -> Array:
+    """Reads one value for each channel of a part of the output, shaped to broadcast over it."""
+    return ws.read(values, where[1:2]).reshape(-1, *(1,) * (len(where) - 2))

@@ -243,6 +243,9 @@ def wrong_indices(ws: Workspace, case: Case, x: Array, block: Block, indices: Ar
 @lru_cache(maxsize=256)
 def _real_taps(axis: Axis, outs: range) -> tuple[Array, Array]:
     """Returns, for each window, bounds on its taps that are not padding. The first is a tap itself."""
+    if axis.adaptive:
+        first, last = np.transpose([(taps[0], taps[-1]) for taps in map(axis.window, outs)])
+        return first, last
     starts = np.arange(outs.start, outs.stop) * axis.stride - axis.before
     skipped = np.maximum(-((starts - axis.kept.start) // axis.dilation), 0)
     return starts + skipped * axis.dilation, np.minimum(starts + axis.span, axis.kept.stop) - 1

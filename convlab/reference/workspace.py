@@ -96,6 +96,12 @@ class Workspace:
             rest, place[dim] = divmod(rest, scores.shape[dim])
         return tuple(place)
 
+    def normal_cdf(self, array: Array) -> Array:
+        # SciPy takes a tenth of a second to import, and only GELU needs it.
+        from scipy.special import ndtr
+
+        return ndtr(array)
+
     def to_host(self, array: Array) -> Array:
         return array
 
@@ -133,6 +139,9 @@ class TorchWorkspace(Workspace):
 
     def argmax_index(self, scores: Array) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(int((scores * 1).argmax()), tuple(scores.shape))))
+
+    def normal_cdf(self, array: Array) -> Array:
+        return (-array * 0.5**0.5).erfc() / 2
 
     def to_host(self, array: Array) -> Array:
         return array.numpy(force=True)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from convlab.diagnose.explain import Examiner, JudgedRow
 from convlab.diagnose.explanation import Explanation
-from convlab.judge.verdict import WORST_FIRST, failing_verdicts
+from convlab.judge.verdict import WORST_FIRST
 from convlab.runner.plan import ResultRecord
 from convlab.runner.results import Summary
 
@@ -23,10 +23,7 @@ class FinishedRun:
 
     def fails(self, record: ResultRecord) -> bool:
         """Says whether a row is a reason for the run to fail."""
-        is_new = record["verdict"] in failing_verdicts(self.strict) and not self.summary.accepts(
-            record
-        )
-        return is_new or not self.summary.options.expects(record)
+        return self.summary.fails(record, self.strict) or not self.summary.options.expects(record)
 
     @cached_property
     def failures(self) -> list[ResultRecord]:

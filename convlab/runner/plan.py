@@ -124,7 +124,7 @@ class Plan:
                 self._kept.append(row)
             case = row.case
             unset = (case.tile is None, case.points is None, row.label is None, row.count is None)
-            self.samples.setdefault((case.op, unset, *row.vars), row)
+            self.samples.setdefault((case.op, unset, row.named, *row.vars), row)
             self.seconds += (estimate := seconds(row))
             self.longest = max(self.longest, estimate)
             self.on_row(row)

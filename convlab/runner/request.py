@@ -76,13 +76,22 @@ class FolderRequest[T](Request[T]):
         return DumpedKernel(self.case, self.settings, self.folder)
 
 
+def why_not_dumped(settings: Settings) -> str | None:
+    if settings.buffers == "dense":
+        return None
+    return (
+        f"an .npy file is always dense, so it cannot test {settings.buffers} buffers. "
+        "Run the kernel through exec: for those"
+    )
+
+
 class Dump(FolderRequest[int]):
     """Writes a row's inputs, and returns the number of sets. A type that convlab lacks has none."""
 
     def __call__(self) -> int:
         from convlab.runner.tasks import attempt
 
-        if self.settings.why_unsupported:
+        if self.settings.why_unsupported or why_not_dumped(self.settings):
             return 0
         try:
             count = attempt(self, lambda _: self.dumped_kernel().dump())
@@ -95,7 +104,7 @@ class Dump(FolderRequest[int]):
 
 class CompareDump(FolderRequest[Checked]):
     def __call__(self) -> Checked:
-        reason = self.settings.why_unsupported
+        reason = self.settings.why_unsupported or why_not_dumped(self.settings)
         judgement = Judgement("unsupported", reason) if reason else self.dumped_kernel().judge()
         return Checked(judgement, installed_versions())
 
@@ -120,6 +129,7 @@ def task_for[T](
     slow_imports = {
         "cloudpickle": request.source and request.source.pickled,
         # Not onnxruntime itself, which starts a thread.
+        "scipy.special": row.case.activation == "gelu",
         "onnx": settings.backend.startswith("onnxruntime"),
         # Autograd imports this module, and SymPy with it, to compare two shapes.
         "torch.fx.experimental.symbolic_shapes": settings.direction != "forward",

@@ -41,15 +41,23 @@ class Summary:
     baseline: Baseline | None = None
     accepted: Counter[str] = field(default_factory=Counter)
     """The verdicts of the rows that fail as they did in the baseline."""
+    failures: int = 0
+    """The number of rows whose verdicts fail the run without `--strict`."""
 
     def accepts(self, record: ResultRecord) -> bool:
         return self.baseline is not None and self.baseline.accepts(record)
+
+    def fails(self, record: ResultRecord, strict: bool = False) -> bool:
+        """Says whether a row's verdict fails the run. A user's kernel may not be `imprecise` either."""
+        is_own = "kernel" in (record["versions"] or ())
+        return record["verdict"] in failing_verdicts(strict or is_own) and not self.accepts(record)
 
     def add(self, record: ResultRecord) -> None:
         kind = record["verdict"]
         self.counts[kind] += 1
         is_accepted = self.accepts(record)
         self.accepted[kind] += is_accepted
+        self.failures += self.fails(record)
         if not self.options.expects(record):
             self.unexpected += 1
             kind = "unexpected" if kind in PASSING else kind
@@ -67,9 +75,7 @@ class Summary:
         """Returns True also if nothing could be checked, or if an import lost lines."""
         checked = self.counts.total() - self.counts["unsupported"]
         incomplete = not checked or bool(self.unread)
-        failures = sum(
-            (self.counts - self.accepted)[verdict] for verdict in failing_verdicts(strict)
-        )
+        failures = self.failures + ((self.counts - self.accepted)["imprecise"] if strict else 0)
         return incomplete or self.unexpected > 0 or failures > 0
 
     def verdicts(self) -> str:

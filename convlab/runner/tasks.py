@@ -31,7 +31,9 @@ def trial_for[T](request: Request[T], compared: bool = False) -> Trial:
     if settings.why_unsupported:
         raise NotImplementedError(settings.why_unsupported)
     if compared:
-        key = (case, settings.direction, settings.format, settings.fill, settings.seed)
+        # The declared types decide where `dy` is cleared.
+        types = settings.format, settings.accumulate, settings.out_dtype
+        key = (case, settings.direction, types, settings.fill, settings.seed)
         if key not in _shared:
             _shared.clear()
         shared = _shared.setdefault(key, ReferenceCache())

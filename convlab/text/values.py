@@ -58,6 +58,22 @@ def rational(name: str, value: Any) -> Fraction:
     raise ConvlabError(f"{name} must be numbers or fractions such as -1/2, not {shown(value)}")
 
 
+def real(name: str, value: Any, most: float) -> float:
+    """Reads a number or a fraction. A smaller size than 0.0001 would print with an exponent."""
+    try:
+        is_text = isinstance(value, str)
+        number = float(rational(name, value.replace(",", ".")) if is_text else value)
+    except (ConvlabError, TypeError, OverflowError):
+        raise ConvlabError(
+            f"{name} must be a number or a fraction such as 1/10, not {shown(value)}"
+        ) from None
+    if isinstance(value, bool) or not (number == 0 or 1e-4 <= abs(number) <= most):
+        raise ConvlabError(
+            f"{name} must be 0, or from 0.0001 to {most} in size, not {shown(value)}"
+        )
+    return number + 0.0
+
+
 def frozen(value: Any) -> Any:
     """Turns lists and arrays into tuples, at every depth."""
     if isinstance(value, (list, tuple)):

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from math import inf
 from typing import Any
@@ -16,6 +17,7 @@ from convlab.judge.evidence import Run
 from convlab.judge.verdict import Judgement
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
+from convlab.problem.tensors import OPERANDS
 from convlab.sweeps.case_edits import Values, edited, is_possible
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.units import size_text
@@ -23,12 +25,12 @@ from convlab.views.uploads import Upload
 
 MOST_BYTES = 500_000_000
 _MOST_FITS = 4
-_RESULTS = ("out", "output", "got", "result", "y", "dx", "dw")
-_INPUTS = {"x": "x", "input": "x", "weight": "weight", "w": "weight", "bias": "bias", "dy": "dy"}
+_RESULTS = ("out", "output", "got", "result", "y", "dx", "dw", "db")
+_INPUTS = {name: name for name in OPERANDS} | {"input": "x", "w": "weight"}
 
 
 def read_arrays(data: bytes) -> dict[str, Any]:
-    """Returns an .npz file's arrays as `x`, `weight`, `bias`, `dy`, `out` and `indices`."""
+    """Returns an .npz file's arrays by the names of the operands, `out` and `indices`."""
     names = _INPUTS | dict.fromkeys(_RESULTS, "out") | {"indices": "indices"}
     arrays = {}
     try:
@@ -38,7 +40,7 @@ def read_arrays(data: bytes) -> dict[str, Any]:
         with np.load(io.BytesIO(data)) as archive:
             for name in archive.files:
                 if names.get(name.lower(), "out") in arrays or name.lower() not in names:
-                    advice = "name its arrays x, weight, bias, dy, out and indices, each once"
+                    advice = f"name its arrays {', '.join(OPERANDS)}, out and indices, each once"
                     raise ConvlabError(f"the file holds {shown(name)}: {advice}")
                 arrays[names[name.lower()]] = archive[name]
     except ConvlabError:
@@ -55,15 +57,30 @@ def judge_upload(row: Row, file: Upload) -> tuple[Judgement, Settings, Run | Non
     """Returns the verdict, the settings that it is about, and the run if it has the right form."""
     arrays = read_arrays(file.data)
     values, indices = arrays.pop("out"), arrays.pop("indices", None)
-    # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
-    is_widened = row.settings.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
-    got = values if indices is None else (values, indices)
+    got, own = values if indices is None else (values, indices), row.settings
     try:
-        dtype = row.settings.dtype if is_widened else dtype_of(values, None)
-        judgement, run = judge_user_tensors(row.case, got, arrays, row.settings.direction, dtype)
+        # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
+        is_widened = own.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
+        dtype = own.dtype if is_widened or own.out_dtype != "auto" else dtype_of(values)
+        settings = Settings(
+            file.name,
+            dtype=dtype,
+            direction=own.direction,
+            accumulate=own.accumulate,
+            out_dtype=own.out_dtype,
+        )
+        if _has_memory_order(row, arrays):
+            settings = replace(settings, layout=own.layout, weight_layout=own.weight_layout)
+        judgement, run = judge_user_tensors(row.case, settings, got, arrays)
     except ConvlabError as error:
         raise ConvlabError(f"{shown(file.name)} does not fit this case: {error}") from None
-    return judgement, Settings(file.name, dtype=dtype, direction=row.settings.direction), run
+    return judgement, settings, run
+
+
+def _has_memory_order(row: Row, arrays: dict[str, Any]) -> bool:
+    """Says whether the arrays' axes are in the order of the row's layouts, and not in convlab's."""
+    shapes = row.case.tensor_shapes(row.settings.direction)
+    return any(array.shape != shapes[name] for name, array in arrays.items() if name in shapes)
 
 
 def _fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +97,12 @@ def _fields_of(row: Row, arrays: dict[str, Any]) -> dict[str, Any]:
                 fields |= {"out_channels": weight[0], "groups": x[1] // weight[1] or 1}
         if operator.windows == "adaptive":
             fields["out_size"] = shapes.get("dy", shapes["out"])[2:] or None
-    fields |= {name: name in shapes for name in ("bias", "indices") if name in operator.fields}
+    flags = {"bias": "bias", "channel_scale": "scale", "residual": "residual", "indices": "indices"}
+    fields |= {flag: name in shapes for flag, name in flags.items() if flag in operator.fields}
     if "dy" not in shapes:
         fields["direction"] = "forward"
+    elif len(shapes["out"]) == 1 and operator.bias_gradient:
+        fields |= {"direction": "backward_bias", "bias": True}
     elif row.settings.direction == "forward":
         is_weight = shapes["out"] == shapes.get("weight") and operator.has_weight
         fields["direction"] = "backward_weight" if is_weight else "backward_data"

@@ -41,9 +41,25 @@ VALUE_FAULTS = {
     "fault_negative_input_skipped": "A batch element with no positive value is skipped as empty",
     "fault_no_bias_on_zeros": "An input of zeros returns early, without the bias",
 }
+FEATURE_FAULTS = {
+    "fault_no_scale": "The channel scale is ignored",
+    "fault_scale_after_bias": "The channel scale is applied after the bias",
+    "fault_no_residual": "The residual is ignored",
+    "fault_residual_after_activation": "The residual is added after the activation",
+    "fault_other_gelu": "gelu and gelu_tanh stand in for each other",
+    "fault_default_slope": "leaky_relu always has a slope of 1/100",
+    "fault_overflowing_tanh": "tanh is a quotient of exponentials, which overflow",
+    "fault_first_image_bias_gradient": "The bias's gradient sums only the first batch element",
+    "fault_adaptive_window_index": "Adaptive pooling's indices count from the window's first element",
+    "fault_narrow_result": "The result passes through the inputs' dtype on its way to out_dtype",
+    "fault_oihw_weight": "The weight's memory is read as oihw, whatever its layout",
+    "fault_dense_input": "The input's strides are ignored",
+    "fault_aligned_loads": "The input's address is rounded down to a multiple of four elements",
+}
+"""Each needs a field or a setting that is not at its default."""
 PRECISION_FAULTS = {
     "fault_half_sum": "The running sum is kept in float16",
     "fault_tf32_inputs": "Inputs are rounded to TF32's 11 bits",
 }
-FAULTS = STRUCTURAL_FAULTS | VALUE_FAULTS | PRECISION_FAULTS
-"""`fault_NAME` is the function NAME of `by_value` or `by_shape`. Where it cannot act, it is correct."""
+FAULTS = STRUCTURAL_FAULTS | VALUE_FAULTS | FEATURE_FAULTS | PRECISION_FAULTS
+"""`fault_NAME` is the function NAME of a module here. Where it cannot act, it is correct."""

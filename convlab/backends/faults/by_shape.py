@@ -106,8 +106,11 @@ def ceil_overhang(call: Call) -> KernelOutput:
 
 @only_for(*SLIDING)
 def no_dilation(call: Call) -> KernelOutput:
-    dense = values_of(correct(call.with_fields(dilation=1)))
-    return edited(call, lambda _: slice_spatial(dense, map(slice, call.case.output_size)))
+    sums = call.with_fields(
+        dilation=1, bias=False, channel_scale=False, residual=False, activation="none"
+    )
+    dense = slice_spatial(values_of(correct(sums)), map(slice, call.case.output_size))
+    return edited(call, lambda _: apply_epilogues(dense, call))
 
 
 def no_bias(call: Call) -> KernelOutput:
@@ -117,7 +120,8 @@ def no_bias(call: Call) -> KernelOutput:
 def bias_after_activation(call: Call) -> KernelOutput:
     if "activation" not in call.case.operator.fields:
         return correct(call)
-    return apply_epilogues(values_of(no_bias(call)), call.with_fields(activation="none"))
+    only_bias = call.with_fields(channel_scale=False, residual=False, activation="none")
+    return apply_epilogues(values_of(no_bias(call)), only_bias)
 
 
 def swapped_groups(call: Call) -> KernelOutput:
@@ -147,6 +151,7 @@ def odd_stride(call: Call) -> KernelOutput:
     return edited(call, lambda y: torch.cat([y[..., :-1], y[..., -2:-1]], -1))
 
 
+@only_for("max_pool")
 def window_index(call: Call) -> KernelOutput:
     result = correct(call)
     if not isinstance(result, tuple):

@@ -1,5 +1,7 @@
 """The planted faults that depend on the values: each is correct on some inputs of every shape."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -32,7 +34,7 @@ def activation_per_block(call: Call) -> KernelOutput:
     y = apply_epilogues(
         call.x.new_zeros(case.output_shape, dtype=wide), call.with_fields(activation="none")
     )
-    plain = call.with_fields(bias=False, activation="none").with_tensors(x=call.x.to(wide))
+    plain = replace(call, case=case.linear_part).with_tensors(x=call.x.to(wide))
     for block in range(int(blocks[-1]) + 1):
         weight = call.weight * (blocks == block).view(-1, *(1,) * case.rank)
         part = plain.with_tensors(weight=weight.to(wide))

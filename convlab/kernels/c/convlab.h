@@ -39,13 +39,20 @@ enum {
     CONVLAB_ADAPTIVE_AVG_POOL, CONVLAB_ADAPTIVE_MAX_POOL, CONVLAB_LP_POOL
 };
 /* direction */
-enum { CONVLAB_FORWARD, CONVLAB_BACKWARD_DATA, CONVLAB_BACKWARD_WEIGHT };
+enum { CONVLAB_FORWARD, CONVLAB_BACKWARD_DATA, CONVLAB_BACKWARD_WEIGHT, CONVLAB_BACKWARD_BIAS };
 /* layout. An axis of size 1 can have any stride, so test this and not the strides. */
 enum { CONVLAB_CHANNELS_FIRST, CONVLAB_CHANNELS_LAST };
 /* pad_mode */
 enum { CONVLAB_ZEROS, CONVLAB_REFLECT, CONVLAB_REPLICATE, CONVLAB_CIRCULAR };
 /* activation */
-enum { CONVLAB_NONE, CONVLAB_RELU, CONVLAB_RELU6 };
+enum {
+    CONVLAB_NONE, CONVLAB_RELU, CONVLAB_RELU6, CONVLAB_LEAKY_RELU, CONVLAB_GELU, CONVLAB_GELU_TANH,
+    CONVLAB_SILU, CONVLAB_HARDSWISH, CONVLAB_SIGMOID, CONVLAB_TANH
+};
+/* weight_layout: the order of the weight's axes in memory. */
+enum { CONVLAB_OIHW, CONVLAB_OHWI, CONVLAB_HWIO };
+/* buffers. Strided tensors have gaps after their rows, and misaligned ones start one element late. */
+enum { CONVLAB_DENSE, CONVLAB_STRIDED, CONVLAB_MISALIGNED };
 /* dtype. A tf32 row has float32 tensors. */
 enum { CONVLAB_FLOAT32, CONVLAB_FLOAT64, CONVLAB_FLOAT16, CONVLAB_BFLOAT16, CONVLAB_INT64 };
 
@@ -69,16 +76,20 @@ typedef struct {
     int64_t pad_before[3], pad_after[3]; /* A negative padding crops. */
     int64_t output_padding[3];
     int64_t pad_mode, activation, ceil, count_pad, lp_order;
+    int64_t weight_layout, buffers;
+    int64_t accumulate; /* The dtype that the sums must be at least as precise as. */
+    double leaky_slope;
+    convlab_tensor scale, residual; /* The output is activation(sum * scale + bias + residual). */
 } convlab_call;
 
 #ifdef CONVLAB_MAIN
 /* The rest is a `main` that runs the function CONVLAB_MAIN on the calls that arrive on its standard
- * input. Every number is a little-endian int64.
+ * input. Every number is a little-endian int64 or double.
  *
  * At the start:  it sends CONVLAB_GREETING and the count of the call's numbers that it knows.
- * For each call: it gets those numbers, from `op` on. Then, for each tensor, its bytes (0 if it is
- *                absent), the bytes of one element, the filler for its margins, dtype, ndim, shape
- *                and stride, and for an input its content.
+ * For each call: it gets those numbers, from `op` to `leaky_slope`. Then, for each tensor, its
+ *                bytes (0 if it is absent), the bytes of one element, the filler for its margins,
+ *                dtype, ndim, shape and stride, and for an input its content, gaps included.
  *                It sends a convlab_reply and, if that is CONVLAB_OK, `out` and `indices`. */
 #include <stddef.h>
 #include <stdio.h>
@@ -96,8 +107,8 @@ typedef struct {
 #include <io.h>
 #endif
 
-#define CONVLAB_GREETING INT64_C(0x3162616c766e6f63) /* "convlab1" */
-enum { CONVLAB_TENSORS = 6, CONVLAB_INPUTS = 4, CONVLAB_MARGIN = 4096, CONVLAB_GUARD = 1 << 20 };
+#define CONVLAB_GREETING INT64_C(0x3262616c766e6f63) /* "convlab2" */
+enum { CONVLAB_TENSORS = 8, CONVLAB_INPUTS = 6, CONVLAB_MARGIN = 4096, CONVLAB_GUARD = 1 << 20 };
 enum { CONVLAB_UNTOUCHED, CONVLAB_MODIFIED, CONVLAB_WROTE_BEFORE, CONVLAB_WROTE_AFTER, CONVLAB_HIT_GUARD };
 
 typedef struct {
@@ -156,9 +167,9 @@ static void convlab_on_fault(int number, siginfo_t *info, void *context) {
 }
 #endif
 
-static void convlab_allocate(convlab_buffer *b) {
-    size_t used = (size_t)b->bytes + CONVLAB_EXTRA_BYTES;
-    size_t alignment = CONVLAB_ALIGNMENT > b->element ? CONVLAB_ALIGNMENT : (size_t)b->element;
+static void convlab_allocate(convlab_buffer *b, int is_misaligned) {
+    size_t late = is_misaligned ? (size_t)b->element : 0, used = (size_t)b->bytes + CONVLAB_EXTRA_BYTES + late;
+    size_t alignment = is_misaligned ? 64 : CONVLAB_ALIGNMENT > b->element ? CONVLAB_ALIGNMENT : (size_t)b->element;
     used = (used + alignment - 1) / alignment * alignment;
 #ifdef CONVLAB_GUARD_PAGES
     size_t page = (size_t)sysconf(_SC_PAGESIZE), open = (used + CONVLAB_MARGIN + page - 1) / page * page;
@@ -175,6 +186,7 @@ static void convlab_allocate(convlab_buffer *b) {
     b->data = b->start + CONVLAB_MARGIN;
     b->end = b->data + used + CONVLAB_MARGIN;
 #endif
+    b->data += late;
     for (char *at = b->start; at < b->end; at += b->element) memcpy(at, &b->filler, (size_t)b->element);
 }
 
@@ -210,8 +222,9 @@ __attribute__((weak))
 #endif
 int main(void) {
     convlab_call call;
-    convlab_tensor *tensors[] = {&call.x, &call.weight, &call.bias, &call.dy, &call.out, &call.indices};
-    size_t number_bytes = sizeof call - offsetof(convlab_call, op);
+    convlab_tensor *tensors[] = {&call.x,     &call.weight,   &call.bias, &call.dy,
+                                 &call.scale, &call.residual, &call.out,  &call.indices};
+    size_t number_bytes = offsetof(convlab_call, scale) - offsetof(convlab_call, op);
     int64_t greeting[] = {CONVLAB_GREETING, (int64_t)(number_bytes / 8)};
     convlab_answers = stdout;
 #ifdef CONVLAB_GUARD_PAGES
@@ -238,14 +251,18 @@ int main(void) {
             convlab_receive(&b->element, 8);
             convlab_receive(&b->filler, 8);
             convlab_receive((char *)tensors[t] + offsetof(convlab_tensor, dtype), 12 * 8);
-            if (b->bytes) convlab_allocate(b);
+            if (b->bytes) convlab_allocate(b, call.buffers == CONVLAB_MISALIGNED);
             if (b->bytes && t < CONVLAB_INPUTS) {
                 convlab_receive(b->data, (size_t)b->bytes);
                 b->copy = (char *)memcpy(convlab_checked(malloc((size_t)b->bytes)), b->data, (size_t)b->bytes);
             }
             tensors[t]->data = b->data;
         }
-        convlab_reply reply = {convlab_kernel(&call), CONVLAB_UNTOUCHED, 0, 0};
+        convlab_reply reply = {CONVLAB_UNSUPPORTED, CONVLAB_UNTOUCHED, 0, 0};
+        if (call.buffers != CONVLAB_MISALIGNED || CONVLAB_ALIGNMENT <= convlab_buffers[0].element)
+            reply.status = convlab_kernel(&call);
+        else
+            fputs("the kernel defines CONVLAB_ALIGNMENT, so it takes no misaligned buffers\n", stderr);
         for (int t = 0; t < CONVLAB_TENSORS; t++) convlab_inspect(t, &reply);
         convlab_send(&reply, sizeof reply);
         for (int t = 0; t < CONVLAB_TENSORS; t++) {

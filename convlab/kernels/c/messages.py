@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 
 from convlab.kernels.c import HEADER
+from convlab.kernels.fence import extent
 
-TENSORS = ("x", "weight", "bias", "dy", "out", "indices")
-INPUTS = TENSORS[:4]
+INPUTS = ("x", "weight", "bias", "dy", "scale", "residual")
+TENSORS = (*INPUTS, "out", "indices")
 _MOST_AXES = 5
 
 
@@ -28,20 +30,26 @@ def _number(name: str, value: str) -> int:
     return _enumerations()[name].index(value)
 
 
-def call_numbers(case: Any, direction: str, layout: str) -> list[int]:
-    """Returns the fields of `convlab_call` from `op` on. A reproducer's case has only plain fields."""
-    numbers = [_number("op", case.op), _number("direction", direction), _number("layout", layout)]
+def call_numbers(case: Any, settings: Mapping[str, str]) -> bytes:
+    """Returns the numbers of `convlab_call`. A reproducer's case has only plain fields."""
+    numbers = [_number("op", case.op), *(_number(n, settings[n]) for n in ("direction", "layout"))]
     numbers += [case.rank, case.batch, case.channels, case.out_channels, case.groups]
     per_axis = (case.size, case.output_size, case.kernel, case.stride, case.dilation)
     for values in (*per_axis, *zip(*case.padding, strict=True), case.output_padding):
         numbers += [*values, 0, 0, 0][:3]
     numbers += [_number("pad_mode", case.pad_mode), _number("activation", case.activation)]
-    return [*numbers, case.ceil, case.count_pad, case.lp_order]
+    numbers += [case.ceil, case.count_pad, case.lp_order]
+    numbers += [_number(name, settings[name]) for name in ("weight_layout", "buffers")]
+    numbers += [_number("dtype", settings["accumulate"])]
+    return struct.pack(f"<{len(numbers)}qd", *numbers, case.leaky_slope)
 
 
 def memory_of(tensor: Tensor, offset: int = 0, count: int | None = None) -> memoryview:
-    """Returns the bytes of a dense tensor in their order in memory, or of `count` elements near it."""
-    shape, start = (count or tensor.numel(),), int(tensor.storage_offset()) + offset
+    """Returns the bytes of a tensor and its gaps as they lie in memory, or of `count` elements near it."""
+    shape, start = (
+        (count or extent(tensor.shape, tensor.stride()),),
+        int(tensor.storage_offset()) + offset,
+    )
     return memoryview(tensor.detach().as_strided(shape, (1,), start).view(torch.uint8).numpy())
 
 
@@ -54,5 +62,5 @@ def tensor_numbers(tensor: Tensor | None) -> bytes:
     absent = [0] * (_MOST_AXES - tensor.ndim)
     axes = (*tensor.shape, *absent, *tensor.stride(), *absent)
     return struct.pack(
-        "<2q8s12q", tensor.nbytes, tensor.element_size(), filler, dtype, tensor.ndim, *axes
+        "<2q8s12q", len(memory_of(tensor)), tensor.element_size(), filler, dtype, tensor.ndim, *axes
     )

@@ -22,7 +22,7 @@ from convlab.kernels.fence import Fenced
 from convlab.text.errors import ConvlabError
 from convlab.text.tracebacks import ProgramError
 
-_GREETING = b"convlab1"
+_GREETING = b"convlab2"
 _OK, _UNSUPPORTED = 0, 1
 _MODIFIED, _WROTE_BEFORE, _HIT_GUARD = 1, 2, 4
 _MOST_PRINTED = 2000
@@ -60,7 +60,8 @@ class Program:
             self._stop()
             raise ConvlabError(
                 f"{self._command} starts by printing {bytes(greeting)!r}. It must be built with "
-                "-DCONVLAB_MAIN=FUNCTION for a little-endian machine, and nothing else may write to its output"
+                "this version's convlab.h and -DCONVLAB_MAIN=FUNCTION for a little-endian machine, "
+                "and nothing else may write to its output"
             )
         (self._known_numbers,) = struct.unpack("<q", greeting[8:])
 
@@ -100,15 +101,15 @@ class Program:
         if cast(Any, self._process.stdout).readinto(target) != len(target):
             self._ended()
 
-    def _send(self, numbers: list[int], tensors: dict[str, Tensor | None]) -> None:
+    def _send(self, numbers: bytes, tensors: dict[str, Tensor | None]) -> None:
         # An older header knows fewer numbers.
-        numbers = numbers[: self._known_numbers]
-        if len(numbers) < self._known_numbers:
+        numbers = numbers[: 8 * self._known_numbers]
+        if len(numbers) < 8 * self._known_numbers:
             raise NotImplementedError("the program was built with the header of a later convlab")
         assert self._process
         pipe = cast(IO[bytes], self._process.stdin)
         try:
-            pipe.write(struct.pack(f"<{len(numbers)}q", *numbers))
+            pipe.write(numbers)
             for name in TENSORS:
                 pipe.write(tensor_numbers(tensor := tensors[name]))
                 if tensor is not None and name in INPUTS:
@@ -122,19 +123,29 @@ class Program:
         case: Any,
         direction: str,
         layout: str,
+        weight_layout: str,
+        buffers: str,
+        accumulate: str,
         x: Tensor,
         weight: Tensor | None,
         bias: Tensor | None,
         dy: Tensor | None,
+        scale: Tensor | None,
+        residual: Tensor | None,
         out: Tensor,
     ) -> Any:
         if self._process is None:
             self._start()
         indices = None
         if case.indices and direction == "forward":
-            indices = Fenced(out.shape, out.stride(), torch.int64, "cpu").as_output().tensor
-        tensors = dict(zip(TENSORS, (x, weight, bias, dy, out, indices), strict=True))
-        self._send(call_numbers(case, direction, layout), tensors)
+            indices = Fenced(out.shape, out.stride(), 0, torch.int64, "cpu").as_output().tensor
+        tensors = dict(
+            zip(TENSORS, (x, weight, bias, dy, scale, residual, out, indices), strict=True)
+        )
+        memory = {"layout": layout, "weight_layout": weight_layout, "buffers": buffers}
+        self._send(
+            call_numbers(case, memory | {"direction": direction, "accumulate": accumulate}), tensors
+        )
         status, breach, place, amount = struct.unpack("<4q", self._receive(32))
         if breach == _HIT_GUARD:
             self._stop()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from convlab import reference
+from convlab.formats.keras import ACTIVATIONS
 from convlab.porting.keras_layers import is_depthwise
 from convlab.porting.layer import Layer
 from convlab.porting.stack import FRAMEWORKS
@@ -24,7 +25,7 @@ _MOST_CELLS = 12
 
 def _run_one_axis(case: Case, dim: int, size: int) -> tuple[Case, np.ndarray]:
     """Returns one axis as a case, and its outputs on the input 1, 2, 3, … with weights of 1."""
-    line = case.one_plane(slice(dim, dim + 1), size=size, bias=False, activation="none")
+    line = case.linear_part.one_plane(slice(dim, dim + 1), size=size, channel_scale=False)
     if max(line.output_size[0], line.axes[0].span, *map(abs, line.padding[0])) > 5 * _MOST_CELLS:
         raise ImpossibleError("too long to draw")
     x = np.arange(1.0, size + 1).reshape(1, 1, -1)
@@ -155,7 +156,13 @@ def _section(source: Layer, target: str) -> tuple[Markup, bool]:
     notes = []
     if not any(found.outcome == "right" for found in attempts):
         notes.append(f"convlab finds no single layer of {title} that does this. See Equivalents.")
-    elif (activation := source.case().activation) != "none" and target != "keras":
+    elif source.case().channel_scale or source.case().residual:
+        notes.append(
+            "These leave out the scale, the residual and what follows. Equivalents has them."
+        )
+    elif (activation := source.case().activation) != "none" and (
+        target != "keras" or activation not in ACTIVATIONS
+    ):
         notes.append(f"Apply {activation} to its result.")
     if source.case().indices and target != "keras":
         notes.append("These return the values alone. Equivalents has the indices too.")
