@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -58,6 +59,26 @@ VALUE_SWEEPS = {
 """For each fault that depends on values, rows on which some inputs bring it out."""
 
 
+_FUSED = "op = [conv, conv_transpose]; batch = 2; channels = 6; out_channels = 5; size = (7, 9); kernel = 3"
+FEATURE_SWEEPS = {
+    "fault_no_scale": f"{_FUSED}; channel_scale = true; activation = [none, silu]; {_EVERY_WAY}",
+    "fault_scale_after_bias": f"{_FUSED}; channel_scale = true; bias = true; activation = [none, relu, tanh]",
+    "fault_no_residual": f"{_FUSED}; residual = true; activation = [none, relu6, sigmoid]",
+    "fault_residual_after_activation": f"{_FUSED}; residual = true; activation = [relu, gelu, hardswish]",
+    "fault_other_gelu": f"{_CONV}; activation = [gelu, gelu_tanh]",
+    "fault_default_slope": f"{_FUSED}; activation = leaky_relu; leaky_slope = 1/10; {_EVERY_WAY}",
+    "fault_overflowing_tanh": f"{_FUSED}; activation = tanh; {_EVERY_WAY}",
+    "fault_first_image_bias_gradient": f"{_FUSED}; bias = true; activation = [none, relu, gelu]; "
+    "direction = backward_bias",
+    "fault_adaptive_window_index": "op = adaptive_max_pool; channels = 3; size = [(9, 13), (8, 8)]; "
+    "out_size = [2, (3, 4)]; indices = true",
+    "fault_oihw_weight": f"{_FUSED}; weight_layout = [ohwi, hwio]; {_BOTH_WAYS}",
+    "fault_dense_input": f"{_FUSED}; buffers = strided; layout = [channels_first, channels_last]",
+    "fault_aligned_loads": f"{_FUSED}; buffers = misaligned; layout = [channels_first, channels_last]",
+}
+"""The same for the faults that need a field or a setting."""
+
+
 def changes_answer(row: Row) -> bool:
     """Whether a faulty kernel differs from torch's in float64, on any of several inputs."""
     settings = replace(row.settings, dtype="float64", device="cpu", fill="uniform")
@@ -107,7 +128,8 @@ def _table() -> Iterator[str]:
     yield "| Runs | dtype | Count | convlab | `assert_close` | `allclose`, 1e-2 |\n|---|---|--:|--:|--:|--:|"
     for title, rows_for in (
         ("Structural faults, missed", _structural),
-        ("Faults that depend on values, missed", _by_value),
+        ("Faults that depend on values, missed", partial(_on_own_rows, VALUE_SWEEPS)),
+        ("Faults of epilogues and memory, missed", partial(_on_own_rows, FEATURE_SWEEPS)),
         ("Right, called wrong", _right),
     ):
         for dtype in DTYPES:
@@ -123,8 +145,8 @@ def _structural(dtype: str) -> Iterable[Row]:
     return filter(changes_answer, rows)
 
 
-def _by_value(dtype: str) -> Iterable[Row]:
-    for fault, sweep in VALUE_SWEEPS.items():
+def _on_own_rows(sweeps: dict[str, str], dtype: str) -> Iterable[Row]:
+    for fault, sweep in sweeps.items():
         yield from convlab.cases(sweep, backend=fault, dtype=dtype)
 
 

@@ -45,7 +45,8 @@ static void tile(const convlab_call *c, int64_t n, int64_t row, int64_t column, 
 int conv(const convlab_call *c) {
     if (c->op != CONVLAB_CONV || c->rank != 2 || c->direction != CONVLAB_FORWARD ||
         c->layout != CONVLAB_CHANNELS_LAST || c->x.dtype != CONVLAB_FLOAT32 ||
-        c->pad_mode != CONVLAB_ZEROS || c->activation > CONVLAB_RELU6)
+        c->out.dtype != CONVLAB_FLOAT32 || c->weight_layout != CONVLAB_OHWI || c->buffers == CONVLAB_STRIDED ||
+        c->pad_mode != CONVLAB_ZEROS || c->activation > CONVLAB_RELU6 || c->scale.data || c->residual.data)
         return CONVLAB_UNSUPPORTED;
     int64_t per_group = c->out_channels / c->groups;
     for (int64_t n = 0; n < c->batch; n++)

@@ -1,7 +1,7 @@
 """Two answers that share nothing with the reference: nested loops, and torch in float64."""
 
 from itertools import product
-from math import ceil, floor, prod
+from math import ceil, erf, floor, pi, prod, sqrt, tanh
 
 import numpy as np
 import torch
@@ -39,7 +39,7 @@ def _window(case, out):
     ]
 
 
-def loops(case, x, weight=None, bias=None):
+def loops(case, x, weight=None, bias=None, scale=None, residual=None):
     """The forward result, one element at a time."""
     y = np.zeros(case.output_shape)
     inputs, outputs = case.channels // case.groups, case.out_channels // case.groups
@@ -82,9 +82,29 @@ def loops(case, x, weight=None, bias=None):
             else:
                 assert case.op == "conv"
                 y[n, k, *out] = sum(found)
-    if case.bias:
-        y += bias.reshape(-1, *(1,) * case.rank)
-    return {"none": y, "relu": np.maximum(y, 0), "relu6": np.clip(y, 0, 6)}[case.activation]
+    for at in np.ndindex(y.shape):
+        z = y[at] * (scale[at[1]] if case.channel_scale else 1)
+        z += (bias[at[1]] if case.bias else 0) + (residual[at] if case.residual else 0)
+        y[at] = _activated(case, z)
+    return y
+
+
+def _activated(case, z):
+    """The textbook formulas. At -inf, where they are 0 times infinity, they give the limit."""
+    if z == -np.inf and case.activation in ("gelu", "gelu_tanh", "silu", "hardswish"):
+        return 0.0
+    return {
+        "none": lambda: z,
+        "relu": lambda: np.maximum(z, 0),
+        "relu6": lambda: np.clip(z, 0, 6),
+        "leaky_relu": lambda: z if z > 0 else z * case.leaky_slope,
+        "gelu": lambda: z / 2 * (1 + erf(z / sqrt(2))),
+        "gelu_tanh": lambda: z / 2 * (1 + tanh(sqrt(2 / pi) * (z + 0.044715 * z**3))),
+        "silu": lambda: z * (1 + tanh(z / 2)) / 2,
+        "hardswish": lambda: z * np.clip(z + 3, 0, 6) / 6,
+        "sigmoid": lambda: (1 + tanh(z / 2)) / 2,
+        "tanh": lambda: tanh(z),
+    }[case.activation]()
 
 
 def _padded(x, pairs, mode="constant", value=0.0):
@@ -97,7 +117,7 @@ def _padded(x, pairs, mode="constant", value=0.0):
     return F.pad(F.pad(x, cut), grown, mode)
 
 
-def _torch_forward(case, x, weight, bias):
+def _torch_forward(case, x, weight, bias, scale, residual):
     def function(name):
         return getattr(F, f"{name}{case.rank}d")
 
@@ -139,18 +159,29 @@ def _torch_forward(case, x, weight, bias):
                 for t in (_padded(x, case.padding), counted)
             )
             y = total / count.clamp(min=1)
-    if case.bias:
-        y = y + bias.reshape(-1, *(1,) * case.rank)
-    return {"none": lambda t: t, "relu": F.relu, "relu6": F.relu6}[case.activation](y)
+    return torch_epilogue(case, y, bias, scale, residual)
 
 
-def torch_float64(case, direction, x, weight=None, bias=None, dy=None):
-    x, weight, bias = (
-        None if t is None else torch.tensor(t, requires_grad=True) for t in (x, weight, bias)
+def torch_epilogue(case, y, bias=None, scale=None, residual=None):
+    shape = (-1, *(1,) * case.rank)
+    y = y * scale.reshape(shape) if case.channel_scale else y
+    y = y + bias.reshape(shape) if case.bias else y
+    y = y + residual if case.residual else y
+    special = {
+        "none": lambda t: t,
+        "leaky_relu": lambda t: F.leaky_relu(t, case.leaky_slope),
+        "gelu_tanh": lambda t: F.gelu(t, approximate="tanh"),
+    }
+    return (special.get(case.activation) or getattr(F, case.activation))(y)
+
+
+def torch_float64(case, direction, x, weight=None, bias=None, scale=None, residual=None, dy=None):
+    x, weight, bias, scale, residual = (
+        None if t is None else torch.tensor(t, requires_grad=True)
+        for t in (x, weight, bias, scale, residual)
     )
-    y = _torch_forward(case, x, weight, bias)
+    y = _torch_forward(case, x, weight, bias, scale, residual)
     if direction != "forward":
-        (y,) = torch.autograd.grad(
-            y, x if direction == "backward_data" else weight, torch.tensor(dy)
-        )
+        leaf = {"backward_data": x, "backward_weight": weight, "backward_bias": bias}[direction]
+        (y,) = torch.autograd.grad(y, leaf, torch.tensor(dy))
     return y.detach().numpy()

@@ -5,6 +5,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from convlab.problem.case import Case
+from convlab.problem.fields import FIELDS
 from convlab.problem.geometry import PADDINGS
 from convlab.problem.operator import OPERATORS
 from convlab.text.errors import ImpossibleError
@@ -33,10 +34,12 @@ def cases(draw, ops=tuple(OPERATORS), largest=9):
         "pad_mode": st.sampled_from(["zeros", "zeros", "reflect", "replicate", "circular"]),
         "output_padding": st.just(0) | each(st.integers(0, 1)),
         "out_size": each(st.integers(1, 7)),
-        "activation": st.sampled_from(["none", "relu", "relu6"]),
+        "activation": st.sampled_from(["none"] * 4 + list(FIELDS["activation"].choices)),
+        "leaky_slope": st.sampled_from([0.01, 0.25, -2]),
         "lp_order": st.integers(1, 4),
         "tile": each(st.integers(1, 4)),
         **dict.fromkeys(["bias", "ceil", "count_pad", "indices"], st.booleans()),
+        **dict.fromkeys(["channel_scale", "residual"], st.sampled_from([False, False, True])),
     }
     try:
         return Case(op=op, **{n: draw(choices[n]) for n in OPERATORS[op].fields if n in choices})
@@ -49,6 +52,7 @@ def runs(draw, **limits):
     """A case and a direction."""
     case = draw(cases(**limits))
     directions = ["forward", "backward_data"] + ["backward_weight"] * case.operator.has_weight
+    directions += ["backward_bias"] * case.bias
     return case, draw(st.sampled_from(directions))
 
 

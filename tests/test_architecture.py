@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import convlab
 from convlab.backends._load import load
-from convlab.epilogues.activations import ACTIVATION_RANGES
+from convlab.epilogues.functions import FUNCTIONS, clamp
 from convlab.formats.code import ExportError
 from convlab.formats.exports import EXPORTS
 from convlab.judge.decide import decide
@@ -94,7 +94,7 @@ def test_jupyter_shows_a_case_with_its_shapes():
 
 
 def test_a_new_activation_runs_and_is_refused_by_the_formats_that_lack_it(monkeypatch):
-    monkeypatch.setitem(ACTIVATION_RANGES, "hardtanh", (-1.0, 1.0))
+    monkeypatch.setitem(FUNCTIONS, "hardtanh", clamp(-1.0, 1.0))
     (row,) = convlab.cases(
         "op = conv; channels = 4; size = (8, 9); kernel = 3; activation = 'hardtanh'"
     )

@@ -348,7 +348,7 @@ def test_a_fused_cudnn_call_gives_its_bias_and_activation(config, activation):
         ),
         ({"f32": "bf16"}, "channels_last", "bfloat16", ""),
         ({"f32": "f8e4m3fn"}, "channels_last", "float8_e4m3fn", "convlab has no"),
-        ({"f32": "f16", "= f16": "= f32"}, "channels_last", "float16", "mixes f16 and f32"),
+        ({"f32": "f16", "= f16": "= f32"}, "channels_last", "float16", ""),
         ({"0_0}": "0_0 rhs_reversal=1x1}"}, "channels_last", "float32", "mirrors the weight"),
     ],
 )
@@ -402,7 +402,7 @@ def test_a_module_counts_its_convolutions_and_names_its_pooling():
         (fused('{"activation_mode":"kRe'), "no whole backend_config"),
         (fused('{"activation_mode":"kElu"}'), "convlab has no activation 'kElu'"),
         (fused('{"conv_result_scale":0.5}'), "scales its result by 0.5"),
-        (fused("{}", f", {Y}"), "adds a side input"),
+        (fused('{"side_input_scale":0.5}', f", {Y}"), "scales its side input by 0.5"),
         (custom_call("ForwardGraph", Y, f"{X}, {W}"), "does not read the custom call"),
         (custom_call("Forward", Y, X), "it has 1 operand, and needs 2"),
         ("%0 = stablehlo.convolution(%arg0, %arg1) dim_numbers = [b, 0, f]", "this is StableHLO"),

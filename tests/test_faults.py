@@ -5,8 +5,13 @@ import pytest
 from helpers import judge, judge_text
 
 import convlab
-from benchmarks.faults import DTYPES, SWEEP, VALUE_SWEEPS, changes_answer
-from convlab.backends.faults import PRECISION_FAULTS, STRUCTURAL_FAULTS, VALUE_FAULTS
+from benchmarks.faults import DTYPES, FEATURE_SWEEPS, SWEEP, VALUE_SWEEPS, changes_answer
+from convlab.backends.faults import (
+    FEATURE_FAULTS,
+    PRECISION_FAULTS,
+    STRUCTURAL_FAULTS,
+    VALUE_FAULTS,
+)
 
 
 def in_turns(rows, dtypes):
@@ -32,6 +37,18 @@ def test_a_fault_that_depends_on_values_is_wrong_in_every_dtype(fault):
     rows = convlab.cases(VALUE_SWEEPS[fault], backend=fault, device="cpu")
     for row in in_turns(rows, [*DTYPES, "float64", "tf32"]):
         assert judge(row.case, row.settings).verdict == "wrong", row.text
+
+
+@pytest.mark.parametrize("fault", FEATURE_SWEEPS)
+def test_a_fault_of_an_epilogue_or_of_memory_is_wrong_in_every_dtype(fault):
+    for row in in_turns(convlab.cases(FEATURE_SWEEPS[fault], backend=fault, device="cpu"), DTYPES):
+        assert judge(row.case, row.settings).verdict == "wrong", row.text
+
+
+@pytest.mark.parametrize("fault", FEATURE_FAULTS)
+def test_such_a_fault_is_right_without_its_feature(fault):
+    text = "op = conv; batch = 2; channels = 3; size = (5, 6); kernel = 3; bias = true; activation = relu"
+    assert judge_text(text, backend=fault, device="cpu").passed
 
 
 @pytest.mark.parametrize("fault", PRECISION_FAULTS)

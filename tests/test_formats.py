@@ -19,6 +19,7 @@ from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
 from convlab.formats.onnx_model import node_fields
 from convlab.problem.row import Row
+from convlab.problem.settings import OPTIONAL_SETTINGS, SETTING_CHOICES
 from convlab.sweeps.sources import from_text, resolve
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -136,18 +137,21 @@ def built(form, case):
     runs(),
     st.sampled_from(["float32", "tf32", "bfloat16"]),
     st.sampled_from(["channels_first", "channels_last"]),
+    st.fixed_dictionaries(
+        {}, optional={n: st.sampled_from(SETTING_CHOICES[n]) for n in OPTIONAL_SETTINGS}
+    ),
 )
-def test_export_then_import_gives_the_same_run(form, run, dtype, layout):
-    row = Row.of(run[0].fields() | {"direction": run[1], "dtype": dtype, "layout": layout})
+def test_export_then_import_gives_the_same_run(form, run, dtype, layout, more):
+    row = Row.of(run[0].fields() | {"direction": run[1], "dtype": dtype, "layout": layout} | more)
     text = exported(form, row)
     assert [back.text for back in convlab.cases(text)] == [row.text]
     if "First pad" not in text and "Crop the" not in text and row.case.rank > 1:
         # Without the comment, the line by itself is the same operation.
         bare = convlab.cases(text.splitlines()[-1])[0].case
-        case = row.case.replace(activation="none", bias=False)
+        case = row.case.linear_part.replace(channel_scale=False)
         tensors = tensors_for(case)
         np.testing.assert_allclose(
-            convlab.expected(bare.replace(activation="none", bias=False), **tensors),
+            convlab.expected(bare.linear_part, **tensors),
             convlab.expected(case, **tensors),
             atol=1e-9,
         )
@@ -165,7 +169,9 @@ def test_the_pytorch_export_runs(case):
 @given(cases())
 def test_the_keras_export_runs(case):
     tensors = {name: t.astype("float32") for name, t in tensors_for(case).items()}
-    given = tensors | {"x": np.moveaxis(tensors["x"], 1, -1)}
+    given = tensors | {
+        n: np.moveaxis(t, 1, -1) for n, t in tensors.items() if n in ("x", "residual")
+    }
     if case.operator.has_weight:
         given["weight"] = tensors["weight"].transpose(weight_order(case))
     got = built("keras", case)["kernel"](**given)

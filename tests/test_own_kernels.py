@@ -152,9 +152,8 @@ def test_an_explanation_of_rows_that_pass_does_not_quote_one_that_was_declined()
     ],
 )
 def test_the_examples_are_right(kernel, preset):
-    assert set(convlab.run(preset, backend=str(EXAMPLES / kernel), device="cpu").counts) <= set(
-        PASSING
-    )
+    counts = convlab.run(preset, backend=str(EXAMPLES / kernel), device="cpu").counts
+    assert counts.pop("unsupported") < sum(counts.values()) and set(counts) <= set(PASSING)
 
 
 @pytest.mark.cuda
@@ -197,7 +196,7 @@ def test_torch_passes_the_edge_cases():
             "other_divisor",
             "edge-cases-avg-pool",
             "border, on every side",
-            "only when padding > 0",
+            "exactly when kernel > 1 and padding > 0",
             "other divisor",
         ),
         (

@@ -17,6 +17,7 @@ from torch import nn
 
 import convlab
 from convlab import Case, ConvlabError
+from convlab.formats.keras import ACTIVATIONS
 from convlab.porting.accepted import RULES, broken_rule
 from convlab.porting.layer import Layer
 from convlab.porting.solve import layers_for
@@ -91,18 +92,24 @@ def source(case, padding=None):
     )
 
 
+def unfused(case):
+    """Port leaves the scale and the residual out of a layer, and says so."""
+    return case.replace(channel_scale=False, residual=False)
+
+
 def check(layer, target):
     for found in translations(layer, target):
-        case = layer.case()
+        case = unfused(layer.case())
         result, tensors = really(target, found.text, case)
         if found.outcome == "fails":
             assert result is None, found
         elif found.outcome != "unreliable" and found.layer:
             assert result is not None and agrees(result, found.layer.case(), tensors), found
-            plain = case if target == "keras" else case.replace(activation="none")
+            has_activation = target == "keras" and case.activation in ACTIVATIONS
+            plain = case if has_activation else case.replace(activation="none")
             assert found.outcome == "differs" or agrees(result, plain, tensors), found
         if found.differs_at:
-            other = layer.case(size=found.differs_at, activation="none")
+            other = unfused(layer.case(size=found.differs_at, activation="none"))
             assert differs(other, found.layer.case(size=found.differs_at, activation="none")), found
         if found.outcome == "differs" and found.layer:
             assert differs(case.replace(activation="none"), found.layer.case(activation="none")), (
@@ -138,7 +145,7 @@ def test_a_translation_does_what_port_says(target, case, padding):
 def test_a_solved_layer_runs_and_has_the_wanted_size(target, case, more):
     wanted = tuple(max(size + more, 1) for size in case.output_size)
     for text in layers_for(source(case), target, wanted):
-        result, _ = really(target, text, case)
+        result, _ = really(target, text, unfused(case))
         assert result is not None and result.shape[2:] == wanted, text
 
 

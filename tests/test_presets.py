@@ -1,5 +1,6 @@
 import shutil
 from importlib.util import find_spec
+from itertools import combinations, product
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from torch.nn import functional as F
 
 import convlab
 from convlab.judge.verdict import PASSING
+from convlab.problem.fields import FIELDS
 
 SMALL = ["megengine-group-conv", "megengine-chanwise-conv3d", "megengine-pooling"]
 
@@ -91,3 +93,61 @@ def test_known_faults_are_found_while_the_library_has_them():
 def test_the_fault_of_torch_compile_is_found_while_torch_has_it():
     (row,) = convlab.run(convlab.cases("known-faults")[-1])
     assert row["backend"] == "torch_compile" and row["verdict"] in compiled_gradient_verdicts()
+
+
+def features(case):
+    """Returns a case's value of each feature that a kernel usually has a branch for."""
+    values = {
+        "batch": case.batch > 1,
+        "stride": max(case.stride) > 1,
+        "dilation": max(case.dilation) > 1,
+        "padding": "uneven"
+        if not case.even_padding and case.pad_mode == "zeros"
+        else any(map(any, case.padding)),
+    }
+    names = (
+        "bias",
+        "activation",
+        "channel_scale",
+        "residual",
+        "pad_mode",
+        "ceil",
+        "count_pad",
+        "indices",
+    )
+    values |= {name: getattr(case, name) for name in names if name in case.operator.fields}
+    if case.operator.has_weight:
+        values["groups"] = (
+            "one" if case.groups == 1 else "depthwise" if case.groups == case.channels else "some"
+        )
+    return values
+
+
+@pytest.mark.parametrize("name", ["conv", "conv-transpose", "max-pool", "avg-pool", "lp-pool"])
+def test_the_edge_cases_have_every_pair_of_features(name):
+    cases = [row.case for row in convlab.cases(f"edge-cases-{name}")]
+    rows = [set(features(case).items()) for case in cases]
+    values = set().union(*rows)
+    assert {value for n, value in values if n == "activation"} in (
+        set(),
+        set(FIELDS["activation"].choices),
+    )
+    for a, b in combinations(values, 2):
+        # A padding mode needs padding, and its sides are not told apart here.
+        if a[0] != b[0] and {a[0], b[0]} != {"padding", "pad_mode"}:
+            assert any({a, b} <= row for row in rows), (a, b)
+    plain = {
+        one
+        for one in values
+        if one[0] not in ("activation", "channel_scale", "residual", "pad_mode")
+    }
+    for size, feature in product((7, 8, 9, 15, 16, 17, 31, 32, 33), plain):
+        having = [case for case, row in zip(cases, rows, strict=True) if feature in row]
+        assert any(size in (case.channels, case.channels // case.groups) for case in having), (
+            size,
+            feature,
+        )
+        assert name == "conv-transpose" or any(case.output_size[-1] == size for case in having), (
+            size,
+            feature,
+        )

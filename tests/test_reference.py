@@ -101,7 +101,7 @@ def test_a_sliding_average_over_long_rows(size, count_pad, chunk):
 @settings(max_examples=100)
 @given(cases(ops=["conv"], largest=7), chunks)
 def test_a_convolutions_norm_is_that_of_its_window_times_that_of_its_filter(case, chunk):
-    case = case.replace(bias=False, activation="none")
+    case = case.linear_part.replace(channel_scale=False)
     tensors = tensors_for(case)
     x, weight = tensors["x"], tensors["weight"]
     windows = loops(case, x=x**2, weight=np.ones_like(weight))

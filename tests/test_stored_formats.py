@@ -92,3 +92,14 @@ def test_a_dump_folder_of_release_0_1(scale, status, summary, tmp_path):
             np.save(place / f"{role}.npy", np.array([[values]], np.float32))
     done = cli("compare", tmp_path)
     assert (done.returncode, summary in done.stdout) == (status, True), done
+
+
+def test_a_helper_variable_whose_name_has_become_a_field_is_still_one():
+    text = "op = conv; buffers = [2, 3]; residual = 1; channels = 4 * buffers + residual; size = 5; kernel = 3"
+    rows = convlab.cases(text)
+    assert [(row.case.channels, row.case.residual, row.settings.buffers) for row in rows] == [
+        (9, False, "dense"),
+        (13, False, "dense"),
+    ]
+    (row,) = convlab.cases('{"op": "conv", "size": 5, "kernel": 3, "vars": {"channel_scale": 2}}')
+    assert (row.case.channel_scale, row.vars) == (False, {"channel_scale_": 2})

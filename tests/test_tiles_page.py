@@ -23,7 +23,7 @@ LAYER = "op = conv; channels = 256; size = (14, 14); kernel = 3; padding = 1"
 
 def dependence_matrix(case):
     """Marks, for each output and each input of one plane, whether the one reads the other."""
-    plane = case.one_plane(slice(None), bias=False, activation="none")
+    plane = case.linear_part.one_plane(slice(None), channel_scale=False)
     units = torch.eye(prod(plane.size)).reshape(-1, 1, *plane.size)
     ones = torch.ones(plane.weight_shape) if plane.weight_shape else None
     outputs = convlab.expected(plane.replace(batch=len(units)), units, ones)

@@ -15,7 +15,8 @@ from view_helpers import upload_view, visible_text
 
 import convlab
 from convlab import Case, ConvlabError
-from convlab.judge.compare import judge_user_tensors
+from convlab.judge.compare import dtype_of, judge_user_tensors
+from convlab.problem.settings import Settings
 from convlab.views import heatmap_data
 from convlab.views.catalog.picture import read_picture
 from convlab.views.catalog.rows import RowParams, matching_rows
@@ -33,7 +34,7 @@ def identity_run(want, got):
     """Judges `got` as an average over windows of one element, whose true result is its input."""
     batch, channels, *size = want.shape
     case = Case(op="avg_pool", batch=batch, channels=channels, size=size, kernel=1)
-    return judge_user_tensors(case, got, {"x": want}, "forward", None)[1]
+    return judge_user_tensors(case, Settings(dtype=dtype_of(got)), got, {"x": want})[1]
 
 
 @settings(max_examples=60)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from math import prod
+from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
 from convlab.diagnose.explain import Examiner, JudgedRow, cause_key
@@ -36,7 +36,8 @@ def by_cause(examiner: Examiner, failing: list[JudgedRow], others: list[JudgedRo
     groups = _groups(examiner, failing)[:_MOST_EXPLAINED]
     # The search for a rule runs rows near those that it is given, so it gets the small ones.
     small = sorted(others, key=_sort_key)[: 3 * _MOST_IN_A_RULE]
-    with ThreadPoolExecutor(_MOST_EXPLAINED) as threads:
+    # Unlike an executor's, these threads do not hold up an interrupt.
+    with ThreadPool(_MOST_EXPLAINED) as threads:
         answers = threads.map(
             lambda group: examiner.explain([*group[:_MOST_IN_A_RULE], *small], ""), groups
         )

@@ -36,7 +36,7 @@ class Function:
         return self.reach is not None and not self.only_clamps
 
 
-def _clamp(low: float, high: float) -> Function:
+def clamp(low: float, high: float) -> Function:
     return Function(
         lambda _, z: z.clip(low, high),
         lambda ws, z: ws.widened(~((z <= low) | (z >= high))),
@@ -59,7 +59,8 @@ def leaky_relu(slope: float) -> Function:
 
 
 def _sigmoid(ws: Workspace, z: Array) -> Array:
-    return 1 / (1 + ws.xp.exp(-z))
+    small = ws.xp.exp(-abs(z))
+    return ws.xp.where(z < 0, small, 1.0) / (1 + small)
 
 
 def _sigmoid_slope(ws: Workspace, z: Array) -> Array:
@@ -97,9 +98,9 @@ def _tanh_gate_slope(ws: Workspace, z: Array) -> Array:
 
 
 FUNCTIONS = {
-    "none": _clamp(-inf, inf),
-    "relu": _clamp(0.0, inf),
-    "relu6": _clamp(0.0, 6.0),
+    "none": clamp(-inf, inf),
+    "relu": clamp(0.0, inf),
+    "relu6": clamp(0.0, 6.0),
     "leaky_relu": leaky_relu(0.01),
     "gelu": _gated(
         lambda ws, z: ws.normal_cdf(z),

@@ -3,7 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from convlab.formats.code import ExportError, kernel_function, keywords, short, writer_for
+from convlab.formats.code import (
+    ExportError,
+    activation_for,
+    kernel_function,
+    keywords,
+    short,
+    writer_for,
+)
 from convlab.formats.onnx_nodes import PAD_MODES
 from convlab.problem.case import Case
 from convlab.problem.row import Row
@@ -42,7 +49,7 @@ def _epilogues(case: Case, has_bias: bool) -> list[str]:
         case.channel_scale and "multiply(y, scale)",
         case.bias and not has_bias and "add(y, bias)",
         case.residual and "add(y, residual)",
-        case.activation != "none" and calls[case.activation],
+        case.activation != "none" and activation_for(calls, case, "Keras"),
     )
     return [f"y = ops.{step}" for step in steps if step]
 

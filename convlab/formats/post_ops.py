@@ -3,6 +3,7 @@
 from math import isclose
 from typing import Any
 
+from convlab.formats.code import activation_for
 from convlab.formats.imports import Import
 from convlab.problem.case import Case
 
@@ -66,6 +67,8 @@ def read(text: str, direction: str, result: Import) -> dict[str, Any]:
 def write(case: Case) -> str:
     steps = ["sum"] if case.residual else []
     if case.activation != "none":
-        name, parameters = _ACTIVATIONS.get(case.activation, ("relu", (case.leaky_slope,)))
+        name, parameters = activation_for(
+            _ACTIVATIONS | {"leaky_relu": ("relu", (case.leaky_slope,))}, case, "benchdnn"
+        )
         steps.append(":".join([name, *map(str, parameters)]))
     return "+".join(steps)

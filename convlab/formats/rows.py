@@ -10,6 +10,7 @@ from typing import Any
 
 from convlab.formats.cell_numbers import grouped_number, unambiguous
 from convlab.formats.torch_calls import TORCH_NAMES
+from convlab.problem.fields import FIELDS
 from convlab.problem.row import NAMES, RESULT_COLUMNS
 from convlab.text.errors import ConvlabError, hint, shown
 from convlab.text.values import frozen, listed, typed
@@ -59,8 +60,9 @@ def named_values(cells: Iterable[tuple[str, Any]], decimal_comma: bool = False) 
     values: dict[str, Any] = {}
     for heading, cell in cells:
         name = column_name(heading)
-        if name.startswith("vars.") and name[5:] not in NAMES:
-            name = name[5:]
+        if name.startswith("vars."):
+            # A stored file's helper variable may have a name that has since become a field.
+            name = f"{name[5:]}_" if name[5:] in NAMES else name[5:]
         elif name in _IGNORED or not (name or cell):
             continue
         elif name not in NAMES:
@@ -83,6 +85,8 @@ def _parse_cell(cell: Any, name: str, decimal_comma: bool = False) -> Any:
         return tuple(_parse_cell(item, name) for item in cell) if numbers else cell
     if name == "points":
         return listed(cell)
+    if name in FIELDS and FIELDS[name].kind == "number":
+        return cell
     if name in NAMES:
         return typed(unambiguous(name, cell.strip(), decimal_comma))
     # A helper variable keeps text such as 3x3 and 16.000 as text.

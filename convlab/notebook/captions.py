@@ -14,7 +14,7 @@ from convlab.views.registry import find
 from convlab.views.sweep_table import label
 from convlab.views.verdicts import settings_text, sweep_settings_text
 
-_REPLACED_BY_PICTURE = ("kernel", "out_channels", "groups", "bias")
+_REPLACED_BY_PICTURE = ("kernel", "out_channels", "groups", "bias", "channel_scale", "residual")
 
 
 def cell_title(cell: Cell) -> str:

@@ -13,7 +13,7 @@ from convlab.problem.fields import DEFAULTS, FIELDS
 from convlab.problem.geometry import axis_names
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import PLAIN_WORDS, statements
-from convlab.problem.settings import DEVICES, SETTING_CHOICES, SETTINGS, Settings
+from convlab.problem.settings import DEVICES, OPTIONAL_SETTINGS, SETTING_CHOICES, SETTINGS, Settings
 from convlab.sweeps.case_edits import edited, first_values, is_possible
 from convlab.sweeps.statements import assign
 from convlab.sweeps.sweep import Sweep
@@ -40,7 +40,7 @@ _WITHOUT_CONTROLS = (
     "depth",
     "framework",
 )
-_FREE = ("backend", "dtype", "device", "layout", "fill", "seed")
+_FREE = ("backend", "dtype", "device", "layout", "fill", "seed", *OPTIONAL_SETTINGS)
 """The settings that go with any case."""
 _USUAL_FIELDS = ("kernel", "out_size", "stride", "padding")
 _SETTING_OPTIONS = {**SETTING_CHOICES, "device": DEVICES}

@@ -91,7 +91,8 @@ def _write(case: Case, padding: Padding, sets_divisor: bool) -> str | None:
     ):
         return None
     name = next(name for name, kind in _TYPES.items() if kind.op == case.op)
-    head = f'helper.make_node("{name}", {list(case.tensor_shapes())}, ["y"]'.replace("'", '"')
+    inputs = [name for name in case.tensor_shapes() if name in ("x", "weight", "bias")]
+    head = f'helper.make_node("{name}", {inputs}, ["y"]'.replace("'", '"')
     if is_global:
         return f"{head})"
     ones, zeros = [1] * case.rank, [0] * case.rank

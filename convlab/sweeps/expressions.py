@@ -210,7 +210,10 @@ def canonical(name: str) -> str:
 
 
 def _default(name: str, scope: Scope) -> Any:
-    return scope.get("channels", DEFAULTS["channels"]) if name == "out_channels" else DEFAULTS[name]
+    if name == "out_channels":
+        return scope.get("channels", DEFAULTS["channels"])
+    # The language's numbers are exact fractions.
+    return rational(name, DEFAULTS[name]) if isinstance(DEFAULTS[name], float) else DEFAULTS[name]
 
 
 def _check_depth(depth: int) -> None:

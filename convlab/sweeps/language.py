@@ -7,6 +7,7 @@ from typing import Any
 from convlab.problem.fields import DEFAULTS
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, PLAIN_WORDS
+from convlab.problem.settings import OPTIONAL_SETTINGS
 from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
 from convlab.sweeps.statements import Statement, split
 from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
@@ -14,6 +15,19 @@ from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
 MOST_STATEMENTS = 200
 # An estimate below this is so far from the row limit that it needs no more samples.
 _SURELY_FEW = 500
+
+
+# Release 0.1.0 left these names to helper variables. Each is given with the type that it now takes.
+_ONCE_FREE = {"channel_scale": bool, "residual": bool} | dict.fromkeys(OPTIONAL_SETTINGS, str)
+
+
+def _with_helpers_renamed(scope: Scope, names: list[str]) -> Scope:
+    """Keeps a stored sweep's `residual = 3` a helper variable, as `residual_`."""
+    values = dict(scope)
+    for name in names:
+        if type(values[name]) is not _ONCE_FREE[name]:
+            values[f"{name}_"] = values.pop(name)
+    return values
 
 
 class SweepBlock:
@@ -38,6 +52,7 @@ class SweepBlock:
                     f"line {line}: {shown(name)} is no field or setting, and no later line uses it."
                     + hint(name, NAMES)
                 )
+        self._used_later = [name for name in _ONCE_FREE if name in known and name in used]
         self.operators = {word.lower() for word in words} & set(OPERATORS)
 
     def _choices(self, step: int, scope: Scope) -> Sequence[Any]:
@@ -72,7 +87,7 @@ class SweepBlock:
         tried = [0] * len(self.steps)
         while True:
             if len(pending) == len(self.steps):
-                yield dict(scope)
+                yield _with_helpers_renamed(scope, self._used_later)
             else:
                 try:
                     choices = self._choices(len(pending), scope)

@@ -34,6 +34,10 @@ class Gemm:
 def gemm_of(case: Case, direction: str) -> Gemm:
     if case.op != "conv":
         raise NotApplicableError(f"A matrix product is drawn for conv, not for {case.op}.")
+    if direction == "backward_bias":
+        raise NotApplicableError(
+            "The gradient of the bias is a sum over each channel of dy, and no matrix product."
+        )
     inputs = case.channels // case.groups
     outputs = case.out_channels // case.groups
     taps = prod(case.kernel)

@@ -7,6 +7,7 @@ import numpy as np
 
 from convlab.problem.case import Case
 from convlab.problem.geometry import Axis
+from convlab.text.errors import NotApplicableError
 
 
 class TileCosts(NamedTuple):
@@ -35,6 +36,10 @@ class Tiling:
     """A weight gradient is summed over tiles of dy, which read x as the output's tiles do."""
 
     def __init__(self, case: Case, direction: str) -> None:
+        if direction == "backward_bias":
+            raise NotApplicableError(
+                "The gradient of the bias reads each element of dy once, so it has no halo."
+            )
         is_data_gradient = direction == "backward_data"
         axes, _, scatters = case.operator.dependence(
             case, direction if is_data_gradient else "forward"

@@ -25,6 +25,13 @@ HELP = {
     "padding": "A number, one for each axis, (before, after) pairs, or valid, same, same_lower, causal, full",
     "tile": "Winograd's output tile",
     "points": "Winograd's finite points, such as 0, 1, -1, 1/2, -2",
+    "leaky_slope": "What leaky_relu multiplies a negative sum by, such as 1/10",
+    "channel_scale": "A factor for each output channel: activation(sum · scale + bias + residual)",
+    "residual": "A tensor of the output's shape, added before the activation",
+    "accumulate": "The type that the kernel promises to sum in. auto is float32, or float64 for float64",
+    "out_dtype": "The result's type. auto is the dtype",
+    "weight_layout": "The weight's order in memory. auto follows the layout",
+    "buffers": "strided leaves gaps after each row and plane. misaligned starts one element late",
 }
 _MOST = 2**31
 _MOST_GROUPS = 4096
@@ -178,9 +185,11 @@ class _CaseForm:
         for name in [name for name in options if name in ("dtype", "direction")]:
             self._select(next(cells), name, options.pop(name), getattr(Settings, name))
         self._fields([name for name in OPERATORS[self._op].fields if name in names])
+        if not OPERATORS[self._op].has_weight and "weight_layout" not in self._values:
+            options.pop("weight_layout", None)
         cells = grid_cells()
         for name, choices in options.items():
-            self._select(next(cells), name, choices, getattr(Settings, name))
+            self._select(next(cells), name, choices, getattr(Settings, name), help=HELP.get(name))
         if "seed" in names:
             self._text_field(next(cells), "seed", "0")
 
@@ -194,12 +203,20 @@ class _CaseForm:
             self._count_field(next(cells), name)
         for name in of_kind("choice", set(fields) - {"op"}):
             self._select(next(cells), name, list(FIELDS[name].choices), DEFAULTS[name])
+        if self._values.get("activation") == "leaky_relu" and "leaky_slope" in fields:
+            self._text_field(next(cells), "leaky_slope", "1/100")
         for name in (n for n in ("tile", "points") if n in fields):
             self._text_field(next(cells), name, "default")
         for name in of_kind("flag", fields):
             value, edit = bool(self._values.get(name, DEFAULTS[name])), partial(_with_value, name)
             self._control(
-                st.toggle, name, value, edit, name, disabled=not self._allows(edit, not value)
+                st.toggle,
+                name,
+                value,
+                edit,
+                name,
+                help=HELP.get(name),
+                disabled=not self._allows(edit, not value),
             )
 
 
@@ -218,7 +235,8 @@ def _with_operator(values: Values, op: str) -> Values:
 
 
 def _with_value(name: str, values: Values, new: Any) -> Values:
-    return edited(values, **{name: new})
+    # The gradient of the bias brings a bias with it, so that it can always be chosen.
+    return edited(values, **{name: new}, **({"bias": True} if new == "backward_bias" else {}))
 
 
 def _axis_numbers(value: Any, rank: int) -> tuple[int, ...]:

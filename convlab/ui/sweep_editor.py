@@ -10,7 +10,7 @@ from convlab.sweeps.presets import presets
 from convlab.sweeps.sources import from_bytes, from_text
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
-from convlab.ui.case_form import setting_options
+from convlab.ui.case_form import HELP, setting_options
 from convlab.ui.resources import lab
 from convlab.ui.state import State, deferring_errors
 from convlab.ui.sweep_form import sweep_form
@@ -92,7 +92,16 @@ def _setting(state: State, table: SweepTable | None, name: str) -> None:
     options = setting_options()[name]
     if table and not any(OPERATORS[op].has_weight for op in table.columns["op"].values):
         options = [option for option in options if option != "backward_weight"]
-    state.multiselect(name, name, options, placeholder=_in_sweep(state, table, name), wrap=True)
+    if table and not any(OPERATORS[op].bias_gradient for op in table.columns["op"].values):
+        options = [option for option in options if option != "backward_bias"]
+    state.multiselect(
+        name,
+        name,
+        options,
+        placeholder=_in_sweep(state, table, name),
+        help=HELP.get(name),
+        wrap=True,
+    )
 
 
 def _upload(state: State) -> None:

@@ -48,7 +48,10 @@ def _sources(block: list[Statement]) -> dict[str, str]:
 def _start(state: State, op: str) -> None:
     set_aside(state)
     state.set(sweep=clean_text(op), imported=None, first=None)
-    if not OPERATORS[op].has_weight and state.get("direction") == "backward_weight":
+    direction = state.get("direction")
+    if direction == "backward_bias" or (
+        direction == "backward_weight" and not OPERATORS[op].has_weight
+    ):
         state.set(direction=None)
 
 

@@ -31,7 +31,8 @@ MEANINGS = {
     ),
     "dy, dx, dw": (
         "Gradients, which training needs. From dy, that of the output, the direction backward_data "
-        "gives dx, that of the input, and backward_weight gives dw, that of the weight."
+        "gives dx, that of the input, backward_weight gives dw, that of the weight, and "
+        "backward_bias gives db, that of the bias."
     ),
     "row": "One case, which is an operator with its shapes, on one backend in one dtype.",
 }

@@ -49,13 +49,15 @@ def gradient_walk(case: Case, direction: str, tensors: dict[str, np.ndarray]) ->
     factors = [reference.assembled(case, direction, tensors | {"dy": one}).ravel() for one in units]
     reads: list[list[dict[str, int]]] = [[] for _ in range(result.size)]
     for meeting in _meetings(case):
-        reads[meeting[like]].append(meeting)
+        reads[meeting.get(like, 0)].append(meeting)
     operands = [n for n in _OPERANDS if n in tensors and (n != like or case.is_gated(direction))]
+    if like == "bias":
+        reads, operands = [[{"dy": place} for place in range(dy.size)]], ["dy"]
     steps = []
     for index, meetings in enumerate(reads):
         lit = {operand: sorted({one[operand] for one in meetings}) for operand in operands}
         terms = [f"{_number(dy.flat[out])}·{_factor(factors[out][index])}" for out in lit["dy"]]
-        place = ", ".join(map(str, np.unravel_index(index, result.shape[2:])))
+        place = ", ".join(map(str, np.unravel_index(index, result.shape[2:] or (1,))))
         total = (
             f"{' + '.join(terms)} = {_number(result.flat[index])}"
             if terms
@@ -64,7 +66,7 @@ def gradient_walk(case: Case, direction: str, tensors: dict[str, np.ndarray]) ->
         steps.append({"text": f"{name}[{place}] = {total}", "lit": lit | {name: [index]}})
     shown = {operand: tensors[operand] for operand in operands} | {name: result}
     planes = [
-        {"name": n, "tint": TINTS[n], "shape": (1, *t.shape[2:])[-2:], "values": t}
+        {"name": n, "tint": TINTS[n], "shape": (1, 1, *t.shape[2:])[-2:], "values": t}
         for n, t in shown.items()
     ]
     return {"planes": planes, "steps": steps}

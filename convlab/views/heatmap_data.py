@@ -27,6 +27,11 @@ _BLOCK_ELEMENTS = 1 << 17
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+def drawn_shape(shape: Shape) -> Shape:
+    """Returns a result's shape. One with a single axis is drawn as one slice with one row."""
+    return (1, 1, *shape) if len(shape) == 1 else shape
+
+
 def ranks(errors: Array) -> Array:
     return errors.view(np.uint32)
 
@@ -155,7 +160,11 @@ def _scan_run(run: Run, wanted: Index, visit: Callable[[_Block], None]) -> None:
         if graded.bad_indices is not None:
             bad = run.ws.to_host(graded.bad_indices)
             error, used = np.where(bad, np.inf, error), np.where(bad, np.inf, used)
-        if block := _Block(graded.block.index, want, got, error, used).cropped(wanted):
+        shape = drawn_shape(want.shape)
+        where = (slice(0, 1),) * (len(shape) - want.ndim) + graded.block.index
+        if block := _Block(
+            where, *(one.reshape(shape) for one in (want, got, error, used))
+        ).cropped(wanted):
             is_over = block.used > 1
             values = (layer.astype(np.float32) for layer in (block.want, block.got))
             errors = (signed(layer, is_over) for layer in (block.error, block.used))
@@ -208,6 +217,7 @@ def _everything(shape: Shape) -> Index:
 
 def overview_of(errors: Array) -> Overview:
     """Summarizes a whole result's errors, which are in their stored form."""
+    errors = errors.reshape(drawn_shape(errors.shape))
     builder = _OverviewBuilder(errors.shape[:-2], _window(errors.shape, None))
     builder.add(_everything(errors.shape), errors)
     return builder.finish()
@@ -237,7 +247,11 @@ def _planes(
 
 def streamed_planes(run: Run, selection: Selection) -> Planes:
     """Grades a run twice, and holds no more than the planes."""
-    source = partial(_scan_run, run), run.case.result_shape(run.direction), run.settings.format
+    source = (
+        partial(_scan_run, run),
+        drawn_shape(run.case.result_shape(run.direction)),
+        run.settings.result_format,
+    )
     return _planes(*source, selection, _overview(*source, selection))
 
 
@@ -245,7 +259,10 @@ class WholeResult:
     """Every element of a run, so that another slice or measure needs no new run."""
 
     def __init__(self, run: Run) -> None:
-        self._shape, self._format = run.case.result_shape(run.direction), run.settings.format
+        self._shape, self._format = (
+            drawn_shape(run.case.result_shape(run.direction)),
+            run.settings.result_format,
+        )
         self._layers = np.empty((4, *self._shape), np.float32)
         self._overviews: dict[Selection, Overview] = {}
         _scan_run(run, _everything(self._shape), self._keep)

@@ -29,8 +29,8 @@ VERDICT_COLOURS = {
 VERDICT_MARKS = dict(zip(VERDICT_COLOURS, "=✓≈✕–!", strict=True))
 TINTS = {
     **dict.fromkeys(("input", "x", "dx"), "input"),
-    **dict.fromkeys(("weight", "bias", "dw"), "weight"),
-    **dict.fromkeys(("output", "dy"), "output"),
+    **dict.fromkeys(("weight", "bias", "scale", "dw", "db"), "weight"),
+    **dict.fromkeys(("output", "dy", "residual"), "output"),
 }
 """The colour of each tensor, which its gradient shares."""
 

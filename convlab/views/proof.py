@@ -16,8 +16,10 @@ _DEPENDENCE_OPERANDS = {"input": "x", "dy": "dy"}
 def _reads(row: Row, element: Element) -> tuple[str, list[set[int]]]:
     """Names the operand that an element's window lies over, and its positions along each axis."""
     case = row.case
-    axes, source, scatters = case.operator.dependence(case, row.settings.direction)
-    if case.operator.windows == "tiled":
+    axes, source, scatters = case.operator_in(row.settings.direction).dependence(
+        case, row.settings.direction
+    )
+    if case.operator.windows == "tiled" or row.settings.direction == "backward_bias":
         return "", []
     positions = []
     for axis, index in zip(axes, element.at[2:], strict=True):

@@ -6,15 +6,19 @@ from typing import Any
 from convlab.problem.geometry import Shape
 from convlab.problem.row import Row
 from convlab.views.heatmap import HeatmapAxis, Panel, Scale
-from convlab.views.heatmap_data import Plane
+from convlab.views.heatmap_data import Plane, drawn_shape
 
 
 class ResultPanels:
     def __init__(self, row: Row) -> None:
         spec = row.case.result(row.settings)
-        self.tensor, self.leading = spec.name, spec.shape[:-2]
+        self.tensor, self.leading = spec.name, drawn_shape(spec.shape)[:-2]
+        self._is_row = len(spec.shape) == 1
         # In these views a slice is any plane, so the third spatial axis goes by its other name.
-        names = ["depth" if name == "slice" else name for name in spec.axes]
+        names = [
+            "depth" if name == "slice" else name
+            for name in ("", "", *spec.axes)[-max(len(spec.axes), 3) :]
+        ]
         self._axes = HeatmapAxis(names[-2]), HeatmapAxis(names[-1])
         self._leading_axes = HeatmapAxis(", ".join(names[:-3])), HeatmapAxis(names[-3])
 
@@ -23,6 +27,9 @@ class ResultPanels:
         return prod(self.leading) > 1
 
     def name(self, *index: object) -> str:
+        if self._is_row:
+            last = str(index[-1]).replace("{}", "{column}")
+            return f"{self.tensor}[{last}]" if index[1:] else self.tensor
         return f"{self.tensor}[{', '.join(map(str, index))}]"
 
     def of_slice(self, name: str, plane: Plane, scale: Scale, at: Shape, **more: Any) -> Panel:

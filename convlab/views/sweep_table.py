@@ -15,9 +15,10 @@ import numpy as np
 
 from convlab.judge.verdict import PASSING, VERDICTS, WORST_FIRST
 from convlab.problem.case import shortest
-from convlab.problem.fields import FIELDS
+from convlab.problem.fields import DEFAULTS, FIELDS
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import PLAIN_WORDS, Row
-from convlab.problem.settings import SETTINGS
+from convlab.problem.settings import OPTIONAL_SETTINGS, SETTINGS, Settings
 from convlab.runner.plan import Kernels, Options, Plan, ResultRecord
 from convlab.runner.results import Summary
 from convlab.sweeps.links import Link
@@ -34,6 +35,7 @@ _RANKS = np.array(
     [*(WORST_FIRST.index(PASSING[0] if v in PASSING else v) for v in VERDICTS), len(VERDICTS)]
 )
 _WATCHING_SECONDS = 3
+_DEFAULTS = DEFAULTS | vars(Settings())
 _NUMBERS = ("budget_used", "max_abs_error", "time_ms")
 _TEXTS = ("algorithm", "finding", "message", "versions")
 
@@ -129,6 +131,10 @@ class SweepTable:
         values = {name: col.values[col.codes[number]] for name, col in self.columns.items()}
         given = {n.removeprefix("vars."): v for n, v in values.items() if v is not None}
         del given["output_shape"]
+        # An optional name that no row sets stays out of the files that are made from these rows.
+        for name in (*OPERATORS[given["op"]].optional_fields, *OPTIONAL_SETTINGS):
+            if set(self.columns[name].values) <= {None, _DEFAULTS[name]}:
+                del given[name]
         return Row.of(given)
 
     def group_ids(self, names: Sequence[str]) -> np.ndarray:
@@ -142,7 +148,7 @@ class SweepTable:
     @cached_property
     def input_ids(self) -> np.ndarray:
         """Numbers the rows so that those with the same case and inputs share a number."""
-        names = (*FIELDS, "direction", "fill", "seed")
+        names = (*FIELDS, "direction", "fill", "seed", *OPTIONAL_SETTINGS)
         return self.group_ids([name for name in names if name in self.columns])
 
     @cached_property

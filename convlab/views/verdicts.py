@@ -54,7 +54,7 @@ def verdict_line(judgement: Judgement, settings: Settings) -> Markup:
     budget = budget_text(judgement.budget_used, judgement.passed)
     accuracy: str | None = term("budget", budget) if budget else None
     if judgement.verdict == "exact":
-        accuracy = f"the true result, rounded to {settings.dtype}"
+        accuracy = f"the true result, rounded to {settings.result_format.storage}"
     facts = [
         accuracy,
         None if error is None else f"largest error {error:.3g}",

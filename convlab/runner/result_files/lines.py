@@ -114,7 +114,11 @@ class CsvLines:
     def _cell(self, name: str, value: Any) -> str:
         # A spreadsheet that writes decimal commas takes a point for a thousands separator.
         cell = files.csv_cell(value)
-        return cell.replace(".", self._decimal_mark) if name in MEASUREMENTS else cell
+        return (
+            cell.replace(".", self._decimal_mark)
+            if name in (*MEASUREMENTS, "leaky_slope")
+            else cell
+        )
 
 
 def _whole_rows(table: files.CsvTable, text: str) -> Iterator[tuple[int, list[str]]]:

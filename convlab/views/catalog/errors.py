@@ -74,7 +74,9 @@ def verdict(params: ResultParams, lab: Lab) -> Html:
 
 
 def _tile(row: Row, given: str, plane: Plane) -> Shape | None:
-    if row.settings.direction != "forward" and not given:
+    if row.settings.direction == "backward_bias" or (
+        row.settings.direction != "forward" and not given
+    ):
         return None
     if row.settings.direction != "forward" and row.case.operator.windows == "tiled":
         return None
@@ -132,7 +134,7 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
 
     linked = [
         value_panel("reference", 1, term("reference"), tag("small", "float64")),
-        value_panel("result", 2, "result", tag("small", result.settings.dtype)),
+        value_panel("result", 2, "result", tag("small", result.settings.result_format.storage)),
     ]
     by_slice = None
     if layout.has_several_slices:
@@ -186,7 +188,11 @@ def rival(row: Row, words: str, lab: Lab) -> Row:
     """Returns the same case under other settings, named by their values alone."""
     changes = {}
     for word in [words] if words in lab.resources.kernels else words.split("/", 3):
-        names = [name for name in ("dtype", "layout") if word in SETTING_CHOICES[name]]
+        names = [
+            name
+            for name in ("dtype", "layout", "weight_layout", "buffers")
+            if word != "auto" and word in SETTING_CHOICES[name]
+        ]
         otherwise = "device" if word.partition(":")[0] in DEVICES else "backend"
         changes[names[0] if names else otherwise] = word
     other = Row.of(row.values() | changes)

@@ -84,7 +84,9 @@ def _on_picture(case: Case, size: Shape, weight: np.ndarray, padding: str | None
     changes: dict[str, Any] = {"padding": padding} if padding else {}
     changes |= {"kernel": weight.shape} if case.operator.has_weight else {}
     try:
-        case = case.one_plane(slice(None), size=size, bias=False, **changes)
+        case = case.one_plane(
+            slice(None), size=size, bias=False, channel_scale=False, residual=False, **changes
+        )
     except ImpossibleError as error:
         raise NotApplicableError(f"This case does not fit the picture: {error}.") from None
     reach = max(a.span + abs(a.before) + abs(a.after) for a in case.axes)

@@ -30,7 +30,7 @@ def shapes(params: CaseParams, lab: Lab) -> Html:
     numbers += [("read and written", size_text(row.bytes))]
     numbers += [("FLOPs a byte", f"{case.flops / row.bytes:.3g}")]
     if case.weight_shape:
-        parameters = prod(case.weight_shape) + (case.out_channels if case.bias else 0)
+        parameters = prod(case.weight_shape) + case.out_channels * (case.bias + case.channel_scale)
         numbers += [("parameters", f"{parameters:,}")]
     transposed, name = case.operator.windows == "transposed", padding_name(params.sweep)
     sizes, drawn = [tag("h4", "Output size"), tag("p.note", _formula(case))], set[str]()
@@ -56,7 +56,24 @@ def shapes(params: CaseParams, lab: Lab) -> Html:
         "div.secondary" if is_single else "div", tag("h4", "Channels"), _channel_map(case)
     )
     details = tag("div.row", tag("div.grow", sizes, legend), channels)
-    return page(tag("div.halves", tag("div.row", _tensors(case)), details), figures(numbers))
+    return page(
+        tag("div.halves", tag("div.row", _tensors(case)), details),
+        _epilogue(case),
+        figures(numbers),
+    )
+
+
+def _epilogue(case: Case) -> Markup | None:
+    """Writes out what follows the sum, with the shapes of its tensors, if that is more than a bias."""
+    if not any(epilogue.field != "bias" for epilogue in case.epilogues):
+        return None
+    shapes = case.tensor_shapes()
+    steps = {"scale": " · ", "bias": " + ", "residual": " + "}
+    formula = "sum" + "".join(sign + name for name, sign in steps.items() if name in shapes)
+    formula = formula if case.activation == "none" else f"{case.activation}({formula})"
+    facts = [f"{name} {shape_text(shapes[name])}" for name in steps if name in shapes]
+    facts += [f"slope {case.leaky_slope:g} below 0"] if case.activation == "leaky_relu" else []
+    return tag("p", tag("b", f"output = {formula}"), " ", tag("span.note", ", ".join(facts)))
 
 
 def _why_this_padding(case: Case, dim: int, name: str) -> str:

@@ -55,13 +55,15 @@ def _transformed_tiles(case: Case) -> list[Axis]:
 def tiles(params: TileParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     case, direction = row.case, row.settings.direction
-    if not all(map(is_drawable, case.axes)):
-        raise NotApplicableError("This case has too many taps along an axis to draw them.")
     axes: Sequence[Axis]
-    axes, source, scatter = case.operator.dependence(case, direction)
+    axes, source, scatter = case.operator_in(direction).dependence(case, direction)
+    if not all(map(is_drawable, axes if direction == "backward_bias" else case.axes)):
+        raise NotApplicableError("This case has too many taps along an axis to draw them.")
     tile, result = tile_of(case, params.tile), RESULT_NAMES[direction]
     repeats, remark = (1,) * case.rank, ""
-    if case.operator.windows == "tiled":
+    if direction == "backward_bias":
+        tile, remark = repeats, "Each element of db sums one channel of dy, over the whole batch."
+    elif case.operator.windows == "tiled":
         values = f"{shape_text(case.alphas)} transformed values"
         remark = f" Each comes from {values}, which stand for the window shown."
         if scatter:

@@ -21,7 +21,7 @@ from convlab.views.registry import view
 _SIDES = (7, 9)
 _MOST_CHANNELS = 3
 _MOST_CELLS = 900
-_RANGES = {"x": (0, 10), "dy": (1, 5)}
+_RANGES = {"x": (0, 10), "dy": (1, 5), "scale": (2, 4)}
 
 
 def has_windows(case: Case) -> bool:
@@ -103,7 +103,9 @@ def walk(params: CaseParams, lab: Lab) -> Html:
 
 def _forward(case: Case, tensors: dict[str, np.ndarray], controls: Markup) -> Html:
     output = reference.assembled(case, "forward", tensors)
-    values = {n: t.reshape(1 if n == "bias" else case.channels, -1) for n, t in tensors.items()}
+    values = {
+        n: t.reshape(case.channels if n in ("x", "weight") else 1, -1) for n, t in tensors.items()
+    }
     data = {
         "axes": axes_for_script(case.axes, case.pad_mode),
         **{name: value.tolist() for name, value in values.items()},
@@ -126,7 +128,13 @@ def _forward(case: Case, tensors: dict[str, np.ndarray], controls: Markup) -> Ht
     return page(
         controls,
         tag("div.readout"),
-        tag("div.row", planes("input"), weights, canvas_panel("output")),
+        tag(
+            "div.row",
+            planes("input"),
+            weights,
+            canvas_panel("residual") if case.residual else None,
+            canvas_panel("output"),
+        ),
         script="walk",
         data=data,
     )

@@ -56,7 +56,8 @@ class HeatmapGroup {
     const at = cell[0] * this.shape[1] + cell[1], lines = new Map();
     if (pointed.notes) return pointed.notes[at];
     for (const panel of new Set([pointed, ...this.panels])) {
-      const element = panel.index.replace("{}", panel.indexOf(cell).join(", ")), isOver = !panel.layer && panel.values[at] < 0;
+      const element = panel.index.replace("{}", panel.indexOf(cell).join(", ")).replace("{column}", panel.indexOf(cell).at(-1));
+      const isOver = !panel.layer && panel.values[at] < 0;
       lines.set(element, [...(lines.get(element) ?? []), `  ${panel.name}: ${panel.valueText(at, panel.layer ? 7 : 3)}${isOver ? " (over budget)" : ""}`]);
     }
     return [...lines].flat(2).join("\n");

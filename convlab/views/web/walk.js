@@ -14,11 +14,12 @@ scripts.walk = (root, data) => {
   };
   const [v, h] = [side(down), side(across)], channels = data.x.length;
   const canvases = [...root.querySelectorAll("canvas")], readout = root.querySelector(".readout");
-  const wide = channels * (h.high - h.low + (data.weight ? across.kernel : 0)) + h.count * 1.2;
+  const wide = channels * (h.high - h.low + (data.weight ? across.kernel : 0)) + h.count * (data.residual ? 2.2 : 1.2);
   const cell = Math.max(20, Math.min(36, (root.clientWidth - 22 * canvases.length) / wide));
   const plot = (rows, columns, width = cell) => new CellCanvas(canvases.shift(), rows, columns, { width: Math.min(columns * width, root.clientWidth), height: rows * cell, stretch: true });
   const inputs = data.x.map(() => plot(v.high - v.low, h.high - h.low));
   const weights = (data.weight ?? []).map(() => plot(down.kernel, across.kernel));
+  const residuals = (data.residual ?? []).map(() => plot(v.count, h.count));
   const output = plot(v.count, h.count, cell * 1.2), total = v.count * h.count;
   const value = (channel, row, column) => data.x[channel][v.element(row) * h.size + h.element(column)];
   const factor = (x) => (x < 0 ? `(${number(x)})` : `${x}`);
@@ -26,7 +27,7 @@ scripts.walk = (root, data) => {
   let at = 0, reached = total;
   const draw = () => {
     const [rows, columns] = [v.pairs(Math.floor(at / h.count)), h.pairs(at % h.count)];
-    for (const one of [...inputs, ...weights, output]) one.pen.clearRect(0, 0, one.width + 1, one.height + 1);
+    for (const one of [...inputs, ...weights, ...residuals, output]) one.pen.clearRect(0, 0, one.width + 1, one.height + 1);
     inputs.forEach((one, channel) => {
       one.fill(one.pattern("padding"), 0, 0, one.rows, one.columns);
       one.pen.clearRect(-h.low * one.dx, -v.low * one.dy, h.size * one.dx, v.size * one.dy);
@@ -40,12 +41,17 @@ scripts.walk = (root, data) => {
       one.product(rgba("lit", 0.65), used(rows, v), used(columns, h));
       data.weight[channel].forEach((w, tap) => one.label(number(w), Math.floor(tap / one.columns), tap % one.columns));
     });
+    for (const one of residuals) data.residual[0].forEach((added, index) => {
+      const where = [Math.floor(index / h.count), index % h.count];
+      one.fill(index === at ? rgba("lit", 0.65) : rgba("output", 0.12), ...where);
+      one.label(number(added), ...where);
+    });
     const result = (index) => number(data.output[index] ?? -Infinity);
     for (const index of range(Math.max(reached, at + 1))) {
       output.fill(index === at ? rgba("lit", 0.8) : rgba("output", 0.25), Math.floor(index / h.count), index % h.count);
       output.label(result(index), Math.floor(index / h.count), index % h.count);
     }
-    for (const one of [...inputs, ...weights, output]) one.grid(rgba("grey", 0.4));
+    for (const one of [...inputs, ...weights, ...residuals, output]) one.grid(rgba("grey", 0.4));
 
     const terms = range(channels).flatMap((channel) => rows.flatMap(([row, i]) => columns.map(([column, j]) => (
       { x: value(channel, row, column), w: data.weight?.[channel][i * across.kernel + j], counted: v.counted(row) && h.counted(column) }
@@ -55,7 +61,12 @@ scripts.walk = (root, data) => {
     let text = whole.replace("{}", listed.map((x) => term.replace("{}", x)).join(separator));
     if (data.kind === "mean") text = `(${listed.join(" + ") || 0}) / ${Math.max(data.count_pad ? terms.filter((term) => term.counted).length : real.length, 1)}`;
     if (data.weight) {
-      text = [...real.map(({ x, w }) => `${x}·${factor(w)}`), ...(data.bias ? [`${factor(data.bias[0][0])} (bias)`] : [])].join(" + ") || "0";
+      const sum = real.map(({ x, w }) => `${x}·${factor(w)}`).join(" + ");
+      text = [
+        data.scale ? `(${sum || 0}) · ${data.scale[0][0]} (scale)` : sum,
+        data.bias && `${factor(data.bias[0][0])} (bias)`,
+        data.residual && `${factor(data.residual[0][at])} (residual)`,
+      ].filter(Boolean).join(" + ") || "0";
       if (data.activation !== "none") text = `${data.activation}(${text})`;
     }
     const counted = data.kind === "mean" && data.count_pad ? terms.filter((term) => term.counted).length - real.length : 0;
