@@ -56,9 +56,9 @@ def conv(case, x, weight, bias):
 
 def test_keep_going_finds_each_of_several_faults(capsys, tmp_path):
     (file := tmp_path / "k.py").write_text(KERNEL)
-    text = "op = conv; size = 14; kernel = 3; padding = 0; pad_mode = zeros; groups = [1, 2]"
+    text = "op = conv; size = 14; kernel = 3; padding = 0; pad_mode = zeros; groups = [1, 2]; dilation = [1, 2]"
     text += "; channels = 4; out_channels = 4; batch = 2; channel_scale = false; residual = false"
-    flags = ("--backend", f"{file}:conv", "--count", 28, "--keep-going", "--json")
+    flags = ("--backend", f"{file}:conv", "--count", 40, "--keep-going", "--json")
     status, printed, _ = cli_here(capsys, "hunt", text, *flags)
     found = json.loads(printed)
     causes = sorted(group["cause"].split(":")[0] for group in found["groups"])
@@ -68,4 +68,4 @@ def test_keep_going_finds_each_of_several_faults(capsys, tmp_path):
         "ValueError",
     ]
     assert (status, found["unsorted"], list(found["refusals"])) == (1, 0, ["no activations"])
-    assert found["summary"].startswith("28 rows")
+    assert found["summary"].startswith("40 rows")
