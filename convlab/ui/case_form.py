@@ -126,7 +126,8 @@ class _CaseForm:
         self._control(where.number_input, key, value, edit, label, low, high, step=step)
 
     def _text_field(self, where: Any, name: str, placeholder: str) -> None:
-        value, read = self._values.get(name), _read_points if name == "points" else _read_value
+        readers = {"points": _read_points, "leaky_slope": _read_number}
+        value, read = self._values.get(name), readers.get(name, _read_value)
         text = "" if value is None else value if isinstance(value, str) else spelled(value)
 
         def edit(values: Values, new: str) -> Values:
@@ -246,6 +247,13 @@ def _axis_numbers(value: Any, rank: int) -> tuple[int, ...]:
 
 def _read_value(text: str) -> Any:
     return typed(text.strip()) if text.strip() else None
+
+
+def _read_number(text: str) -> Any:
+    try:
+        return rational("number", text)
+    except ConvlabError:
+        return _read_value(text)
 
 
 def _read_points(text: str) -> Any:

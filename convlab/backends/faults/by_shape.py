@@ -106,6 +106,8 @@ def ceil_overhang(call: Call) -> KernelOutput:
 
 @only_for(*SLIDING)
 def no_dilation(call: Call) -> KernelOutput:
+    if max(call.case.dilation) == 1:
+        return correct(call)
     sums = call.with_fields(
         dilation=1, bias=False, channel_scale=False, residual=False, activation="none"
     )

@@ -71,7 +71,7 @@ def _epilogue(case: Case) -> Markup | None:
     steps = {"scale": " · ", "bias": " + ", "residual": " + "}
     formula = "sum" + "".join(sign + name for name, sign in steps.items() if name in shapes)
     formula = formula if case.activation == "none" else f"{case.activation}({formula})"
-    facts = [f"{name} {shape_text(shapes[name])}" for name in steps if name in shapes]
+    facts = [f"{name} of shape {shape_text(shapes[name])}" for name in steps if name in shapes]
     facts += [f"slope {case.leaky_slope:g} below 0"] if case.activation == "leaky_relu" else []
     return tag("p", tag("b", f"output = {formula}"), " ", tag("span.note", ", ".join(facts)))
 

@@ -84,7 +84,7 @@ def tiles(params: TileParams, lab: Lab) -> Html:
         "result": result,
         "tints": [TINTS[source], TINTS[RESULT_NAMES[direction]]],
         "height": 330,
-    }
+    } | ({"element": "One element of db"} if direction == "backward_bias" else {})
     summary = f"{plural(count, 'tile')} of {shape_text(tile)}, {partial:,} partial: {used:.0%} of their cells are used."
     shading = "A stronger colour is read by more windows."
     if scatter:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from convlab import reference
+from convlab.epilogues.activations import activation_of
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
@@ -103,6 +104,9 @@ def walk(params: CaseParams, lab: Lab) -> Html:
 
 def _forward(case: Case, tensors: dict[str, np.ndarray], controls: Markup) -> Html:
     output = reference.assembled(case, "forward", tensors)
+    if activation_of(case).is_curved:
+        # The far tail of a curve would not fit into a cell.
+        output = output.round(3) + 0.0
     values = {
         n: t.reshape(case.channels if n in ("x", "weight") else 1, -1) for n, t in tensors.items()
     }

@@ -92,7 +92,7 @@ scripts.tiles = (root, data) => {
     const all = d.reads.length * v.reads.length * h.reads.length, exclusive = d.exclusive.length * v.exclusive.length * h.exclusive.length;
     const partial = [[d, depth ?? flat], [v, down], [h, across]].some(([tile, side]) => tile.cells.length < side.tile);
     readout.innerText =
-      `${data.result}[${shown(data.depth, row, column)}] reads ${data.source} at ${where.filter(Boolean).join("; ")}: ` +
+      `${data.element ?? `${data.result}[${shown(data.depth, row, column)}]`} reads ${data.source} at ${where.filter(Boolean).join("; ")}: ` +
       `${terms} tap${terms === 1 ? "" : "s"}${padding ? `, and ${padding} on padding` : ""}.\n`;
     if (data.tile.some((side) => side > 1)) readout.innerText +=
       `Its ${partial ? "partial " : ""}tile of ${sizes(d.cells.length, v.cells.length, h.cells.length)} reads ` +
