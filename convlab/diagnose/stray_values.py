@@ -3,6 +3,7 @@
 import numpy as np
 
 from convlab.diagnose.sample import Sample
+from convlab.epilogues.activations import activation_of
 from convlab.findings.finding import Element, Finding
 from convlab.findings.patterns import Cause
 from convlab.problem.tensors import RESULT_NAMES
@@ -29,8 +30,8 @@ def wrong_on_zeros(sample: Sample) -> Finding | None:
             return Finding(Cause.WRONG_BIAS, {"at": at, "used": int(np.argmax(bias == got[at]))})
         ratios = got[shown] / want[shown]
         # With a single bias, any offset is some multiple of it.
-        if len(np.unique(want[shown])) > 1:
-            if np.allclose(ratios, ratios[0], 1e-2):
+        if len(np.unique(want[shown])) > 1 and activation_of(case).only_clamps:
+            if np.allclose(ratios, ratios[0], 1e-2) and not np.isclose(ratios[0], 1, 2e-2):
                 return Finding(Cause.BIAS_TIMES, numbers | {"times": ratios[0]})
             if np.allclose(ratios, ratios.round().clip(min=2), atol=0.05):
                 return Finding(Cause.BIAS_REPEATED, numbers)

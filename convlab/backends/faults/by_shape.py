@@ -7,7 +7,14 @@ from torch import Tensor
 
 from convlab.backends import im2col
 from convlab.backends._steps import apply_epilogues, pad, pad_with_overhang, slice_spatial
-from convlab.backends.faults.planting import SLIDING, edited, only_for, operand_fault, result_fault
+from convlab.backends.faults.planting import (
+    SLIDING,
+    edited,
+    only_for,
+    operand_fault,
+    result_fault,
+    without_bias,
+)
 from convlab.backends.torch import forward as correct
 from convlab.formats.lowering import windows
 from convlab.kernels.call import Call, KernelOutput, values_of
@@ -116,7 +123,7 @@ def no_dilation(call: Call) -> KernelOutput:
 
 
 def no_bias(call: Call) -> KernelOutput:
-    return correct(call.with_fields(bias=False))
+    return without_bias(call)
 
 
 def bias_after_activation(call: Call) -> KernelOutput:

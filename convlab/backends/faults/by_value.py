@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 from convlab.backends._steps import TORCH, apply_epilogues
-from convlab.backends.faults.planting import edited, only_for, operand_fault, result_fault
+from convlab.backends.faults.planting import (
+    edited,
+    only_for,
+    operand_fault,
+    result_fault,
+    without_bias,
+)
 from convlab.backends.torch import forward as correct
 from convlab.formats.lowering import activate
 from convlab.kernels.call import Call, KernelOutput, values_of
@@ -71,4 +77,4 @@ def negative_input_skipped(call: Call) -> KernelOutput:
 
 
 def no_bias_on_zeros(call: Call) -> KernelOutput:
-    return correct(call if call.x.any() else call.with_fields(bias=False))
+    return correct(call) if call.x.any() else without_bias(call)

@@ -35,3 +35,10 @@ def operand_fault(name: str, edit: Edit) -> Forward:
     return lambda call: correct(
         call.with_tensors(**{name: edit(call.tensors[name])}) if name in call.tensors else call
     )
+
+
+def without_bias(call: Call) -> KernelOutput:
+    """Returns the result with no bias. Autograd still finds its gradient, which is zero."""
+    if call.settings.direction == "backward_bias":
+        return correct(call.with_tensors(bias=0 * call.tensors["bias"]))
+    return correct(call.with_fields(bias=False))
