@@ -205,6 +205,7 @@ def test_every_backend_applies_the_epilogue(backend):
         ("op = avg_pool; size = 5; kernel = 3; direction = backward_bias", "avg_pool has none"),
         ("op = max_pool; size = 5; kernel = 3; residual = true", "max_pool has no residual"),
         ("op = conv; size = 5; kernel = 3; leaky_slope = steep", "a fraction such as 1/10"),
+        ("op = conv; size = 5; kernel = 3; activation = swish", "Did you mean silu"),
         ("op = conv; size = 5; kernel = 3; leaky_slope = 100", "from 0.0001 to 4"),
     ],
 )
@@ -271,3 +272,26 @@ def test_an_import_keeps_its_epilogue(line, fields):
 def test_benchdnn_gets_the_post_ops_in_order():
     (row,) = convlab.cases(f"{CASE}; residual = true; activation = hardswish")
     assert "--attr-post-ops=sum+hardswish:0.16666667:0.5 " in EXPORTS["benchdnn"][1](row)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_gelu_in_half_precision_steps_is_imprecise_and_not_wrong(dtype):
+    def kernel(case, x, weight, bias):
+        z = sums(case, x, weight).to(x.dtype) + channelwise(bias)
+        return 0.5 * z * (1 + (z * 0.70710678).erf())
+
+    text = "op = conv; batch = 2; channels = 34; out_channels = 30; groups = 2; size = (6, 31); kernel = 3"
+    text += (
+        f"; stride = 2; padding = 1; bias = true; activation = gelu; device = cpu; dtype = {dtype}"
+    )
+    assert judge_text(text, kernel).finding_name == "narrow_activation"
+
+
+def test_explain_says_where_an_activation_leaves_its_curve():
+    def unclamped(x, weight, bias):
+        z = F.conv2d(x, weight, bias)
+        return z * (z + 3).relu() / 6
+
+    assert "its activation is not hardswish for sums from" in cause(
+        f"{CASE}; bias = true; activation = hardswish", unclamped
+    )

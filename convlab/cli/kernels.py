@@ -110,7 +110,7 @@ def hunt(
     sweep: Sweep,
     kernels: Kernels,
     seconds: Annotated[
-        float | None, typer.Option("--seconds", "--time", help="How long. Default: 10.")
+        float | None, typer.Option("--seconds", "--time", help="How long to search. Default: 10.")
     ] = None,
     count: Annotated[int | None, typer.Option(help="How many cases.")] = None,
     rank: Annotated[int | None, typer.Option(help="Spatial axes. Default: 1 to 3.")] = None,
@@ -136,7 +136,7 @@ def hunt(
         if keep_going:
             if failing:
                 note(f"Sorting {plural(len(failing), 'failing row')} by cause.")
-            _report_causes(found, by_cause(examiner, failing, others), as_json, script)
+            _report_causes(found, by_cause(examiner, failing, others, note), as_json, script)
         else:
             _report(
                 examiner.explain([*failing, *others], found.summary) if failing else found,

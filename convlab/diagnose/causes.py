@@ -1,7 +1,7 @@
 """Sorts many failing rows into groups that have one cause each."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from math import prod
 from multiprocessing.pool import ThreadPool
@@ -15,6 +15,7 @@ _MOST_STUDIED = 150
 _MOST_EXPLAINED = 8
 _MOST_IN_A_RULE = 30
 _LEAST_ELEMENTS = 16
+_MOST_TERMS = 200_000
 
 
 class Causes(NamedTuple):
@@ -32,17 +33,29 @@ class Causes(NamedTuple):
             yield f"Declined {plural(count, 'row')}: {reason}"
 
 
-def by_cause(examiner: Examiner, failing: list[JudgedRow], others: list[JudgedRow]) -> Causes:
+def by_cause(
+    examiner: Examiner,
+    failing: list[JudgedRow],
+    others: list[JudgedRow],
+    note: Callable[[str], None],
+) -> Causes:
     groups = _groups(examiner, failing)[:_MOST_EXPLAINED]
-    # The search for a rule runs rows near those that it is given, so it gets the small ones.
-    small = sorted(others, key=_sort_key)[: 3 * _MOST_IN_A_RULE]
-    # Unlike an executor's, these threads do not hold up an interrupt.
-    with ThreadPool(_MOST_EXPLAINED) as threads:
-        answers = threads.map(
-            lambda group: examiner.explain([*group[:_MOST_IN_A_RULE], *small], ""), groups
+    others = sorted(others, key=_sort_key)
+
+    def explained_group(group: list[JudgedRow]) -> Explanation:
+        # The search for a rule runs many rows near those that it is given, so it gets small ones.
+        most = max(group[0].row.case.terms, _MOST_TERMS)
+        bad, good = (
+            [one for one in rows if one.row.case.terms <= most] for rows in (group, others)
         )
+        return examiner.explain([*bad[:_MOST_IN_A_RULE], *good[: 3 * _MOST_IN_A_RULE]], "")
+
+    # Unlike an executor's, these threads do not hold up an interrupt.
+    with ThreadPool(examiner.pool.size) as threads:
         merged: dict[Hashable, tuple[int, Explanation]] = {}
-        for group, found in zip(groups, answers, strict=True):
+        answers = zip(groups, threads.imap(explained_group, groups), strict=True)
+        for done, (group, found) in enumerate(answers, 1):
+            note(f"Explained {done} of {plural(len(groups), 'group')} of failing rows.")
             key = cause_key(found.findings.get("cause")) or found.smallest_text
             count, first = merged.get(key, (0, found))
             merged[key] = count + len(group), first

@@ -46,7 +46,7 @@ class Hunt:
         while batch := list(islice(rows, size)):
             del others[:-_MOST_KEPT_PASSES]
             for row, record in _checked(examiner, batch):
-                summary.add(record)
+                summary.add(record | {"row": summary.counts.total()})
                 features.record(row.case, record["verdict"] not in ("unsupported", "crashed"))
                 judged = JudgedRow(row, record["verdict"], record["finding"], record["message"])
                 (failing if summary.fails(record, self.strict) else others).append(judged)

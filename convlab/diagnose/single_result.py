@@ -12,7 +12,7 @@ from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
 from convlab.diagnose.mistakes import Mistakes
 from convlab.diagnose.sample import Sample
-from convlab.diagnose.stray_values import misplaced_results
+from convlab.diagnose.stray_values import misplaced_results, other_function
 from convlab.diagnose.value_mistakes import value_mistakes
 from convlab.diagnose.where import where
 from convlab.findings.finding import Finding
@@ -40,6 +40,8 @@ def _cause(sample: Sample) -> Finding | None:
         [sample], [], chain(known_mistakes(sample.case, sample.direction), *fitted)
     ):
         return known
+    if found := other_function(sample):
+        return found
     has_sums = sample.case.operator.has_sums(sample.direction)
     return misplaced_results(sample) if has_sums else wrong_maximum(sample)
 

@@ -42,7 +42,37 @@ def wrong_on_zeros(sample: Sample) -> Finding | None:
         value = float(unit.ravel() @ (got - want).ravel() / ((unit**2).sum() or 1))
         if (abs(want + value * unit - got) <= 4 * sample.budget + 1e-2 * abs(got - want)).all():
             return Finding(Cause.PADDING_VALUE, numbers | {"value": value})
+    if sample.direction == "forward" and case.activation != "none":
+        # Otherwise it may be the activation that is wrong, on a bias that is right.
+        got, want = sample.without_bias(operand, zeros[operand])
+        if np.allclose(got, want, 0, 4 * sample.roundoff):
+            return None
     return Finding(Cause.ADDS_SOMETHING, numbers)
+
+
+def other_function(sample: Sample) -> Finding | None:
+    """Finds whether the sums are right, and the result is another function of them than it should be."""
+    case = sample.case
+    if sample.direction != "forward" or case.activation == "none" or sample.bad_count < 16:
+        return None
+    sums = sample.reference(case.replace(activation="none"))
+    order = np.argsort(sums, axis=None)
+    errors, bad = (sample.got - sample.want).take(order), sample.bad.take(order)
+    # Then an element has nearly the error of the one with the next larger sum.
+    is_smooth = abs(np.diff(errors)) < abs(errors[:-1]) / 4
+    is_distinct = np.diff(sums.take(order)) > 0
+    if (bad[:-1] & is_distinct).sum() < 16 or is_smooth[bad[:-1] & is_distinct].mean() < 0.8:
+        return None
+    at = tuple(
+        map(int, np.unravel_index(order[np.where(bad, abs(errors), 0).argmax()], sums.shape))
+    )
+    numbers = {
+        "activation": case.activation,
+        "low": sums[sample.bad].min(),
+        "high": sums[sample.bad].max(),
+    }
+    element = Element("output", at, sample.got[at], sample.want[at])
+    return Finding(Cause.OTHER_FUNCTION, numbers | {"sum": sums[at], "element": element})
 
 
 def misplaced_results(sample: Sample) -> Finding | None:

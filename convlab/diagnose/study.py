@@ -19,7 +19,7 @@ from convlab.diagnose.miscounts import miscount_mistakes
 from convlab.diagnose.nearby import group_fields
 from convlab.diagnose.sample import Sample
 from convlab.diagnose.shrink import Changes
-from convlab.diagnose.stray_values import misplaced_results, wrong_on_zeros
+from convlab.diagnose.stray_values import misplaced_results, other_function, wrong_on_zeros
 from convlab.diagnose.terms import trace_worst_element
 from convlab.diagnose.value_mistakes import value_mistakes
 from convlab.diagnose.where import where
@@ -145,8 +145,8 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
         # Terms that are stored over each other look like taps that are left out.
         stored = _lost_terms(trial, inputs, first, vary)
         return stored if stored and stored.kind is Cause.OVERWRITES else known
-    if known:
-        return known
+    if found := known or other_function(first):
+        return found
     if found := wrong_on_zeros(first):
         return replace(found, numbers={**found.numbers, "on_some_inputs": False})
     if not is_random:

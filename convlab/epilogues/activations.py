@@ -45,9 +45,9 @@ class Activation:
             sums = block.nearest(ws.xp.zeros_like(sums))
 
         def nearest(got: Array) -> Array:
-            """Libraries give the limit for an infinite sum, or the NaN of infinity times zero."""
+            """For an infinite sum, kernels give the limit, or that sum times a gate of 0 or nearly 0."""
             value = result.nearest(got) if result.nearest else result.value
-            return ws.xp.where(ws.xp.isinf(sums) & ws.xp.isnan(got), got, value)
+            return ws.xp.where(ws.xp.isinf(sums) & (ws.xp.isnan(got) | (got == sums)), got, value)
 
         choice = result.nearest if isfinite(sums.sum()) or function.high < inf else nearest
         return replace(result, nearest=choice, activated_error=partial(_error, ws, function, sums))

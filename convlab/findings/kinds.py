@@ -58,7 +58,7 @@ class Fault(Enum):
     WRONG_INDEX = "An index is wrong: indices{at:index} = {index} is not a maximum of its window."
     NOT_THE_MAXIMUM = "The result is not the maximum of its window."
     OUTSIDE_ACTIVATION = "The result holds {value:.6g}, which {activation} cannot give."
-    WRONG_ON_ZEROS = "The result is wrong when {tensor} is all zero."
+    WRONG_ON_ZEROS = "The result is wrong{even} when {tensor} is all zero."
     NO_BIAS_ON_ZEROS = "The bias is missing: when {tensor} is all zero, so is the result."
     MISSING_TERM = "A {term} is missing."
     EXTRA_TERM = "A {term} appears where it does not belong."
@@ -141,6 +141,9 @@ class Remark(Enum):
     )
     SINGLE_RESULT = (
         "This is judged on one result: with your own tensors, no further inputs are tried."
+    )
+    AXES_REORDERED = (
+        "An index here lists its axes as torch does, such as (batch, channel, row, column)."
     )
     DECLINED_INPUTS = (
         "The kernel declined some further inputs, so it is not checked on them: {reason}"

@@ -71,6 +71,10 @@ class Cause(Enum):
         "It adds something that does not come from {operand}",
         "with {operand} all zero, {element:comparison}",
     )
+    OTHER_FUNCTION = (
+        "Its activation is not {activation} for sums from {low:.3g} to {high:.3g}",
+        "the error follows the sum alone, and a sum of {sum:.4g} gives {element:comparison}",
+    )
     OVERWRITES = (
         "Of several {parts} only the {which} counts, as if it stores where it should add",
         "that gives every term that it keeps",

@@ -33,6 +33,8 @@ class RunSummary:
     stats: ErrorStats
     errors: ErrorSample | None = None
     """Only a run that is over budget has them."""
+    explained_by: Emulation | None = None
+    """A half-precision activation, if that alone can give those errors."""
 
 
 class FaultFoundError(Exception):
@@ -146,7 +148,12 @@ class CheckState(Computation):
         """Keeps the errors of a run that is over budget, after the checks that every run gets."""
         if not run.stats.passes:
             self._check_basic_faults(run)
-            self.over_budget.append(replace(self.summary(run), errors=ErrorSample.of(run)))
+            summary = replace(self.summary(run), errors=ErrorSample.of(run))
+            if self.activation.is_curved and self.format.is_half:
+                # Its errors are largest in the curve's tail, which some inputs fill more than others.
+                coarse = Emulation(self.format.storage, False, narrows_activation=True)
+                summary = replace(summary, explained_by=coarse if coarse.explains(run) else None)
+            self.over_budget.append(summary)
 
     def run_and_record(self, inputs: InputSet) -> None:
         if inputs != self.main_run.inputs and (run := self.evidence.run(inputs)):

@@ -102,7 +102,9 @@ def check_zeros(state: CheckState) -> None:
             # Where the whole sum is skipped, a missing product says more than a missing bias.
             check_single_terms(state)
         kind = Fault.NO_BIAS_ON_ZEROS if is_zero and bias else Fault.WRONG_ON_ZEROS
-        finding = Finding(kind, {"tensor": state.factors[0]})
+        finding = Finding(
+            kind, {"tensor": state.factors[0], "even": "" if state.base.stats.passes else " even"}
+        )
         # The row reports its error in ordinary budgets, as its heatmap does.
         stats = replace(stats, used=run.stats.used)
         raise FaultFoundError(finding, replace(state.summary(run), stats=stats))

@@ -1,5 +1,6 @@
 """Runs the reference and the checks on a user's own tensors, without importing torch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -9,6 +10,8 @@ import numpy as np
 import psutil
 
 from convlab import reference
+from convlab.findings.finding import Finding
+from convlab.findings.kinds import Remark
 from convlab.judge.budget import budget_for, narrowed
 from convlab.judge.evidence import Evidence, Run, wrong_form
 from convlab.judge.gating import with_gating
@@ -155,6 +158,17 @@ def _user_run(
 @dataclass
 class SingleResult(Evidence):
     main_run: Run
+
+    def remarks(self) -> Iterable[Finding]:
+        run = self.main_run
+        is_reordered = (run.settings.layout, run.settings.weight_order) != (
+            "channels_first",
+            "oihw",
+        )
+        return [
+            *super().remarks(),
+            *([Finding(Remark.AXES_REORDERED)] if is_reordered and not run.stats.passes else []),
+        ]
 
 
 def dtype_of(values: Any) -> str:

@@ -59,7 +59,7 @@ def _excess_level(state: CheckState, errors: ErrorSample, in_float16: bool) -> L
 
 def _exceeds_base(state: CheckState, summary: RunSummary, ratio: float, in_float16: bool) -> bool:
     """Says whether a run's errors are larger than the base run's arithmetic explains."""
-    if summary.errors is None:
+    if summary.errors is None or summary.explained_by:
         return False
     level, allowance = _excess_level(state, summary.errors, in_float16), noise_floor(state.format)
     if summary.inputs and summary.inputs.is_same_sign:

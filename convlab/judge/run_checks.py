@@ -66,6 +66,8 @@ def _name_imprecision(state: CheckState) -> tuple[Finding, RunSummary]:
         ), first
     if state.emulation:
         return state.emulation.finding(dtype), first
+    if first.explained_by and all(summary.explained_by for summary in state.over_budget):
+        return first.explained_by.finding(dtype), first
     # With no probe, the simplest explanation is a direct sum.
     direct = state.direct or state.exact_on_probes is None
     return name_by_size(errors, state.coarsest, direct), first

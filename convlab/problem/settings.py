@@ -134,9 +134,9 @@ def row_setting(name: str, value: Any) -> Any:
 def checked_setting(name: str, value: Any) -> Any:
     """Returns a setting's value in stored form. Whether a backend exists is for `backends` to say."""
     if name in SETTING_CHOICES:
-        # torch.float16 and the like stand for their names.
+        # torch.float16, numpy.float16 and the like stand for their names.
         is_type = name in ("dtype", "accumulate", "out_dtype")
-        word = str(value).removeprefix("torch.") if is_type else value
+        word = str(getattr(value, "__name__", value)).removeprefix("torch.") if is_type else value
         return choice(name, word, SETTING_CHOICES[name])
     if name == "seed":
         digits = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}\s*", value)

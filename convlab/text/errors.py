@@ -4,6 +4,18 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _MOST_NAMES = 6
+# What other tools call the same thing.
+_OTHER_NAMES = {
+    **{"swish": "silu", "logistic": "sigmoid", "gelu_erf": "gelu", "scale": "channel_scale"},
+    **{"nchw": "channels_first", "nhwc": "channels_last"},
+    **{
+        "fp16": "float16",
+        "half": "float16",
+        "bf16": "bfloat16",
+        "fp32": "float32",
+        "fp64": "float64",
+    },
+}
 
 
 class ConvlabError(ValueError):
@@ -26,7 +38,9 @@ def shown(value: object) -> str:
 
 def hint(word: object, known: Iterable[str]) -> str:
     """Returns a sentence that names the likely meaning of a mistyped word, or nothing."""
-    close = get_close_matches(str(word)[:80], list(known), n=1, cutoff=0.7)
+    text, known = str(word)[:80], list(known)
+    same = [name for name in known if name == _OTHER_NAMES.get(text.lower())]
+    close = same or get_close_matches(text, known, n=1, cutoff=0.7)
     return f" Did you mean {close[0]}?" if close else ""
 
 
