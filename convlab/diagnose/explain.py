@@ -154,8 +154,10 @@ class _Examination:
         row, timeout = Row(request.case, request.settings), self.examiner.timeout
         return self.session.call(task_for(row, request, timeout and timeout * timeout_factor))
 
-    def _judged(self, row: Row, limit: _SearchLimit) -> JudgedRow:
-        answer = self._ask(Check(row.case, row.settings, name_kernels=False))
+    def _judged(self, row: Row, limit: _SearchLimit, best_message: bool = True) -> JudgedRow:
+        answer = self._ask(
+            Check(row.case, row.settings, name_kernels=False, best_message=best_message)
+        )
         found = crashed(answer) if isinstance(answer, Crash) else answer.judgement
         if found.finding_name == "timeout":
             # A hang costs a whole timeout, so only a few are allowed.
@@ -172,7 +174,7 @@ class _Examination:
         def fails(row: Row) -> bool | None:
             if seconds(row) > max(5 * _STUDY_SECONDS, costliest) or not limit.take(row):
                 return None
-            verdict = self._judged(row, limit).verdict
+            verdict = self._judged(row, limit, best_message=False).verdict
             return verdict == self.verdict if verdict in (self.verdict, *fine) else None
 
         return when(bad, good, fails)

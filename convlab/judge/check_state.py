@@ -77,6 +77,10 @@ class CheckState(Computation):
         return self.case.terms > _COSTLY_TERMS
 
     @property
+    def improves_message(self) -> bool:
+        return self.evidence.wants_best_message and not self.is_costly
+
+    @property
     def direct(self) -> bool:
         """Whether the kernel is known to sum its terms directly, and not through a transform."""
         return not self.operator.multiplies or bool(self.exact_on_probes)

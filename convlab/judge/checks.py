@@ -98,9 +98,9 @@ def check_zeros(state: CheckState) -> None:
         0, 4 * DTYPES["bfloat16"].roundoff, DTYPES["float16"].tiniest if adds else 0
     )
     if not run.stats.passes and (stats := run.grade(coarse)).used > 1:
-        if bias:
+        if bias and state.evidence.wants_best_message:
             # Where the whole sum is skipped, a missing product says more than a missing bias.
-            check_single_terms(state)
+            check_single_terms(state, probes=1)
         kind = Fault.NO_BIAS_ON_ZEROS if is_zero and bias else Fault.WRONG_ON_ZEROS
         finding = Finding(
             kind, {"tensor": state.factors[0], "even": "" if state.base.stats.passes else " even"}
@@ -110,11 +110,11 @@ def check_zeros(state: CheckState) -> None:
         raise FaultFoundError(finding, replace(state.summary(run), stats=stats))
 
 
-def check_single_terms(state: CheckState) -> None:
+def check_single_terms(state: CheckState, probes: int = _MOST_SHRUNK_PROBES) -> None:
     """Shrinks failed probes to one term. A rounding error shrinks too, and a fault's does not."""
     if state.failed_probes and _answer_is_lost(state) and state.is_costly:
         return
-    for inputs in state.failed_probes[:_MOST_SHRUNK_PROBES]:
+    for inputs in state.failed_probes[:probes]:
         if (shrinker := state.shrinker(inputs)) and (found := shrinker.single_term_fault()):
             raise FaultFoundError(found, state.summary_on(inputs))
 

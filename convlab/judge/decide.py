@@ -61,9 +61,11 @@ class CallableKernel(Evidence):
         return self._declined[:1]
 
 
-def decide(trial: Trial, warm: bool = False, name_kernels: bool = False) -> Judgement:
+def decide(
+    trial: Trial, warm: bool = False, name_kernels: bool = False, best_message: bool = True
+) -> Judgement:
     """Returns the verdict on a row. `warm` and `name_kernels` are as for `execute`."""
-    return _run_and_judge(trial, trial.inputs.draw(), warm, name_kernels)[0]
+    return _run_and_judge(trial, trial.inputs.draw(), warm, name_kernels, best_message)[0]
 
 
 def decide_with_inputs(
@@ -76,12 +78,13 @@ def decide_with_inputs(
 
 
 def _run_and_judge(
-    trial: Trial, inputs: Inputs, warm: bool, name_kernels: bool
+    trial: Trial, inputs: Inputs, warm: bool, name_kernels: bool, best_message: bool = True
 ) -> tuple[Judgement, InputSet | None]:
     """Runs the kernel, checks that it repeats, and returns the verdict with the failing inputs."""
     try:
         outcome = trial.run(inputs, warm or trial.device.type != "cpu", name_kernels)
         evidence = CallableKernel(trial, inputs, outcome)
+        evidence.wants_best_message = best_message
         if trial.kernel.guarded:
             check_repeats(evidence.main_run, lambda: trial.run(inputs, poisoned=False).values)
     except ViolationError as error:

@@ -66,6 +66,8 @@ class Evidence:
     """Whether every check is made even if the main run is within its budget."""
     runs_any_inputs = False
     """Whether the kernel can be run on inputs that were not planned in advance."""
+    wants_best_message = True
+    """Whether runs are worth making that cannot change the verdict, but may improve its message."""
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
         """Returns the run on other inputs, if any. Without `keep`, the next may overwrite its result."""

@@ -112,7 +112,7 @@ def check_magnitudes(state: CheckState) -> None:
                 # So few errors may come from values that have underflowed to zero, and not from size.
                 raise FaultFoundError(Finding(Fault.WRONG_ON_SOME_VALUES), error.summary) from None
             # The mildest scaling that fails gives the clearest message.
-            if not state.is_costly and error.summary.inputs != state.base.inputs:
+            if state.improves_message and error.summary.inputs != state.base.inputs:
                 for one in milder:
                     _check_scaling(state, one, in_float16)
             raise

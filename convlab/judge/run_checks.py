@@ -78,7 +78,7 @@ def _with_best_evidence(state: CheckState, error: FaultFoundError) -> tuple[Find
     finding, summary, main_run = error.finding, error.summary, state.summary(state.main_run)
     if finding.proof and main_run.errors:
         return finding, main_run
-    if finding.kind in _PROVABLE and state.failed_probes and not state.is_costly:
+    if finding.kind in _PROVABLE and state.failed_probes and state.improves_message:
         shrinker = state.shrinker(state.failed_probes[0])
         finding = replace(finding, proof=shrinker.proof() if shrinker else None)
     return finding, summary

@@ -58,6 +58,8 @@ class Check(Request[Checked]):
     compared: bool = False
     """Whether other runs have the same inputs. They share a reference, and their times are warm."""
     name_kernels: bool = True
+    best_message: bool = True
+    """Whether to make the runs that cannot change the verdict, but may improve its message."""
 
     def __call__(self) -> Checked:
         from convlab.runner.tasks import check

@@ -94,7 +94,7 @@ def check(request: Check) -> Checked:
 
     def work(trial: Trial) -> Judgement:
         versions["device"] = _device_name(trial.device)
-        return decide(trial, request.compared, request.name_kernels)
+        return decide(trial, request.compared, request.name_kernels, request.best_message)
 
     judgement = attempt(request, work, request.compared)
     if request.settings.backend.startswith("onnxruntime") and "onnxruntime" in sys.modules:

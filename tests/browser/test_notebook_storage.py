@@ -4,6 +4,7 @@ import json
 import random
 import re
 
+import pytest
 from actions import button, copied_link, errors, link, navigate, second_tab, slide_to, upload
 from playwright.sync_api import expect
 
@@ -47,6 +48,7 @@ def pin(page):
     expect(page.get_by_text("Pinned to")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_no_order_of_actions_loses_a_pin(visit):
     page, rng, pins = visit("explore"), random.Random(3), 0
 

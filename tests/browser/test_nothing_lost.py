@@ -5,6 +5,7 @@ import random
 import re
 
 import numpy as np
+import pytest
 from actions import (
     button,
     combobox,
@@ -221,6 +222,7 @@ def started(page):
     return page
 
 
+@pytest.mark.slow
 def test_cancel_stops_every_tab_or_says_that_another_visitor_watches(visit):
     page = started(visit(link("sweep", sweep=LONG_RUN.format(9001))))
     other, stranger = second_tab(page), visit(page.url)
@@ -246,6 +248,7 @@ def test_a_run_that_an_edit_leaves_behind_is_listed(visit):
     expect(page.get_by_text("Still running")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_run_that_nobody_watches_stops(visit):
     with served(env=os.environ | {"CONVLAB_UNWATCHED_SECONDS": "3"}) as base:
         page = started(visit(f"{base}/{link('sweep', sweep=LONG_RUN.format(9003))}"))

@@ -160,6 +160,7 @@ def test_an_embedded_cell_has_its_title_and_controls(visit):
     )
 
 
+@pytest.mark.slow
 def test_an_exported_lesson_works_offline(visit, tmp_path):
     for lesson in ("output-size", "find-the-fault"):
         page = visit(link("notebook", lesson=lesson))
