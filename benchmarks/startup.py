@@ -14,7 +14,7 @@ COMMANDS: dict[str, tuple[int, *tuple[str, ...]]] = {
     "`convlab cases`": (0, "cases", "megengine-group-conv"),
     "`convlab link`": (0, "link", "megengine-group-conv"),
     "`convlab run`, one small case": (0, "run", f"{_CONV} (9, 9)"),
-    "`convlab explain`, 272 rows": (
+    "`convlab explain`, 281 rows": (
         1,
         "explain",
         "edge-cases-conv",

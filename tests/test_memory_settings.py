@@ -3,6 +3,7 @@
 import ast
 import runpy
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -86,7 +87,9 @@ def test_a_backend_that_copies_its_tensors_does_not_pass_for_strided_ones(backen
     assert judge_text(f"{CONV}; buffers = strided", backend=backend).verdict == "unsupported"
 
 
-def test_the_script_of_a_strided_failure_fails_until_the_kernel_is_mended(tmp_path):
+def test_the_script_of_a_strided_failure_fails_until_the_kernel_is_mended(tmp_path, monkeypatch):
+    # The script adds the kernel's folder to the path.
+    monkeypatch.setattr(sys, "path", list(sys.path))
     source = (
         "import torch\n"
         "def conv(x, weight, bias, scale, residual):\n"
@@ -97,7 +100,6 @@ def test_the_script_of_a_strided_failure_fails_until_the_kernel_is_mended(tmp_pa
     text = (
         "op = conv; size = (2, 3); kernel = 1; bias = true; channel_scale = true; residual = true"
     )
-    # The kernel needs all three tensors, so a smaller case without one crashes and is not taken.
     found = convlab.explain(f"{text}; buffers = strided; device = cpu", backend=f"{file}:conv")
     assert "ignores the strides of residual" in found.cause
     (script := tmp_path / "t.py").write_text(found.script)

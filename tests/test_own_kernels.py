@@ -196,7 +196,7 @@ def test_torch_passes_the_edge_cases():
             "other_divisor",
             "edge-cases-avg-pool",
             "border, on every side",
-            "exactly when kernel > 1 and padding > 0",
+            "exactly when padding > 0",
             "other divisor",
         ),
         (

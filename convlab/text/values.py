@@ -61,9 +61,12 @@ def rational(name: str, value: Any) -> Fraction:
 def real(name: str, value: Any, most: float) -> float:
     """Reads a number or a fraction. A smaller size than 0.0001 would print with an exponent."""
     try:
-        is_text = isinstance(value, str)
-        number = float(rational(name, value.replace(",", ".")) if is_text else value)
-    except (ConvlabError, TypeError, OverflowError):
+        if isinstance(value, str):
+            text = value.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+            number = float(rational(name, text) if "/" in text else text)
+        else:
+            number = float(value)
+    except (ValueError, TypeError, OverflowError):
         raise ConvlabError(
             f"{name} must be a number or a fraction such as 1/10, not {shown(value)}"
         ) from None
