@@ -11,6 +11,7 @@ from convlab.diagnose.mistakes import (
     as_channels_last,
     editing,
     indexing_mistakes,
+    of_first_group,
     only_in,
     repeat_first,
     with_fields,
@@ -35,18 +36,13 @@ def known_mistakes(case: Case, direction: str) -> Mistakes:
     yield from indexing_mistakes(case)
 
 
-def _of_first_group(operand: str, sample: Sample) -> np.ndarray:
-    groups = sample.case.groups
-    return editing(operand, lambda v: repeat_first(v.reshape(groups, -1), 0).ravel())(sample)
-
-
 def _bias_mistakes(case: Case) -> Mistakes:
     yield "It ignores the bias", with_fields(bias=False)
     yield "It adds the bias twice", editing("bias", lambda b: 2 * b)
     yield "It subtracts the bias", editing("bias", np.negative)
     first = editing("bias", lambda b: repeat_first(b, 0))
     yield "It adds the first channel's bias to every channel", first
-    yield "Every group uses the first group's bias", partial(_of_first_group, "bias")
+    yield "Every group uses the first group's bias", partial(of_first_group, "bias")
     late = only_in("forward", lambda s: with_fields(bias=False)(s) + s.per_channel("bias"))
     yield "It adds the bias after the activation", late
 
@@ -76,7 +72,7 @@ def _scale_mistakes(case: Case) -> Mistakes:
         "It uses the first channel's scale for every channel",
         editing("scale", lambda v: repeat_first(v, 0)),
     )
-    yield "Every group uses the first group's scale", partial(_of_first_group, "scale")
+    yield "Every group uses the first group's scale", partial(of_first_group, "scale")
 
 
 def _residual_mistakes() -> Mistakes:

@@ -164,9 +164,10 @@ def _edited_groups(edit: Edit, sample: Sample) -> np.ndarray:
     return editing("x", lambda x: edit(x.reshape(grouped)).reshape(shape))(sample)
 
 
-def _first_group_weights(sample: Sample) -> np.ndarray:
+def of_first_group(operand: str, sample: Sample) -> np.ndarray:
+    """Returns the result when every group uses the first group's part of an operand."""
     groups = sample.case.groups
-    mistake = editing("weight", lambda w: repeat_first(w.reshape(groups, -1), 0).reshape(w.shape))
+    mistake = editing(operand, lambda v: repeat_first(v.reshape(groups, -1), 0).reshape(v.shape))
     return mistake(sample)
 
 
@@ -263,7 +264,7 @@ def _convolution_mistakes(case: Case) -> Mistakes:
     yield "It reads the weight as channels-last", editing("weight", as_channels_last)
     yield "It reads a channels-last weight as channels-first", editing("weight", as_channels_first)
     yield from ((words, partial(_edited_groups, edit)) for words, edit in _GROUP_EDITS.items())
-    yield "Every group uses the first group's weights", _first_group_weights
+    yield "Every group uses the first group's weights", partial(of_first_group, "weight")
     if "pad_mode" in case.operator.fields:
         for mode in FIELDS["pad_mode"].choices:
             yield f"It pads as with pad_mode = {mode}", with_fields(pad_mode=mode)

@@ -57,7 +57,7 @@ def _floats(name: str, value: Any) -> Array:
     return array if "float" in str(array.dtype) else HOST.read(array)
 
 
-def _in_axis_order(array: Array, spec: TensorSpec, settings: Settings) -> Array:
+def in_axis_order(array: Array, spec: TensorSpec, settings: Settings) -> Array:
     """Returns a view with convlab's order of axes, of an array whose axes are in their order in memory."""
     order = np.argsort(spec.memory_order(settings)).tolist()
     if array.ndim != len(order):
@@ -96,7 +96,7 @@ def checked_tensors(case: Case, settings: Settings, given: dict[str, Any]) -> Te
             raise ConvlabError(
                 f"{name} has shape {shape}; the case needs {needed}{_layout_advice(specs[name], shape)}"
             )
-        tensors[name] = _in_axis_order(tensor, specs[name], settings)
+        tensors[name] = in_axis_order(tensor, specs[name], settings)
     needs_all = direction == "forward" or case.is_gated(direction)
     needed_names = case.operator_in(direction).factors(direction) + (
         () if direction == "backward_bias" else ("scale",)
@@ -218,8 +218,8 @@ def judge_user_tensors(
         case, settings.direction, values, indices, _given_shape(result, settings)
     ):
         return Judgement("wrong", findings=(finding,)), None
-    values = _in_axis_order(values, result, settings)
-    indices = None if indices is None else _in_axis_order(indices, result, settings)
+    values = in_axis_order(values, result, settings)
+    indices = None if indices is None else in_axis_order(indices, result, settings)
     run = _user_run(case, settings, tensors, values, indices)
     if not run.stats.passes and any(t.itemsize > settings.format.bytes for t in tensors.values()):
         # The inputs were given wider than the result, so the kernel may have had them rounded.

@@ -11,7 +11,7 @@ import torch
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
-from convlab.judge.compare import checked_tensors
+from convlab.judge.compare import checked_tensors, in_axis_order
 from convlab.judge.evidence import Evidence, Run
 from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import InputMaker, Inputs
@@ -73,8 +73,7 @@ class DumpedKernel(Evidence):
             raise ConvlabError(f"{path} {problem}") from None
         if self._specs[name].format.storage == "bfloat16" and tensor.dtype == torch.float32:
             tensor = tensor.bfloat16()
-        order = self._file_order(name)
-        return tensor.permute(np.argsort(order).tolist()) if tensor.ndim == len(order) else tensor
+        return in_axis_order(tensor, self._specs[name], self.settings)
 
     def _read(self, inputs: InputSet) -> Run:
         folder, names = self._folder_of(inputs), self.case.tensor_shapes(self.direction)
