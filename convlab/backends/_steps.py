@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from math import prod
 
 import torch
 from torch import Tensor
@@ -29,3 +30,21 @@ def apply_epilogues(y: Tensor, call: Call) -> Tensor:
 
 def slice_spatial(tensor: Tensor, parts: Iterable[slice]) -> Tensor:
     return tensor[(slice(None), slice(None), *parts)]
+
+
+def input_matrix(call: Call) -> Tensor:
+    """Returns the input as (batch, group, window, channel * tap)."""
+    case = call.case
+    taps = lowering.windows(padded_input(call), case)  # batch, channel, *output, *kernel
+    taps = taps.reshape(case.batch, case.groups, -1, prod(case.output_size), prod(case.kernel))
+    return taps.transpose(2, 3).flatten(3)
+
+
+def weight_matrix(call: Call) -> Tensor:
+    """Returns the weight as (group, channel * tap, filter)."""
+    return call.weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
+
+
+def as_output(products: Tensor, call: Call) -> Tensor:
+    """Rearranges (batch, group, window, filter) into the output's shape."""
+    return products.transpose(2, 3).reshape(call.case.output_shape)

@@ -4,28 +4,10 @@ from math import prod
 
 from torch import Tensor
 
-from convlab.backends._steps import apply_epilogues, padded_input
-from convlab.formats.lowering import windows
+from convlab.backends import _integers
+from convlab.backends._steps import apply_epilogues, as_output, input_matrix, weight_matrix
 from convlab.kernels.call import Call, Kernel, by_operator
 from convlab.problem.case import Case
-
-
-def input_matrix(call: Call) -> Tensor:
-    """Returns the input as (batch, group, window, channel * tap)."""
-    case = call.case
-    taps = windows(padded_input(call), case)  # batch, channel, *output, *kernel
-    taps = taps.reshape(case.batch, case.groups, -1, prod(case.output_size), prod(case.kernel))
-    return taps.transpose(2, 3).flatten(3)
-
-
-def weight_matrix(call: Call) -> Tensor:
-    """Returns the weight as (group, channel * tap, filter)."""
-    return call.weight.flatten(1).unflatten(0, (call.case.groups, -1)).transpose(1, 2)
-
-
-def as_output(products: Tensor, call: Call) -> Tensor:
-    """Rearranges (batch, group, window, filter) into the output's shape."""
-    return products.transpose(2, 3).reshape(call.case.output_shape)
 
 
 def forward(call: Call) -> Tensor:
@@ -38,4 +20,8 @@ def workspace(case: Case) -> int:
     return case.batch * case.channels * prod(case.output_size) * prod(case.kernel)
 
 
-KERNEL = Kernel(by_operator("im2col", {"conv": forward}), workspace={"conv": workspace})
+KERNEL = Kernel(
+    by_operator("im2col", {"conv": forward}),
+    workspace={"conv": workspace},
+    quantized=by_operator("im2col", _integers.OPERATORS),
+)

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from convlab.formats import onnx_nodes
+from convlab.formats import onnx_nodes, onnx_quantized
 from convlab.formats.code import ExportError
 from convlab.kernels.call import Call, Kernel, KernelOutput
+from convlab.kernels.layout import torch_dtype
 
 
 def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
@@ -25,15 +26,28 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
         raise NotImplementedError("an ONNX weight is always oihw")
     from onnxruntime.capi import onnxruntime_pybind11_state as state
 
+    arrays = {name: call.tensors[name].numpy() for name in case.tensor_shapes()}
     try:
-        chain = onnx_nodes.nodes(case, auto_pad)
+        if call.quant:
+            model = onnx_quantized.model(case, settings, call.quant, arrays, auto_pad)
+        else:
+            model = onnx_nodes.model(case, onnx_nodes.nodes(case, auto_pad), arrays)
     except ExportError as error:
         raise NotImplementedError(str(error)) from None
-    call.notes.extend([node.op for node in chain] + ([f"auto_pad={auto_pad}"] if auto_pad else []))
-    arrays = {name: call.tensors[name].numpy() for name in case.tensor_shapes()}
-    refusals = (state.Fail, state.NotImplemented, state.InvalidArgument, state.RuntimeException)
+    call.notes.extend(node.op_type for node in model.graph.node)
+    call.notes.extend([f"auto_pad={auto_pad}"] if auto_pad else [])
+    quant = call.quant if call.quant and onnx_quantized.is_paired(case, settings) else None
+    if quant:
+        arrays["x"] = ((call.x.float() - quant.x_zero_point) * quant.x_scale).numpy()
+    refusals = (
+        state.Fail,
+        state.NotImplemented,
+        state.InvalidArgument,
+        state.RuntimeException,
+        state.InvalidGraph,
+    )
     try:
-        session = _session(onnx_nodes.model(case, chain, arrays).SerializeToString())
+        session = _session(model.SerializeToString())
         values, *indices = map(
             torch.from_numpy,
             session.run(None, {one.name: arrays[one.name] for one in session.get_inputs()}),
@@ -41,6 +55,10 @@ def forward(call: Call, auto_pad: str | None = None) -> KernelOutput:
     except refusals as error:
         reason = re.sub(r"\S+\.(cc|h):\d+ .*(was false\.|\)(?= [A-Z]))", "", str(error))
         raise NotImplementedError(f"onnxruntime declined: {reason.strip()[-300:]}") from None
+    if quant:
+        values = ((values / quant.out_scale).round() + quant.out_zero_point).to(
+            torch_dtype(case.result(settings))
+        )
     # ONNX counts an index from the start of the whole tensor.
     return (values, indices[0] % prod(case.size)) if indices else values
 
@@ -56,4 +74,6 @@ def _session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-KERNEL = Kernel(forward, computes_gradients=True, cpu_only=True, takes_strides=False)
+KERNEL = Kernel(
+    forward, computes_gradients=True, cpu_only=True, takes_strides=False, quantized=forward
+)

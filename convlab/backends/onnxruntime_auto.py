@@ -14,4 +14,4 @@ def forward(call: Call) -> KernelOutput:
     return onnxruntime.forward(call, word)
 
 
-KERNEL = replace(onnxruntime.KERNEL, run=forward)
+KERNEL = replace(onnxruntime.KERNEL, run=forward, quantized=forward)

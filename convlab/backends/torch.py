@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from convlab.backends import _torch_quantized
 from convlab.backends._steps import TorchTarget
 from convlab.formats.lowering import LOWERINGS
 from convlab.kernels.call import Call, Kernel, KernelOutput, by_operator, values_of
@@ -73,4 +74,4 @@ def backward(call: Call) -> Callable[[], Tensor] | None:
 forward = by_operator(
     "torch", dict.fromkeys(LOWERINGS, _run) | {"winograd_output": _run_into_layout}
 )
-KERNEL = Kernel(forward, backward=backward)
+KERNEL = Kernel(forward, backward=backward, quantized=_torch_quantized.runner())

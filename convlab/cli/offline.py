@@ -52,11 +52,7 @@ def dump(plan: Plan, folder: Folder) -> None:
     """Write a sweep's inputs, probes included, as .npy files, for a kernel that runs elsewhere."""
     if plan.kernels:
         raise ConvlabError("dump runs no kernel: leave out --backend")
-    reasons = [
-        why
-        for row in plan.rows()
-        if (why := row.settings.why_unsupported or why_not_dumped(row.settings))
-    ]
+    reasons = [why for row in plan.rows() if (why := why_not_dumped(row.case, row.settings))]
     if len(reasons) == plan.count:
         raise ConvlabError(f"there is nothing to dump: {reasons[0]}")
     note_left_out(plan)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from convlab.problem.settings import SETTING_CHOICES, SETTINGS
+from convlab.problem.settings import SETTING_CHOICES, SETTINGS, ZERO_POINTS
 from convlab.runner.plan import Plan, backends_in, with_flags
 from convlab.sweeps.presets import presets
 
@@ -29,11 +29,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _SWEEP_HELP = f"Sweep text, a link, a file, or a preset: {', '.join(presets())}."
 _HELP = {
-    "backend": "torch, torch_native, torch_tuned, torch_compile, jax, im2col, winograd, fft, onnxruntime, "
-    "onnxruntime_auto, fault_NAME, FILE.py:FUNCTION, MODULE:FUNCTION, FILE.c:FUNCTION, "
+    "backend": "torch, torch_native, torch_tuned, torch_compile, torch_qnnpack, jax, im2col, winograd, fft, "
+    "onnxruntime, onnxruntime_auto, litert, litert_reference, fault_NAME, "
+    "FILE.py:FUNCTION, MODULE:FUNCTION, FILE.c:FUNCTION, "
     "LIBRARY.so:FUNCTION, exec:COMMAND",
     "device": "auto, cpu, cuda[:N], mps",
     "seed": "integers",
+    **dict.fromkeys(ZERO_POINTS, "auto, integers"),
+    "weight_bits": "2 to 8",
     **{name: ", ".join(choices) for name, choices in SETTING_CHOICES.items()},
 }
 

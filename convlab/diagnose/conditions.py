@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from convlab.problem.fields import FIELDS, of_kind
 from convlab.problem.geometry import axis_names
 from convlab.problem.row import Row
+from convlab.problem.settings import ZERO_POINTS
+from convlab.problem.support import zero_points
 
 _MOST_VALUES = 100
 _MOST_THRESHOLDS = 500
@@ -72,7 +74,15 @@ def _differs(subject: str, rest: str, cost: float) -> Fact:
 
 def _settings_and_fields(row: Row) -> Iterator[tuple[Fact, Any]]:
     case, fields = row.case, row.case.operator.fields
-    yield from ((Fact(name, 1), v) for name, v in vars(row.settings).items() if name != "seed")
+    settings = vars(row.settings) | dict.fromkeys(("seed", *ZERO_POINTS))
+    if row.settings.is_quantized:
+        zeros = zero_points(case, row.settings)
+        settings |= {
+            "zero_point": zeros.x,
+            "out_zero_point": zeros.out,
+            "weight_zero_point": zeros.weight,
+        }
+    yield from ((Fact(name, 1), value) for name, value in settings.items() if value is not None)
     for name in fields:
         if FIELDS[name].kind in ("count", "choice"):
             yield Fact(name, 1), getattr(case, name)

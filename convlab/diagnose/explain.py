@@ -36,7 +36,7 @@ _DISTINCT_KINDS = {
     for kind in (
         *BrokenRule,
         *(Fault.STRAY_NAN, Fault.LOST_NAN, Fault.NAN_SPOILS_OTHERS, Fault.WRONG_INDEX),
-        *(Fault.STALLED_SUM, Imprecision.SPREADS_NAN),
+        *(Fault.STALLED_SUM, Fault.OTHER_SCHEME, Imprecision.SPREADS_NAN),
     )
 }
 

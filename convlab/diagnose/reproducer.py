@@ -12,6 +12,7 @@ from convlab import reference
 from convlab.formats import pytorch
 from convlab.judge.budget import Budget, stored
 from convlab.judge.inputs import Inputs
+from convlab.judge.integers.grading import integer_run
 from convlab.judge.trial import Trial
 from convlab.kernels import arrays, fence
 from convlab.kernels.execute import working_type
@@ -20,6 +21,7 @@ from convlab.kernels.load import setting_arguments, wanted_arguments
 from convlab.kernels.source import Source
 from convlab.problem.case import Case
 from convlab.problem.fields import FIELDS
+from convlab.problem.quantization import Quantization
 from convlab.problem.row import Row
 from convlab.problem.tensors import SHAPED_LIKE
 from convlab.reference.workspace import HOST
@@ -33,11 +35,17 @@ def host(tensor):
     return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
 
 
+def quant():
+    per_channel = [name for name, value in QUANT.items() if isinstance(value, list)]
+    tensors = {name: torch.tensor(QUANT[name], device=DEVICE) for name in per_channel}
+    return SimpleNamespace(**QUANT | tensors) if QUANT else None
+
+
 def run(inputs=INPUTS, poison=POISON):
     exact = {name: torch.tensor(inputs[name], dtype=torch.float64) for name in inputs}
     exact = {name: tensor.to(DEVICE, DTYPES[name]) for name, tensor in exact.items()}
     fenced = {name: Fenced(SHAPES[name], *PLACES[name], DTYPES[name], DEVICE) for name in SHAPES}
-    given = dict(SETTINGS, case=CASE, out=fenced["out"].as_output().tensor)
+    given = dict(SETTINGS, case=CASE, quant=quant(), out=fenced["out"].as_output().tensor)
     given |= {name: fenced[name].as_input(exact[name], poison[name]).tensor for name in exact}
     if LEAF:
         given[LEAF].requires_grad_()
@@ -92,11 +100,14 @@ _SWITCHES = {
 _BUILT_IN_BACKEND = """import convlab
 from convlab.kernels.call import Call
 from convlab.backends._load import load
+from convlab.judge.integers.given import checked_quantization
 
 
 def kernel(**tensors):
     (row,) = convlab.cases({text!r})
-    return load({backend!r}).run(Call(row.case, row.settings, tensors))
+    quant = checked_quantization(row.case, row.settings, QUANT) if QUANT else None
+    call = Call(row.case, row.settings, tensors, quant=quant)
+    return load({backend!r}).for_settings(row.settings).run(call)
 """
 
 
@@ -104,7 +115,7 @@ def _kernel(trial: Trial, source: Source | None) -> tuple[str, tuple[str, ...]]:
     """Returns the lines that define `kernel`, and the arguments that it takes."""
     case, backend = trial.case, trial.settings.backend
     if source is None:
-        if backend.startswith("torch"):
+        if backend.startswith("torch") and not trial.settings.is_quantized:
             code = pytorch.write(case).removeprefix("import torch\n")
             code += "\n\n" + _SWITCHES.get(backend, "")
         else:
@@ -147,12 +158,32 @@ def _expectations(trial: Trial, tensors: dict[str, np.ndarray], allowed: Budget)
                     low, high = map(block.nearest, ends)
                     want[block.index] = (low + high) / 2
                     budget[block.index] += (high - low) * (0.5 + allowed.per_value)
-    if case.indices and direction == "forward":
-        x, maxima = tensors["x"], reference.assembled(case, direction, tensors)
-        constants["MAXIMA"] = [_valid_indices(case, x, maxima, at) for at in np.ndindex(want.shape)]
+    if direction == "forward":
+        constants |= _valid_maxima(case, tensors)
     # Three digits of a budget are enough, if they are rounded up.
     budget = np.vectorize(lambda value: float(f"{value * 1.005:.3g}"))(budget)
     return {"EXPECTED": want, "BUDGET": budget, **constants}
+
+
+def _integer_expectations(
+    trial: Trial, tensors: dict[str, np.ndarray], quant: Quantization
+) -> dict[str, Any]:
+    """Returns the middle of the integers that each output may be, and half of their range."""
+    case = trial.case
+    low, high = np.zeros((2, *case.output_shape))
+    run = integer_run(case, trial.settings, quant, tensors, (low, None))
+    with reference.quiet():
+        for block in run.reference():
+            _, low[block.index], high[block.index] = run.steps.allowed_in(block)
+    constants: dict[str, Any] = {"EXPECTED": (low + high) / 2, "BUDGET": (high - low) / 2}
+    return constants | _valid_maxima(case, tensors)
+
+
+def _valid_maxima(case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+    if not case.indices:
+        return {}
+    x, maxima = tensors["x"], reference.assembled(case, "forward", tensors)
+    return {"MAXIMA": [_valid_indices(case, x, maxima, at) for at in np.ndindex(maxima.shape)]}
 
 
 def _valid_indices(case: Case, x: np.ndarray, want: np.ndarray, at: tuple[int, ...]) -> list[int]:
@@ -187,7 +218,14 @@ def reproducer(
     out = case.result(replace(settings, direction="forward") if leaf else settings)
     specs = trial.inputs.specs | {"out": out}
     wide = working_type(settings) if trial.kernel.has_one_type else None
-    budget = trial.references.budget(inputs.drawn_from, tensors, HOST)
+    if inputs.quant:
+        quant = {
+            n: np.asarray(v).tolist() for n, v in inputs.quant.for_kernel(case.activation).items()
+        }
+        expectations = _integer_expectations(trial, tensors, inputs.quant)
+    else:
+        budget = trial.references.budget(inputs.drawn_from, tensors, HOST)
+        quant, expectations = {}, _expectations(trial, tensors, budget)
     constants = {
         "DEVICE": str(trial.device),
         "TF32": settings.dtype == "tf32",
@@ -200,8 +238,9 @@ def reproducer(
         "DTYPES": {name: wide or torch_dtype(spec) for name, spec in specs.items()}
         | {"out": torch_dtype(out)},
         "POISON": {name: spec.poison for name, spec in trial.inputs.specs.items()},
-        "INPUTS": {operand: tensor.tolist() for operand, tensor in tensors.items()},
-        **_expectations(trial, tensors, budget),
+        "QUANT": quant,
+        "INPUTS": {operand: tensor.tolist() for operand, tensor in inputs.tensors.items()},
+        **expectations,
     }
     if earlier:
         constants["EARLIER_INPUTS"] = {

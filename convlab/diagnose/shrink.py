@@ -9,7 +9,7 @@ from convlab.epilogues import FUSED_FIELDS
 from convlab.problem.case import Case
 from convlab.problem.fields import DEFAULTS
 from convlab.problem.row import Row
-from convlab.problem.settings import Settings
+from convlab.problem.settings import ZERO_POINTS, Settings
 from convlab.text.errors import ConvlabError
 
 Changes = dict[str, Any]
@@ -81,7 +81,7 @@ def _changes(case: Case) -> Iterator[Changes]:
         yield {"tile": None, "points": None}
     yield from (
         {name: getattr(Settings, name)}
-        for name in ("layout", "fill", "seed", "weight_layout", "buffers")
+        for name in ("layout", "fill", "seed", "weight_layout", "buffers", *ZERO_POINTS)
     )
 
 

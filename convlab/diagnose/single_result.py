@@ -8,6 +8,8 @@ from convlab import reference
 from convlab.diagnose.cause import matching_mistake
 from convlab.diagnose.epilogue_mistakes import known_mistakes
 from convlab.diagnose.explanation import Diagnosis
+from convlab.diagnose.integer_mistakes import integer_mistakes
+from convlab.diagnose.integer_sample import IntegerSample, sample_of
 from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
 from convlab.diagnose.mistakes import Mistakes
@@ -35,6 +37,8 @@ def _until_kernel_is_needed(mistakes: Mistakes) -> Mistakes:
 def _cause(sample: Sample) -> Finding | None:
     if sample.indices is not None and (sample.got == sample.want).all():
         return miscounted_indices(sample)
+    if isinstance(sample, IntegerSample):
+        return matching_mistake([sample], [], integer_mistakes(sample))
     fitted = map(_until_kernel_is_needed, (value_mistakes(sample, []), miscount_mistakes(sample)))
     if known := matching_mistake(
         [sample], [], chain(known_mistakes(sample.case, sample.direction), *fitted)
@@ -47,7 +51,7 @@ def _cause(sample: Sample) -> Finding | None:
 
 
 def study_result(run: Run) -> Diagnosis:
-    sample = Sample.of(run, _refuse_call)
+    sample = sample_of(run, _refuse_call)
     if not sample.bad_count:
         return Diagnosis()
     with reference.quiet():

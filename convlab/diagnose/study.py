@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from convlab import reference
 from convlab.diagnose.cause import matching_mistake
 from convlab.diagnose.epilogue_mistakes import known_mistakes
 from convlab.diagnose.explanation import Diagnosis
+from convlab.diagnose.integer_mistakes import integer_mistakes
+from convlab.diagnose.integer_sample import IntegerSample, sample_of
 from convlab.diagnose.jacobian import measure_jacobian, overwritten_terms, unread_slices
 from convlab.diagnose.maxima import miscounted_indices, wrong_maximum
 from convlab.diagnose.miscounts import miscount_mistakes
@@ -30,6 +32,7 @@ from convlab.findings.violation import ViolationError
 from convlab.judge.decide import decide_with_inputs
 from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import Inputs
+from convlab.judge.integers.plan import IntegerPlan
 from convlab.judge.recipes import InputSet
 from convlab.judge.trial import Trial
 from convlab.kernels.layout import torch_dtype
@@ -54,7 +57,7 @@ def _sample(trial: Trial, inputs: Inputs) -> Sample | None:
     outcome = trial.result(inputs)
     if outcome is None:
         return None
-    return Sample.of(trial.references.as_run(inputs, outcome), partial(_call_kernel, trial))
+    return sample_of(trial.references.as_run(inputs, outcome), partial(_call_kernel, trial))
 
 
 def _larger(case: Case) -> Iterator[Changes]:
@@ -119,6 +122,14 @@ def _lost_terms(trial: Trial, inputs: Inputs, first: Sample, vary: bool) -> Find
 
 def _on_other_inputs(trial: Trial, source: InputSet) -> Iterator[Sample]:
     """Yields runs of the same case on random inputs, and on larger and smaller ones."""
+    if trial.settings.is_quantized:
+        sets = (
+            one
+            for one in islice(IntegerPlan(trial.case, trial.settings).all_sets(), 3)
+            if one != source
+        )
+        yield from filter(None, (_sample(trial, trial.inputs.draw(one)) for one in sets))
+        return
     further = InputPlan(trial.case, trial.settings)
     signed = source.with_fills("signed", **dict.fromkeys(source.recipes, "uniform"))
     roles = (further.factors[0], "bias") if trial.direction == "forward" else further.factors[:1]
@@ -136,6 +147,8 @@ def _cause(trial: Trial, inputs: Inputs, samples: list[Sample], vary: bool) -> F
     if first.indices is not None and (first.got == first.want).all():
         return miscounted_indices(first)
     others = list(_on_other_inputs(trial, source))
+    if isinstance(first, IntegerSample):
+        return matching_mistake(samples, others, integer_mistakes(first))
     fitted = chain(value_mistakes(first, others), miscount_mistakes(first))
     known = matching_mistake(
         samples, others, chain(known_mistakes(first.case, first.direction), fitted)
@@ -168,14 +181,16 @@ def study(trial: Trial, others: Sequence[Case] | None) -> Diagnosis:
     if kind is BrokenRule.USES_EARLIER_CALL:
         # Its errors lie wherever the two calls differ, and it would keep a variation's inputs too.
         return Diagnosis(cause=judged)
-    base = InputPlan(trial.case, trial.settings).base
+    base = (IntegerPlan if trial.settings.is_quantized else InputPlan)(
+        trial.case, trial.settings
+    ).base
     first = None
     if isinstance(kind, Fault) and kind not in _DEPEND_ON_VALUES:
         # Random inputs tell mistakes apart that agree on zeros, ones or small integers.
         first = _sample(trial, plain := trial.inputs.draw(base))
         inputs, first = (plain, first) if first and first.bad_count else (inputs, None)
     first = first or _sample(trial, inputs)
-    names_cause = isinstance(kind, BrokenRule | Imprecision)
+    names_cause = isinstance(kind, BrokenRule | Imprecision) or kind is Fault.OTHER_SCHEME
     names_inputs = kind in (*_DEPEND_ON_VALUES, Fault.DEPENDS_ON_SIGN)
     fallback = judged if names_cause or names_inputs else None
     if first is None or not first.bad_count:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from convlab.diagnose import regions
+from convlab.diagnose.integer_sample import IntegerSample
 from convlab.diagnose.positions import project
 from convlab.diagnose.regions import Region
 from convlab.diagnose.sample import Sample
 from convlab.findings.finding import Finding
 from convlab.findings.patterns import Where
+from convlab.judge.integers.grading import ON_CLAMP, ON_TIE
 from convlab.problem.geometry import Shape
 from convlab.problem.tensors import RESULT_NAMES
 
@@ -40,7 +42,7 @@ def where(samples: Sequence[Sample]) -> Place | None:
     has_many = sum(s.bad_count for s in samples) > 8
     if linear and has_terms and has_many and all(s.sums_to_zero[s.bad].all() for s in samples):
         return Place(Finding(Where.WITHOUT_TERMS, off), first.sums_to_zero)
-    if by_value := _by_value(samples, off):
+    if by_value := (_by_mark if first.settings.is_quantized else _by_value)(samples, off):
         return by_value
     if not (found := _tightest_regions(samples)):
         widespread = _widespread(first, off)
@@ -90,6 +92,17 @@ def _widespread(sample: Sample, numbers: dict[str, int]) -> Finding | None:
     nonzero = sample.want != 0
     if 2 * (sample.bad & nonzero).sum() > nonzero.sum() > 8:
         return Finding(Where.MOST_NONZERO, numbers)
+    return None
+
+
+def _by_mark(samples: Sequence[Sample], numbers: dict[str, int]) -> Place | None:
+    """Finds whether the wrong outputs of a quantized row are all clamped, or all next to ties."""
+    marked = [sample for sample in samples if isinstance(sample, IntegerSample)]
+    for kind, mark in ((Where.CLAMPED, ON_CLAMP), (Where.ON_TIES, ON_TIE)):
+        if all((s.marks[s.bad] == mark).all() for s in marked):
+            log_odds = -sum(s.bad_count * log((s.marks == mark).mean()) for s in marked)
+            if log_odds > _LOG_ODDS:
+                return Place(Finding(kind, numbers), marked[0].marks == mark)
     return None
 
 

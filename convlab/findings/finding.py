@@ -15,6 +15,15 @@ class Element(NamedTuple):
     want: float
 
 
+class Working(NamedTuple):
+    """How a quantized element follows from its sum: total · multiplier / divisor + zero_point."""
+
+    total: float
+    multiplier: float
+    divisor: int
+    zero_point: int
+
+
 class Fill(NamedTuple):
     """The fill of one input: the name of its pattern, and the factor applied to it."""
 
@@ -45,3 +54,5 @@ class Finding:
     extent: tuple[int, int] | None = None
     """How many elements of the result are outside their budget, and how many there are."""
     proof: Proof | None = None
+    working: Working | None = None
+    """For a quantized row, how `element` should have been computed."""

@@ -100,6 +100,10 @@ class Fault(Enum):
     )
     LOST_ON_ONE_SIGN = "The answer is lost when all terms have the same sign."
     ANSWER_LOST = "The errors are so large that the answer is lost."
+    WRONG_SUMS = "The integer sums, which leave no room for rounding, are off by up to {most:,}."
+    WRONG_STEPS = "The result is off by up to {most:,} steps, which no rounding explains."
+    ONE_STEP_OFF = "The result is one step off away from any tie, where all schemes round alike."
+    OTHER_SCHEME = "It does not round as {want} does: next to ties it follows {got}."
 
 
 class Imprecision(Enum):
@@ -148,6 +152,7 @@ class Remark(Enum):
     DECLINED_INPUTS = (
         "The kernel declined some further inputs, so it is not checked on them: {reason}"
     )
+    NO_QUANTIZATION = "No quant was given, so every scale is taken as 1 and every zero point as 0."
     MISSING_RESULTS = "Some checks could not be made: there is no out.npy in {folders:names}."
 
 

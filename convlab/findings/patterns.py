@@ -18,6 +18,8 @@ class Where(Enum):
     REGION = ("Only {regions:regions}", _OFF + ", all among the {inside:,} there")
     LARGE_VALUES = ("Only where the true value is at least {limit:.3g} in size", _OFF)
     SMALL_VALUES = ("Only where the true value is at most {limit:.3g} in size", _OFF)
+    CLAMPED = ("Only where the true value lies outside the output's range", _OFF)
+    ON_TIES = ("Only next to ties, where rounding schemes differ", _OFF)
     EVERYWHERE = ("Everywhere", _OFF)
     MOST = ("In most of the result", _OFF)
     MOST_NONZERO = ("In most elements whose true value is not zero", _OFF)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from string import Formatter
 from typing import Any
 
-from convlab.findings.finding import Element, Fill, Finding, Proof
+from convlab.findings.finding import Element, Fill, Finding, Proof, Working
 from convlab.findings.kinds import Imprecision
 from convlab.text.errors import names_text, plural
 
@@ -26,6 +26,20 @@ _FILLS = {
     "falling": "falling along each row",
     "close": "nearly equal, just above {scale}",
     "special": "random with some NaN and infinity",
+    "whole_range": "random over the whole range",
+    "bell": "normal around the zero point",
+    "above_zero_point": "random above the zero point",
+    "one_step": "one step above the zero point",
+    "near_zero_point": "within a few steps of the zero point",
+    "zero_point": "all at the zero point",
+    "extremes": "at random ends of the range",
+    "highest": "all at the top of the range",
+    "lowest": "all at the bottom of the range",
+    "two_steps": "two neighbouring integers, whose mean is a tie",
+    "like_sums": "about as large as the sums",
+    "large_bias": "up to 2²⁶ in size",
+    "fixed_multiplier": "about {scale}",
+    "clamping": "so large that most outputs are clamped",
 }
 
 
@@ -115,12 +129,24 @@ def _proof_text(proof: Proof) -> str:
     return f"{given or 'no term'}, all else zero{rest}, {verb} {element_text(proof.element)}"
 
 
+def working_text(working: Working) -> str:
+    total, multiplier, divisor, zero_point = working
+    scaled = f"the sum {total:,.10g}" + (f" × {multiplier:.7g}" if multiplier != 1 else "")
+    scaled += f" / {divisor:,}" if divisor != 1 else ""
+    added = f"{scaled} + the zero point {zero_point}"
+    return (
+        f"{added} = {total * multiplier / divisor + zero_point:,.5f} before rounding and clamping"
+    )
+
+
 def evidence(finding: Finding) -> Iterator[tuple[str, str]]:
     """Yields each fact that supports a finding, with its label."""
     if finding.inputs:
         yield "Inputs", inputs_text(finding.inputs)
     if finding.element:
         yield "Worst", element_text(finding.element)
+    if finding.working:
+        yield "Exact", working_text(finding.working)
     if finding.proof:
         yield "Proof", _proof_text(finding.proof)
 

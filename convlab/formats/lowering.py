@@ -130,7 +130,7 @@ def _conv_transpose(target: Target, case: Case, tensors: Tensors) -> Any:
     return apply_epilogues(target, case, pad(target, "y", uncropped, crop), tensors)
 
 
-def _torch_can_pad(case: Case) -> bool:
+def torch_can_pad(case: Case) -> bool:
     return bool(case.even_padding) and all(2 * axis.before <= axis.kernel for axis in case.axes)
 
 
@@ -141,7 +141,7 @@ def _pool(target: Target, case: Case, x: Any, is_padded: bool, **more: Any) -> A
 
 
 def _max_pool(target: Target, case: Case, tensors: Tensors) -> Any:
-    x, is_padded = tensors["x"], not _torch_can_pad(case)
+    x, is_padded = tensors["x"], not torch_can_pad(case)
     target.note(f"max_pool{case.rank}d")
     if is_padded:
         target.note("padded explicitly")
@@ -165,7 +165,7 @@ def _avg_pool(target: Target, case: Case, tensors: Tensors) -> Any:
     x, is_dilated = tensors["x"], max(case.dilation) > 1
     is_small = case.rank == 3 and any(axis.size < axis.kernel for axis in case.axes)
     target.note("mean of unfolded windows" if is_dilated else f"avg_pool{case.rank}d")
-    if _torch_can_pad(case) and not is_dilated and not is_small:
+    if torch_can_pad(case) and not is_dilated and not is_small:
         x = target.widened(x, only_on_cpu=True) if case.rank == 3 else x
         return target.named("y", _pool(target, case, x, False, count_include_pad=case.count_pad))
 

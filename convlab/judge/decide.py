@@ -37,7 +37,11 @@ class CallableKernel(Evidence):
         return self._trial.references.as_run(inputs, outcome)
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
-        drawn = self._trial.inputs.draw(inputs)
+        try:
+            drawn = self._trial.inputs.draw(inputs)
+        except NotImplementedError:
+            # The sums of these inputs would not fit the accumulator.
+            return None
         try:
             outcome = self._trial.run(drawn)
         except DeclinedError as error:
@@ -101,4 +105,4 @@ def _run_and_judge(
     if is_wrong_later and (reused := reused_inputs(trial, inputs)):
         judgement = Judgement("wrong", findings=(reused, *judgement.findings[1:]))
         failing = later_inputs(trial)
-    return replace(judgement, algorithm=outcome.algorithm, time_ms=outcome.time_ms), failing
+    return replace(judgement.with_algorithm(outcome.algorithm), time_ms=outcome.time_ms), failing

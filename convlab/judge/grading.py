@@ -26,6 +26,8 @@ class BlockErrors:
     error: Array
     used: Array
     bad_indices: Array = None
+    marks: Array = None
+    """In a quantized result, which outputs sit on a tie or a clamp."""
 
 
 OnBlock = Callable[[BlockErrors], None] | None

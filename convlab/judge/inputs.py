@@ -12,16 +12,22 @@ from torch import Tensor
 from convlab.epilogues.activations import activation_of
 from convlab.judge.budget import Budget
 from convlab.judge.gating import forward_budget, near_thresholds
-from convlab.judge.recipes import THRESHOLD_MARGIN, InputSet, Recipe
+from convlab.judge.integers import values as integer_values
+from convlab.judge.recipes import (
+    POOL,
+    THRESHOLD_MARGIN,
+    InputSet,
+    Recipe,
+    generator_for,
+    pool_length,
+)
 from convlab.kernels.layout import in_layout, strides, torch_dtype
 from convlab.problem.case import Case
+from convlab.problem.quantization import Quantization
 from convlab.problem.settings import Settings
-from convlab.problem.tensors import OPERANDS, TensorSpec
+from convlab.problem.tensors import TensorSpec
 from convlab.reference.workspace import Workspace
 
-# A large tensor repeats one pool of numbers, since copying is far cheaper than drawing on any
-# device. The pool's length is prime, so that no stride of a tensor lines up with it.
-_POOL = 262_139
 # The fills whose values also depend on their place in the tensor, which `_filled_tensor` sets.
 _PLACED_FILLS = ("special", "sparse", "large_first")
 
@@ -30,6 +36,7 @@ _PLACED_FILLS = ("special", "sparse", "large_first")
 class Inputs:
     tensors: dict[str, Tensor]
     drawn_from: InputSet | None = None
+    quant: Quantization | None = None
 
 
 class InputMaker:
@@ -37,11 +44,17 @@ class InputMaker:
         self._case, self._settings, self._device, self._ws = case, settings, device, ws
         self.specs = case.operands(settings)
         self.main = InputSet.filled(case, settings.direction, settings.fill)
+        if settings.is_quantized:
+            self.main = integer_values.filled(case, settings.fill)
         """The inputs that the row itself names. The checks ask for others."""
 
     def draw(self, source: InputSet | None = None) -> Inputs:
         """Returns seeded tensors for a set of recipes, or else the row's main inputs."""
         source, seed = source or self.main, self._settings.seed
+        if self._settings.is_quantized:
+            arrays, quant = integer_values.draw(self._case, self._settings, source)
+            tensors = {name: torch.from_numpy(one).to(self._device) for name, one in arrays.items()}
+            return replace(self.prepare(tensors, source), quant=quant)
         tensors = {
             name: _filled_tensor(source.recipes[name], seed, spec, self._device)
             for name, spec in self.specs.items()
@@ -70,22 +83,18 @@ class InputMaker:
         return Inputs(tensors, source)
 
 
-def _generator(seed: int, name: str, draw: int, stream: int) -> np.random.Generator:
-    return np.random.default_rng([seed % 2**64, OPERANDS.index(name), draw, stream])
-
-
 @lru_cache(maxsize=192)
 def _repeated_values(
     recipe: Recipe, seed: int, name: str, length: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """Returns the numbers that a tensor repeats. A shorter pool is the start of a longer one."""
-    generator = _generator(seed, name, recipe.draw, 0)
+    generator = generator_for(seed, name, recipe.draw, 0)
     if recipe.fill == "normal":
         values = generator.standard_normal(length)
     else:
         values = _fill_values(recipe, generator.random(length), torch.finfo(dtype).eps)
     if recipe.parts > 1:
-        shares = _generator(seed, name, recipe.draw, 1).random(length) * recipe.parts
+        shares = generator_for(seed, name, recipe.draw, 1).random(length) * recipe.parts
         values = np.where(shares.astype(int) == recipe.part, values, 0.0)
     return torch.from_numpy(values).to(dtype).to(device)
 
@@ -132,19 +141,21 @@ def _fill_values(recipe: Recipe, unit: np.ndarray, step: float) -> np.ndarray:
 def _filled_tensor(recipe: Recipe, seed: int, spec: TensorSpec, device: torch.device) -> Tensor:
     """Returns a filled tensor. It must not be written to, since a small one is a view of its pool."""
     name, shape, count, dtype = spec.name, spec.shape, prod(spec.shape), torch_dtype(spec)
-    length = min(max(1 << count.bit_length(), 4096), _POOL)
+    length = pool_length(count)
     unscaled = recipe if recipe.scale == 1 else recipe._replace(scale=1.0)
     pool = _repeated_values(unscaled, seed, name, length, dtype, device)
     if recipe.scale != 1:
         pool = pool[:count] * recipe.scale
-    if count <= _POOL and recipe.fill not in _PLACED_FILLS:
+    if count <= POOL and recipe.fill not in _PLACED_FILLS:
         return pool.as_strided(shape, strides(shape))
-    flat, repeated = torch.empty(count, dtype=dtype, device=device), count // _POOL * _POOL
+    flat, repeated = torch.empty(count, dtype=dtype, device=device), count // POOL * POOL
     if repeated:
-        flat[:repeated].view(-1, _POOL).copy_(pool)
+        flat[:repeated].view(-1, POOL).copy_(pool)
     flat[repeated:] = pool[: count - repeated]
     if recipe.fill == "special":
-        places = _generator(seed, name, 0, 2).choice(count, min(1 + count // 16, 6), replace=False)
+        places = generator_for(seed, name, 0, 2).choice(
+            count, min(1 + count // 16, 6), replace=False
+        )
         for place, value in zip(places, (nan, inf, -inf) * 2, strict=False):
             flat[place] = value
     tensor = flat.view(shape)

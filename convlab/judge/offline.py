@@ -1,7 +1,7 @@
 """Judges a kernel that runs elsewhere: inputs go out as `.npy` files, and its results come back."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,20 +11,25 @@ import torch
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Remark
 from convlab.findings.violation import ViolationError
-from convlab.judge.compare import checked_tensors, in_axis_order
 from convlab.judge.evidence import Evidence, Run
 from convlab.judge.input_plan import InputPlan
 from convlab.judge.inputs import InputMaker, Inputs
+from convlab.judge.integers.given import checked_quantization
+from convlab.judge.integers.plan import IntegerPlan
 from convlab.judge.recipes import InputSet
 from convlab.judge.references import References
 from convlab.judge.run_checks import run_checks
 from convlab.judge.trial import check_form
+from convlab.judge.user_tensors import checked_tensors, in_axis_order
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import KernelResult
 from convlab.problem.case import Case
+from convlab.problem.quantization import Quantization
 from convlab.problem.settings import Settings
 from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
+
+_QUANT_FILE = "quant.json"
 
 
 class DumpedKernel(Evidence):
@@ -49,14 +54,19 @@ class DumpedKernel(Evidence):
 
     @cached_property
     def _planned(self) -> dict[Path, InputSet]:
-        sets = (self._main_inputs, *InputPlan(self.case, self.settings).all_sets())
+        plan = IntegerPlan if self.settings.is_quantized else InputPlan
+        sets = (self._main_inputs, *plan(self.case, self.settings).all_sets())
         return {self._folder_of(inputs): inputs for inputs in sets}
 
     def dump(self) -> int:
         """Writes every set of inputs, and returns how many there are."""
         for folder, inputs in self._planned.items():
             folder.mkdir(parents=True, exist_ok=True)
-            for name, tensor in self._maker.draw(inputs).tensors.items():
+            drawn = self._maker.draw(inputs)
+            if drawn.quant:
+                numbers = drawn.quant.for_kernel(self.case.activation)
+                (folder / _QUANT_FILE).write_text(json.dumps(numbers, default=np.ndarray.tolist))
+            for name, tensor in drawn.tensors.items():
                 tensor = tensor.permute(self._file_order(name))
                 tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
                 np.save(folder / f"{name}.npy", tensor.contiguous().numpy())
@@ -83,7 +93,17 @@ class DumpedKernel(Evidence):
         indices = self._load(folder, "indices") if indexed and self.direction == "forward" else None
         outcome = KernelResult(self._load(folder, "out"), indices)
         check_form(self.case, self.settings, outcome)
-        return References(self.case, self.settings).as_run(Inputs(tensors, inputs), outcome)
+        quant = self._read_quantization(folder) if self.settings.is_quantized else None
+        return References(self.case, self.settings).as_run(Inputs(tensors, inputs, quant), outcome)
+
+    def _read_quantization(self, folder: Path) -> Quantization:
+        try:
+            numbers = json.loads((path := folder / _QUANT_FILE).read_bytes())
+        except OSError as error:
+            raise ConvlabError(f"cannot read {path}: {error.strerror}") from None
+        except ValueError:
+            raise ConvlabError(f"{path} is not the JSON that convlab dump wrote") from None
+        return checked_quantization(self.case, self.settings, numbers)
 
     def run(self, inputs: InputSet, keep: bool = False) -> Run | None:
         folder = self._folder_of(inputs)
@@ -111,6 +131,6 @@ class DumpedKernel(Evidence):
             return Judgement("crashed", f"there is no {self.folder / 'main' / 'out.npy'}")
         try:
             self.main_run = self._read(self._main_inputs)
-            return replace(run_checks(self)[0], algorithm="out.npy")
+            return run_checks(self)[0].with_algorithm("out.npy")
         except ViolationError as error:
             return Judgement("wrong", findings=(error.finding,))

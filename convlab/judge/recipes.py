@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from convlab.findings.finding import Fill
 from convlab.problem.case import Case
+from convlab.problem.tensors import OPERANDS
 
 INTEGER_FILLS = frozenset(("probe", "integers", "sparse", "outliers", "ones", "zeros"))
 """The fills whose values are small integers, before they are scaled."""
@@ -17,8 +20,25 @@ NARROW_THRESHOLD_MARGIN = 2.0**-6
 WIDE_THRESHOLD_MARGIN = 2.0**-1
 
 
+# A large tensor repeats one pool of numbers, since copying is far cheaper than drawing on any
+# device. The pool's length is prime, so that no stride of a tensor lines up with it.
+POOL = 262_139
+
+
+def pool_length(count: int) -> int:
+    """Returns how many numbers are drawn for a tensor of `count` elements."""
+    return min(max(1 << count.bit_length(), 4096), POOL)
+
+
+def generator_for(seed: int, name: str, draw: int, stream: int) -> np.random.Generator:
+    return np.random.default_rng([seed % 2**64, OPERANDS.index(name), draw, stream])
+
+
 class Recipe(NamedTuple):
-    """The fill of one tensor. Its values are rounded to the dtype, then multiplied by `scale`."""
+    """The fill of one tensor. Its values are rounded to the dtype, then multiplied by `scale`.
+
+    The scale of an integer tensor is 1, or -1 to mirror its values.
+    """
 
     fill: str
     draw: int = 0
@@ -36,6 +56,8 @@ class InputSet:
     name: str
     recipes: Mapping[str, Recipe] = field(hash=False)
     threshold_margin: float = field(default=THRESHOLD_MARGIN, compare=False)
+    multiplier: Fill | None = None
+    """For a quantized row whose scales do not spread its outputs over their range, what they do."""
 
     @classmethod
     def filled(cls, case: Case, direction: str, fill: str) -> "InputSet":
@@ -62,9 +84,8 @@ class InputSet:
 
     @property
     def fills(self) -> dict[str, Fill]:
-        return {
-            operand: Fill(recipe.fill, recipe.scale) for operand, recipe in self.recipes.items()
-        }
+        fills = {name: Fill(recipe.fill, recipe.scale) for name, recipe in self.recipes.items()}
+        return fills | ({"the multiplier": self.multiplier} if self.multiplier else {})
 
     @property
     def is_integer(self) -> bool:

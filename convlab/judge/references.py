@@ -10,6 +10,7 @@ from convlab.judge.budget import Budget, budget_for
 from convlab.judge.evidence import Run
 from convlab.judge.gating import with_gating
 from convlab.judge.inputs import Inputs
+from convlab.judge.integers.grading import integer_run
 from convlab.judge.probe import Probe
 from convlab.judge.recipes import InputSet
 from convlab.kernels.execute import KernelResult
@@ -41,6 +42,9 @@ class References:
 
     def as_run(self, inputs: Inputs, result: KernelResult) -> Run:
         """Joins inputs and their result to the reference and the budget for those inputs."""
+        if inputs.quant:
+            given = inputs.quant, inputs.tensors, (result.values, result.indices), inputs.drawn_from
+            return integer_run(self.case, self.settings, *given, self.ws, self.heartbeat)
 
         def blocks() -> Iterator[Block]:
             for block in self.blocks(inputs):

@@ -13,6 +13,7 @@ from convlab.judge.arithmetic import name_by_size
 from convlab.judge.check_state import CheckState, FaultFoundError, RunSummary
 from convlab.judge.checks import CHECKS
 from convlab.judge.evidence import Evidence
+from convlab.judge.integers.checks import run_integer_checks
 from convlab.judge.recipes import InputSet
 from convlab.judge.verdict import Judgement
 from convlab.problem.settings import Settings
@@ -27,6 +28,8 @@ _PROVABLE = (
 
 def run_checks(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
     """Returns the verdict, and the inputs that show it best."""
+    if evidence.main_run.settings.is_quantized:
+        return run_integer_checks(evidence)
     state = CheckState(evidence)
     main_run = state.summary(state.main_run)
     try:

@@ -28,6 +28,7 @@ class Trial:
         heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
         """`heartbeat` is called between steps, so that a long check is not taken for a hang."""
+        kernel = kernel.for_settings(settings)
         self.case, self.settings, self.kernel, self.heartbeat = case, settings, kernel, heartbeat
         self.direction, self.device = settings.direction, device_for(settings, kernel)
         ws = workspace_for(self.device)
@@ -52,9 +53,10 @@ class Trial:
 
         def call(tensors: Mapping[str, Tensor]) -> KernelResult:
             self.heartbeat()
-            return execute(
-                self.kernel, Call(self.case, settings_of("out"), tensors), warm, name_kernels
+            given = Call(
+                self.case, settings_of("out"), tensors, quant=inputs.quant, is_repeat=not poisoned
             )
+            return execute(self.kernel, given, warm, name_kernels)
 
         if self.kernel.guarded or self.settings.buffers != "dense":
             copies = {

@@ -1,6 +1,6 @@
 """Defines the six verdicts and `Judgement`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convlab.findings.finding import Finding
 from convlab.findings.text import finding_text
@@ -33,6 +33,10 @@ class Judgement:
     def finding_name(self) -> str:
         """The kind of the first finding or of the crash, as a result file holds it."""
         return self.findings[0].kind.name.lower() if self.findings else self.crash_kind
+
+    def with_algorithm(self, name: str) -> "Judgement":
+        """Puts what ran before what the checks have found out about its arithmetic."""
+        return replace(self, algorithm=", ".join(filter(None, [name, self.algorithm])))
 
     @property
     def message(self) -> str:

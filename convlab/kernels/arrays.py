@@ -75,6 +75,9 @@ def call_kernel(kernel: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Calls a kernel as it has declared. Returns its result as a tensor, or a pair of them."""
     library = library_of(kernel)
     tensors = {name: one for name, one in arguments.items() if isinstance(one, torch.Tensor)}
+    if (quant := arguments.get("quant")) and library != "torch":
+        arrays = {n: _as_array(library, v) for n, v in vars(quant).items() if torch.is_tensor(v)}
+        arguments = arguments | {"quant": type(quant)(**vars(quant) | arrays)}
     try:
         if library == "jax":
             answer = _call_jax(kernel, arguments, tensors)
@@ -94,7 +97,9 @@ def _call_jax(
     import jax
 
     # JAX turns float64 into float32 unless it is told not to.
-    with jax.enable_x64(any(tensor.dtype == torch.float64 for tensor in tensors.values())):
+    # A quantized kernel needs int64 for its multiplier.
+    wide_types = (torch.float64, torch.int8, torch.uint8)
+    with jax.enable_x64(any(tensor.dtype in wide_types for tensor in tensors.values())):
         arrays = arguments | {name: _as_array("jax", tensor) for name, tensor in tensors.items()}
         leaf = next((name for name, tensor in tensors.items() if tensor.requires_grad), None)
         if leaf is None:

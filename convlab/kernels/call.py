@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from convlab.problem.case import Case
+from convlab.problem.quantization import Quantization
 from convlab.problem.settings import Settings
 from convlab.text.errors import names_text
 
@@ -24,6 +25,15 @@ class Call:
     """The operands by name, as `Case.operands` describes them."""
     notes: list[str] = field(default_factory=list)
     """The names of what a backend ran, which become the row's `algorithm`."""
+    quant: Quantization | None = None
+    is_repeat: bool = False
+    """Whether an earlier call is being made again, with other values in the memory around it."""
+
+    @property
+    def scales(self) -> Quantization:
+        """The quantization of a row that is known to have one."""
+        assert self.quant
+        return self.quant
 
     @property
     def x(self) -> Tensor:
@@ -34,7 +44,7 @@ class Call:
         return self.tensors["weight"]
 
     def with_tensors(self, **tensors: Tensor) -> "Call":
-        return Call(self.case, self.settings, {**self.tensors, **tensors}, self.notes)
+        return replace(self, tensors={**self.tensors, **tensors})
 
     def with_fields(self, **fields: Any) -> "Call":
         return replace(self, case=self.case.replace(**fields))
@@ -61,6 +71,16 @@ class Kernel:
     """Whether it sees a tensor's memory, and not a copy of its values."""
     workspace: Mapping[str, Callable[[Case], int]] = field(default_factory=dict, hash=False)
     """The number of elements that it allocates besides its inputs and result, by operator."""
+    quantized: KernelFunction | None = None
+    """What a built-in backend runs in place of `run` on an integer dtype, always on the CPU."""
+
+    def for_settings(self, settings: Settings) -> "Kernel":
+        """Returns the kernel that runs a row's dtype. A user's kernel is handed every dtype itself."""
+        if not settings.is_quantized or not self.has_one_type:
+            return self
+        if self.quantized is None:
+            raise NotImplementedError(f"{settings.backend} has no {settings.dtype}")
+        return replace(self, run=self.quantized, cpu_only=True, has_one_type=False)
 
 
 def by_operator(backend: str, table: Mapping[str, KernelFunction]) -> KernelFunction:

@@ -76,7 +76,8 @@ def device_for(settings: Settings, kernel: Kernel) -> torch.device:
     if device.type != gpu() or (device.index or 0) >= max(torch.cuda.device_count(), 1):
         raise NotImplementedError(f"there is no {name} device on this machine")
     if kernel.cpu_only:
-        raise NotImplementedError(f"{settings.backend} runs on the CPU only")
+        types = f" in {settings.dtype}" if settings.is_quantized else ""
+        raise NotImplementedError(f"{settings.backend} runs on the CPU only{types}")
     if device.type == "mps" and settings.dtype == "float64":
         raise NotImplementedError("MPS has no float64")
     return torch.device(device.type, device.index or 0)

@@ -9,9 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # A NaN in each type, and one that arithmetic does not produce by itself.
-_BLANK = {2: 0x7FC5, 4: 0x7FC5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
+_BLANK = {1: 0x5B, 2: 0x7FC5, 4: 0x7FC5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
+
+
+def integer_blank(size: int, is_repeat: bool) -> int:
+    """Returns what an integer output holds before a call. A repeated call starts from another value."""
+    return _BLANK[size] - 0x35 * is_repeat
 
 
 def bits(tensor: Tensor) -> Any:
@@ -53,8 +58,10 @@ class Fenced:
         self._filler = bits(self._buffer.new_full((1,), poison))
         return self
 
-    def as_output(self) -> "Fenced":
+    def as_output(self, is_repeat: bool = False) -> "Fenced":
         """Makes it an output for a kernel to write into."""
+        if not self.tensor.is_floating_point():
+            self._filler = integer_blank(self.tensor.element_size(), is_repeat)
         bits(self._buffer)[:] = self._filler
         return self
 

@@ -43,7 +43,8 @@ def check_written(out: Fenced) -> None:
             raise ViolationError(Finding(kind, {"count": int(written.sum()), "tensor": "out"}))
     if count := out.written_in_gaps():
         raise ViolationError(Finding(BrokenRule.WROTE_IN_GAPS, {"count": count, "tensor": "out"}))
-    if (missed := out.unwritten()).any():
+    # Any integer may be a result, so there it takes the repeated call to tell.
+    if out.tensor.is_floating_point() and (missed := out.unwritten()).any():
         first = np.unravel_index(int((missed.reshape(-1) * 1).argmax()), tuple(missed.shape))
         finding = Finding(BrokenRule.LEFT_UNWRITTEN, {"count": int(missed.sum()), "at": first})
         raise ViolationError(finding, out.tensor.detach())

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -25,13 +25,16 @@ from convlab.kernels.guards import check_written, fenced
 from convlab.kernels.isolation import KernelState
 from convlab.kernels.source import Source
 from convlab.problem.case import Case
-from convlab.problem.settings import OPTIONAL_SETTINGS, Settings
+from convlab.problem.settings import OPTIONAL_SETTINGS, ZERO_POINTS, Settings
+from convlab.problem.support import zero_points
 from convlab.problem.tensors import OPERANDS
 from convlab.text.errors import ConvlabError, hint, names_text
 from convlab.text.tracebacks import kernel_traceback
 
 _FUSED_OPERANDS = ("scale", "residual")
-ARGUMENTS = ("case", *OPERANDS, "direction", "layout", *OPTIONAL_SETTINGS, "out")
+# A kernel finds the zero points in `quant`, and has no use for `onnx_form`.
+_SETTINGS = tuple([name for name in OPTIONAL_SETTINGS if name not in (*ZERO_POINTS, "onnx_form")])
+ARGUMENTS = ("case", *OPERANDS, "direction", "layout", *_SETTINGS, "quant", "out")
 # An annotation may name what was imported only for a type checker, so it is not evaluated.
 _UNEVALUATED: dict[str, Any] = {}
 if sys.version_info >= (3, 14):
@@ -49,10 +52,33 @@ class _Parameters(NamedTuple):
 
     def for_row(self, case: Case, settings: Settings) -> tuple[str, ...]:
         in_row = [name for name in case.tensor_shapes() if name in _FUSED_OPERANDS]
+        in_row += ["quant"] if _needs_quant(case, settings) else []
         if lacking := [name for name in in_row if name not in self.always + self.if_set]:
             raise NotImplementedError(f"the kernel has no parameter {names_text(lacking)}")
-        in_row += [n for n in OPTIONAL_SETTINGS if getattr(settings, n) != getattr(Settings, n)]
+        in_row += ["quant"] if settings.is_quantized else []
+        in_row += [n for n in _SETTINGS if getattr(settings, n) != getattr(Settings, n)]
         return self.always + tuple([name for name in self.if_set if name in in_row])
+
+
+def _needs_quant(case: Case, settings: Settings) -> bool:
+    """Says whether a row's result cannot be known without its scales or zero points."""
+    if not settings.is_quantized:
+        return False
+    zeros = zero_points(case, settings)
+    if case.operator.has_weight:
+        return not settings.has_raw_sums or any(zeros)
+    counts_padding = case.operator.averages and case.count_pad and max(map(max, case.padding)) > 0
+    return zeros.out != zeros.x or (counts_padding and zeros.x != 0)
+
+
+def quant_argument(call: Call) -> SimpleNamespace | None:
+    """Returns `quant` as a kernel gets it, with new tensors on its device."""
+    if call.quant is None:
+        return None
+    numbers = call.quant.for_kernel(call.case.activation)
+    for name in ("weight_scale", "multiplier", "shift"):
+        numbers[name] = torch.tensor(numbers[name], device=call.x.device)
+    return SimpleNamespace(**numbers)
 
 
 def wanted_arguments(source: Source, case: Case, settings: Settings) -> tuple[str, ...]:
@@ -60,15 +86,13 @@ def wanted_arguments(source: Source, case: Case, settings: Settings) -> tuple[st
     return _parameters_of(_imported(source)[0], source.function).for_row(case, settings)
 
 
-def setting_arguments(settings: Settings) -> dict[str, str]:
+def setting_arguments(settings: Settings) -> dict[str, Any]:
     """Returns the settings that a kernel can ask for, with no `auto` left among them."""
     return {
-        "direction": settings.direction,
-        "layout": settings.layout,
+        **{name: getattr(settings, name) for name in ("direction", "layout", *_SETTINGS)},
         "accumulate": settings.accumulator.storage,
         "out_dtype": settings.result_format.storage,
         "weight_layout": settings.weight_order,
-        "buffers": settings.buffers,
     }
 
 
@@ -131,12 +155,12 @@ def _parameters_of(function: Callable[..., Any], name: str) -> _Parameters:
             )
     # One that takes any keyword gets those that do not change what is asked of it.
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    implied = ("case", "x", "weight", "bias", *_FUSED_OPERANDS) if takes_any else ()
+    implied = ("case", "x", "weight", "bias", *_FUSED_OPERANDS, "quant") if takes_any else ()
     taken = [one for one in ARGUMENTS if one in parameters or one in implied]
     required = [one for one in parameters if parameters[one].default is inspect.Parameter.empty]
     if_set = [
         one
-        for one in (*_FUSED_OPERANDS, *OPTIONAL_SETTINGS)
+        for one in (*_FUSED_OPERANDS, *_SETTINGS, "quant")
         if one in taken and one not in required
     ]
     return _Parameters(tuple([one for one in taken if one not in if_set]), tuple(if_set))
@@ -172,9 +196,12 @@ def _call(
     settings, out = call.settings, None
     wanted = parameters.for_row(call.case, settings)
     offered = {"case": call.case, **setting_arguments(settings), **call.tensors}
+    offered["quant"] = quant_argument(call)
     if "out" in wanted:
         result_settings = settings if "dy" in wanted else replace(settings, direction="forward")
-        out = fenced(call.case.result(result_settings), settings, call.x.device).as_output()
+        out = fenced(call.case.result(result_settings), settings, call.x.device).as_output(
+            call.is_repeat
+        )
         offered["out"] = out.tensor
     try:
         answer = call_kernel(function, {argument: offered.get(argument) for argument in wanted})

@@ -30,7 +30,7 @@ class _Convolution(Operator):
 
     correlates: str
     weight_axes: tuple[str, str]
-    has_weight = multiplies = True
+    has_weight = multiplies = has_integer_form = True
     negation_factor = 1
     epilogues, bias_gradient = EPILOGUES, BiasGradient()
 

@@ -19,7 +19,7 @@ class MaxPool(Operator):
     name, title = "max_pool", "max pooling"
     fields: tuple[str, ...] = (*WINDOW_FIELDS, "ceil", "indices")
     warm_up: tuple[dict[str, Any], ...] = _WARM_UP
-    is_linear, selects_largest = False, True
+    is_linear, selects_largest, has_integer_form = False, True, True
 
     def tensor_spec(self, name: str, shape: Shape, kind: Format) -> TensorSpec:
         # A maximum may pass over NaN, but not over infinity.
@@ -55,7 +55,7 @@ class AvgPool(Operator):
     name, title = "avg_pool", "average pooling"
     fields: tuple[str, ...] = (*WINDOW_FIELDS, "ceil", "count_pad")
     warm_up: tuple[dict[str, Any], ...] = _WARM_UP
-    averages, negation_factor = True, -1
+    averages, negation_factor, has_integer_form = True, -1, True
 
     def reference(self, ws: Workspace, case: Case, direction: str, tensors: Tensors) -> Blocks:
         if direction == "forward":

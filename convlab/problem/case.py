@@ -189,9 +189,13 @@ class Case:
 
     def operands(self, settings: Settings) -> dict[str, TensorSpec]:
         """Describes the tensors that a kernel is handed, by name."""
-        describe, kind = self.operator.tensor_spec, settings.format
+        describe, format_of = self.operator.tensor_spec, settings.operand_format
         shapes = self.tensor_shapes(settings.direction).items()
-        return {name: describe(name, shape, kind) for name, shape in shapes}
+        specs = {name: describe(name, shape, format_of(name)) for name, shape in shapes}
+        if not settings.is_quantized:
+            return specs
+        # An integer has no NaN, so its largest value stands in.
+        return {name: spec._replace(poison=spec.format.largest) for name, spec in specs.items()}
 
     def result(self, settings: Settings) -> TensorSpec:
         """Describes what a kernel returns: the output, or a gradient."""

@@ -105,6 +105,8 @@ class Operator(ABC):
     """Whether inputs are raised to the power `degree`, and a root is taken of their sum."""
     averages = False
     """Whether each sum is divided by a count, which `divisors` gives."""
+    has_integer_form = False
+    """Whether it is defined on quantized tensors."""
     negation_factor: int | None = None
     """The factor on the result when every factor of its terms is negated, if there is one."""
 

@@ -18,6 +18,7 @@ from convlab.problem.settings import (
     Settings,
     row_setting,
 )
+from convlab.problem.support import check_types
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import plain, spelled, whole
 
@@ -125,4 +126,6 @@ def statements(values: Mapping[str, Any]) -> str:
 
 @lru_cache(maxsize=1024)
 def _settings(names: tuple[str, ...], values: tuple[Any, ...]) -> Settings:
-    return Settings(**dict(zip(names, values, strict=True)))
+    settings = Settings(**dict(zip(names, values, strict=True)))
+    check_types(settings)
+    return settings

@@ -12,6 +12,21 @@ Index = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
+class Centred:
+    """A quantized tensor less its zero point. That is subtracted from each part as it is read."""
+
+    integers: Array
+    zero_point: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.integers.shape)
+
+    def swapaxes(self, first: int, second: int) -> "Centred":
+        return Centred(self.integers.swapaxes(first, second), self.zero_point)
+
+
+@dataclass(frozen=True)
 class Workspace:
     """NumPy on the host. Tensors of any type and device are read into it a block at a time."""
 
@@ -39,6 +54,10 @@ class Workspace:
 
     def peek(self, tensor: Array, index: Index = ()) -> Array:
         """Returns part of a tensor, not to be written to, in float32 where that holds it exactly."""
+        if isinstance(tensor, Centred):
+            return np.subtract(
+                self.peek(tensor.integers, index), tensor.zero_point, dtype=np.float32
+            )
         if not isinstance(tensor, np.ndarray) and tensor.is_cpu and tensor.element_size() >= 4:
             # NumPy slices in a tenth of torch's time.
             return tensor.numpy(force=True)[index]
@@ -114,6 +133,8 @@ class TorchWorkspace(Workspace):
         return part.to(self.real if like is None else like.dtype, copy=True).contiguous()
 
     def peek(self, tensor: Array, index: Index = ()) -> Array:
+        if isinstance(tensor, Centred):
+            return self.peek(tensor.integers, index).float() - tensor.zero_point
         part = tensor[index].detach().to(self.device)
         return part.float() if part.is_floating_point() and part.element_size() < 4 else part
 

@@ -15,6 +15,7 @@ from convlab.kernels.source import Source
 from convlab.problem.case import Case
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
+from convlab.problem.support import why_unsupported
 from convlab.runner.versions import installed_versions
 from convlab.text.errors import ConvlabError
 from convlab.workers.job import Task
@@ -78,9 +79,9 @@ class FolderRequest[T](Request[T]):
         return DumpedKernel(self.case, self.settings, self.folder)
 
 
-def why_not_dumped(settings: Settings) -> str | None:
-    if settings.buffers == "dense":
-        return None
+def why_not_dumped(case: Case, settings: Settings) -> str | None:
+    if (reason := why_unsupported(case, settings)) or settings.buffers == "dense":
+        return reason
     return (
         f"an .npy file is always dense, so it cannot test {settings.buffers} buffers. "
         "Run the kernel through exec: for those"
@@ -93,7 +94,7 @@ class Dump(FolderRequest[int]):
     def __call__(self) -> int:
         from convlab.runner.tasks import attempt
 
-        if self.settings.why_unsupported or why_not_dumped(self.settings):
+        if why_not_dumped(self.case, self.settings):
             return 0
         try:
             count = attempt(self, lambda _: self.dumped_kernel().dump())
@@ -106,7 +107,7 @@ class Dump(FolderRequest[int]):
 
 class CompareDump(FolderRequest[Checked]):
     def __call__(self) -> Checked:
-        reason = self.settings.why_unsupported or why_not_dumped(self.settings)
+        reason = why_not_dumped(self.case, self.settings)
         judgement = Judgement("unsupported", reason) if reason else self.dumped_kernel().judge()
         return Checked(judgement, installed_versions())
 

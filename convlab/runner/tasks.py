@@ -16,6 +16,7 @@ from convlab.judge.trial import Trial
 from convlab.judge.verdict import Judgement
 from convlab.kernels.execute import DeclinedError
 from convlab.problem.row import Row
+from convlab.problem.support import why_unsupported
 from convlab.runner.request import Check, Checked, Request
 from convlab.runner.versions import installed_versions
 from convlab.text.units import size_text
@@ -28,8 +29,8 @@ _shared: dict[object, ReferenceCache] = {}
 def trial_for[T](request: Request[T], compared: bool = False) -> Trial:
     """Raises NotImplementedError for a run that cannot be made here."""
     case, settings, shared = request.case, request.settings, None
-    if settings.why_unsupported:
-        raise NotImplementedError(settings.why_unsupported)
+    if reason := why_unsupported(case, settings):
+        raise NotImplementedError(reason)
     if compared:
         # The declared types decide where `dy` is cleared.
         types = settings.format, settings.accumulate, settings.out_dtype
@@ -99,6 +100,8 @@ def check(request: Check) -> Checked:
     judgement = attempt(request, work, request.compared)
     if request.settings.backend.startswith("onnxruntime") and "onnxruntime" in sys.modules:
         versions["onnxruntime"] = sys.modules["onnxruntime"].__version__
+    if request.settings.backend.startswith("litert") and "ai_edge_litert" in sys.modules:
+        versions["litert"] = sys.modules["ai_edge_litert"].__version__
     return Checked(judgement, versions)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from convlab.problem.fields import DEFAULTS
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, PLAIN_WORDS
-from convlab.problem.settings import OPTIONAL_SETTINGS
+from convlab.problem.settings import OPTIONAL_SETTINGS, SETTING_RANGES
 from convlab.sweeps.expressions import MOST_ROWS, Expression, Scope, too_many
 from convlab.sweeps.statements import Statement, split
 from convlab.text.errors import ConvlabError, ImpossibleError, hint, shown
@@ -21,11 +21,17 @@ _SURELY_FEW = 500
 _ONCE_FREE = {"channel_scale": bool, "residual": bool} | dict.fromkeys(OPTIONAL_SETTINGS, str)
 
 
+def _is_helper(name: str, value: Any) -> bool:
+    if name in SETTING_RANGES:
+        return value != "auto" and not (type(value) is int and value in SETTING_RANGES[name])
+    return type(value) is not _ONCE_FREE[name]
+
+
 def _with_helpers_renamed(scope: Scope, names: list[str]) -> Scope:
     """Keeps a stored sweep's `residual = 3` a helper variable, as `residual_`."""
     values = dict(scope)
     for name in names:
-        if type(values[name]) is not _ONCE_FREE[name]:
+        if _is_helper(name, values[name]):
             values[f"{name}_"] = values.pop(name)
     return values
 

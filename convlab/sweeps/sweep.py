@@ -15,6 +15,7 @@ from convlab.problem.fields import FIELDS
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, Row
 from convlab.problem.settings import checked_setting
+from convlab.problem.support import overridden
 from convlab.sweeps import language
 from convlab.sweeps.expressions import MOST_ROWS, too_many
 from convlab.sweeps.links import Link
@@ -107,7 +108,7 @@ class Sweep:
         for place, values in self._combinations(left_out, len(flags)):
             for flag in flags:
                 try:
-                    row = Row.of(values | flag if flag else values)
+                    row = Row.of(overridden(values, flag) if flag else values)
                 except ImpossibleError as error:
                     left_out(ImpossibleError(f"{place}{error}") if place else error)
                     continue
@@ -128,7 +129,7 @@ class Sweep:
         """Yields each combination's values by name, whether or not they make a case."""
         for _, values in self._combinations(LeftOut(), 1):
             for flags in self._override_combinations():
-                yield values | flags
+                yield overridden(values, flags)
 
     def _override_combinations(self) -> Iterator[dict[str, Any]]:
         if prod(map(len, self.overrides.values())) > MOST_ROWS:

@@ -12,9 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from convlab.judge.compare import dtype_of, judge_user_tensors
+from convlab.judge.compare import (
+    checked_settings,
+    dtype_of,
+    is_quantized,
+    judge_user_tensors,
+    quantized_types,
+)
 from convlab.judge.evidence import Run
 from convlab.judge.verdict import Judgement
+from convlab.problem.quantization import GIVEN
 from convlab.problem.row import Row
 from convlab.problem.settings import Settings
 from convlab.problem.tensors import OPERANDS
@@ -31,7 +38,7 @@ _INPUTS = {name: name for name in OPERANDS} | {"input": "x", "w": "weight"}
 
 def read_arrays(data: bytes) -> dict[str, Any]:
     """Returns an .npz file's arrays by the names of the operands, `out` and `indices`."""
-    names = _INPUTS | dict.fromkeys(_RESULTS, "out") | {"indices": "indices"}
+    names = _INPUTS | dict.fromkeys(_RESULTS, "out") | {name: name for name in ("indices", *GIVEN)}
     arrays = {}
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -41,6 +48,7 @@ def read_arrays(data: bytes) -> dict[str, Any]:
             for name in archive.files:
                 if names.get(name.lower(), "out") in arrays or name.lower() not in names:
                     advice = f"name its arrays {', '.join(OPERANDS)}, out and indices, each once"
+                    advice += f". An integer result also takes {', '.join(GIVEN)}"
                     raise ConvlabError(f"the file holds {shown(name)}: {advice}")
                 arrays[names[name.lower()]] = archive[name]
     except ConvlabError:
@@ -57,21 +65,21 @@ def judge_upload(row: Row, file: Upload) -> tuple[Judgement, Settings, Run | Non
     """Returns the verdict, the settings that it is about, and the run if it has the right form."""
     arrays = read_arrays(file.data)
     values, indices = arrays.pop("out"), arrays.pop("indices", None)
-    got, own = values if indices is None else (values, indices), row.settings
+    quant, own = {name: arrays.pop(name) for name in GIVEN if name in arrays}, row.settings
     try:
         # NumPy holds bfloat16 and TF32 as float32, so there the case's dtype decides.
         is_widened = own.dtype in ("bfloat16", "tf32") and values.dtype == np.float32
-        dtype = own.dtype if is_widened or own.out_dtype != "auto" else dtype_of(values)
-        settings = Settings(
-            file.name,
-            dtype=dtype,
-            direction=own.direction,
-            accumulate=own.accumulate,
-            out_dtype=own.out_dtype,
+        is_declared = is_widened or (own.out_dtype != "auto" and not own.is_quantized)
+        types = {"dtype": own.dtype if is_declared else dtype_of(values)}
+        types |= (
+            {} if own.is_quantized else {"accumulate": own.accumulate, "out_dtype": own.out_dtype}
         )
+        if is_quantized(row.case, tensors := arrays | {"got": values}, quant, None):
+            types = quantized_types(tensors, quant, {}) | {"requantize": own.requantize}
+        settings = replace(checked_settings(direction=own.direction, **types), backend=file.name)
         if _has_memory_order(row, arrays):
             settings = replace(settings, layout=own.layout, weight_layout=own.weight_layout)
-        judgement, run = judge_user_tensors(row.case, settings, got, arrays)
+        judgement, run = judge_user_tensors(row.case, settings, (values, indices), arrays, quant)
     except ConvlabError as error:
         raise ConvlabError(f"{shown(file.name)} does not fit this case: {error}") from None
     return judgement, settings, run

@@ -57,9 +57,24 @@ FEATURE_FAULTS = {
     "fault_aligned_loads": "The input's address is rounded down to a multiple of four elements",
 }
 """Each needs a field or a setting that is not at its default."""
+INTEGER_FAULTS = {
+    "fault_raw_zero_padding": "The input is padded with the integer 0, not with its zero point",
+    "fault_saturated_pairs": "Each pair of uint8 × int8 products saturates at 16 bits",
+    "fault_narrow_accumulator": "The accumulator wraps around at 16 bits",
+    "fault_one_scale": "The first channel's scale is used for all channels",
+    "fault_truncation": "The scaled sum is truncated towards zero, not rounded",
+    "fault_short_multiplier": "The multiplier is cut to 8 bits",
+    "fault_no_clamp": "The output wraps around, where it should be clamped",
+    "fault_bias_after_rounding": "The bias is scaled and rounded by itself, and added to the rounded sum",
+    "fault_no_zero_point": "The input's zero point is ignored",
+    "fault_no_weight_zero_point": "The weight's zero point is ignored",
+    "fault_zero_point_after_clamp": "The output's zero point is added after the clamp",
+    "fault_relu_at_raw_zero": "ReLU clamps at the integer 0, not at the zero point",
+}
+"""Each needs an integer dtype."""
 PRECISION_FAULTS = {
     "fault_half_sum": "The running sum is kept in float16",
     "fault_tf32_inputs": "Inputs are rounded to TF32's 11 bits",
 }
-FAULTS = STRUCTURAL_FAULTS | VALUE_FAULTS | FEATURE_FAULTS | PRECISION_FAULTS
+FAULTS = STRUCTURAL_FAULTS | VALUE_FAULTS | FEATURE_FAULTS | INTEGER_FAULTS | PRECISION_FAULTS
 """`fault_NAME` is the function NAME of a module here. Where it cannot act, it is correct."""

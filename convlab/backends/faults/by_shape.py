@@ -5,8 +5,15 @@ from math import inf
 import torch
 from torch import Tensor
 
-from convlab.backends import im2col
-from convlab.backends._steps import apply_epilogues, pad, pad_with_overhang, slice_spatial
+from convlab.backends._steps import (
+    apply_epilogues,
+    as_output,
+    input_matrix,
+    pad,
+    pad_with_overhang,
+    slice_spatial,
+    weight_matrix,
+)
 from convlab.backends.faults.planting import (
     SLIDING,
     edited,
@@ -59,16 +66,16 @@ def _nearest_middle(marks: Tensor) -> int:
 
 @only_for("conv")
 def one_term(call: Call) -> KernelOutput:
-    rows, filters = im2col.input_matrix(call), im2col.weight_matrix(call)
+    rows, filters = input_matrix(call), weight_matrix(call)
     products = rows @ filters
     # A term on padding is zero, and leaving it out would change nothing.
-    is_real = im2col.input_matrix(call.with_tensors(x=torch.ones_like(call.x)))[0, 0] != 0
+    is_real = input_matrix(call.with_tensors(x=torch.ones_like(call.x)))[0, 0] != 0
     if not is_real.any():
         return correct(call)
     window = _nearest_middle(is_real.any(1))
     term = _nearest_middle(is_real[window])
     products[0, 0, window, 0] = _zeroed(rows[0, 0, window], term) @ filters[0, :, 0]
-    return apply_epilogues(im2col.as_output(products, call), call)
+    return apply_epilogues(as_output(products, call), call)
 
 
 @only_for(*SLIDING, "conv_transpose")
@@ -183,12 +190,12 @@ def half_sum(call: Call) -> KernelOutput:
         # Only the complete sum passes through float16.
         is_exact = call.case.operator.selects_largest or call.settings.format.is_half
         return correct(call) if is_exact else edited(call, lambda y: y.half().to(y.dtype))
-    rows, filters = im2col.input_matrix(call), im2col.weight_matrix(call)
+    rows, filters = input_matrix(call), weight_matrix(call)
     total = torch.zeros((), dtype=torch.float16, device=rows.device)
     for term in range(rows.shape[-1]):
         product = rows[..., term, None].float() * filters[:, None, term].float()
         total = (total + product).half()
-    return apply_epilogues(im2col.as_output(total.to(rows.dtype), call), call)
+    return apply_epilogues(as_output(total.to(rows.dtype), call), call)
 
 
 def tf32_inputs(call: Call) -> KernelOutput:

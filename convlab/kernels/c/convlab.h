@@ -54,7 +54,10 @@ enum { CONVLAB_OIHW, CONVLAB_OHWI, CONVLAB_HWIO };
 /* buffers. Strided tensors have gaps after their rows, and misaligned ones start one element late. */
 enum { CONVLAB_DENSE, CONVLAB_STRIDED, CONVLAB_MISALIGNED };
 /* dtype. A tf32 row has float32 tensors. */
-enum { CONVLAB_FLOAT32, CONVLAB_FLOAT64, CONVLAB_FLOAT16, CONVLAB_BFLOAT16, CONVLAB_INT64 };
+enum { CONVLAB_FLOAT32, CONVLAB_FLOAT64, CONVLAB_FLOAT16, CONVLAB_BFLOAT16, CONVLAB_INT64,
+       CONVLAB_INT8, CONVLAB_UINT8, CONVLAB_INT32 };
+/* requantize: how a quantized kernel must round. */
+enum { CONVLAB_ANY, CONVLAB_FLOAT, CONVLAB_SINGLE, CONVLAB_DOUBLE };
 
 /* Axes are always listed as (batch, channel, depth, height, width), without those that the case
  * lacks, whatever their order in memory. A convolution's weight is (out_channels, channels / groups,
@@ -64,6 +67,16 @@ typedef struct {
     void *data; /* NULL if the call has no such tensor */
     int64_t dtype, ndim, shape[5], stride[5];
 } convlab_tensor;
+
+/* A quantized output is clamp(round((sum + bias) * M) + out_zero_point, out_min, out_max), where the
+ * sum is over (x - x_zero_point) * (weight - weight_zero_point), and
+ * M = x_scale * weight_scale / out_scale = multiplier * 2^(shift - 31). An int32 `out` has M = 1. */
+typedef struct {
+    int64_t requantize, x_zero_point, weight_zero_point, out_zero_point, out_min, out_max;
+    double x_scale, out_scale;
+    convlab_tensor weight_scale;      /* A float for each output channel. */
+    convlab_tensor multiplier, shift; /* An int32_t for each output channel. */
+} convlab_quant;
 
 /* The arrays have `rank` values, outermost axis first: in 2-D, [0] is the height and [1] the width.
  * Sizes are those of the forward pass in every direction. */
@@ -80,6 +93,7 @@ typedef struct {
     int64_t accumulate; /* The dtype that the sums must be at least as precise as. */
     double leaky_slope;
     convlab_tensor scale, residual; /* The output is activation(sum * scale + bias + residual). */
+    convlab_quant quant;            /* All zero unless x is int8 or uint8. */
 } convlab_call;
 
 #ifdef CONVLAB_MAIN
@@ -87,9 +101,9 @@ typedef struct {
  * input. Every number is a little-endian int64 or double.
  *
  * At the start:  it sends CONVLAB_GREETING and the count of the call's numbers that it knows.
- * For each call: it gets those numbers, from `op` to `leaky_slope`. Then, for each tensor, its
- *                bytes (0 if it is absent), the bytes of one element, the filler for its margins,
- *                dtype, ndim, shape and stride, and for an input its content, gaps included.
+ * For each call: it gets those numbers, from `op` to `leaky_slope`, and those of `quant`. Then, for
+ *                each tensor, its bytes (0 if it is absent), the bytes of one element, the filler for
+ *                its margins, dtype, ndim, shape and stride, and for an input its content, gaps included.
  *                It sends a convlab_reply and, if that is CONVLAB_OK, `out` and `indices`. */
 #include <stddef.h>
 #include <stdio.h>
@@ -107,8 +121,8 @@ typedef struct {
 #include <io.h>
 #endif
 
-#define CONVLAB_GREETING INT64_C(0x3262616c766e6f63) /* "convlab2" */
-enum { CONVLAB_TENSORS = 8, CONVLAB_INPUTS = 6, CONVLAB_MARGIN = 4096, CONVLAB_GUARD = 1 << 20 };
+#define CONVLAB_GREETING INT64_C(0x3362616c766e6f63) /* "convlab3" */
+enum { CONVLAB_TENSORS = 11, CONVLAB_INPUTS = 9, CONVLAB_MARGIN = 4096, CONVLAB_GUARD = 1 << 20 };
 enum { CONVLAB_UNTOUCHED, CONVLAB_MODIFIED, CONVLAB_WROTE_BEFORE, CONVLAB_WROTE_AFTER, CONVLAB_HIT_GUARD };
 
 typedef struct {
@@ -222,8 +236,9 @@ __attribute__((weak))
 #endif
 int main(void) {
     convlab_call call;
-    convlab_tensor *tensors[] = {&call.x,     &call.weight,   &call.bias, &call.dy,
-                                 &call.scale, &call.residual, &call.out,  &call.indices};
+    convlab_tensor *tensors[] = {&call.x, &call.weight, &call.bias, &call.dy, &call.scale, &call.residual,
+                                 &call.quant.weight_scale, &call.quant.multiplier, &call.quant.shift,
+                                 &call.out, &call.indices};
     size_t number_bytes = offsetof(convlab_call, scale) - offsetof(convlab_call, op);
     int64_t greeting[] = {CONVLAB_GREETING, (int64_t)(number_bytes / 8)};
     convlab_answers = stdout;
@@ -245,6 +260,7 @@ int main(void) {
     convlab_send(greeting, sizeof greeting);
     for (;;) {
         convlab_receive((char *)&call + offsetof(convlab_call, op), number_bytes);
+        convlab_receive(&call.quant, offsetof(convlab_quant, weight_scale));
         for (int t = 0; t < CONVLAB_TENSORS; t++) {
             convlab_buffer *b = &convlab_buffers[t];
             convlab_receive(&b->bytes, 8);

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from convlab.kernels.c import HEADER
-from convlab.kernels.fence import extent
+from convlab.kernels.fence import Fenced, extent
 
-INPUTS = ("x", "weight", "bias", "dy", "scale", "residual")
+_PER_CHANNEL = {"weight_scale": torch.float32, "multiplier": torch.int32, "shift": torch.int32}
+INPUTS = ("x", "weight", "bias", "dy", "scale", "residual", *_PER_CHANNEL)
 TENSORS = (*INPUTS, "out", "indices")
 _MOST_AXES = 5
 
@@ -42,6 +43,24 @@ def call_numbers(case: Any, settings: Mapping[str, str]) -> bytes:
     numbers += [_number(name, settings[name]) for name in ("weight_layout", "buffers")]
     numbers += [_number("dtype", settings["accumulate"])]
     return struct.pack(f"<{len(numbers)}qd", *numbers, case.leaky_slope)
+
+
+def quant_numbers(quant: Any, requantize: str) -> bytes:
+    """Returns the numbers of `convlab_quant`."""
+    names = ("x_zero_point", "weight_zero_point", "out_zero_point", "out_min", "out_max")
+    numbers = [getattr(quant, name, 0) for name in (*names, "x_scale", "out_scale")]
+    return struct.pack("<6q2d", _number("requantize", requantize) if quant else 0, *numbers)
+
+
+def quant_tensors(quant: Any) -> list[Tensor | None]:
+    """Returns guarded copies of the tensors of `convlab_quant`."""
+    if quant is None:
+        return [None] * len(_PER_CHANNEL)
+    shape = quant.weight_scale.shape
+    return [
+        Fenced(shape, (1,), 0, dtype, "cpu").as_input(getattr(quant, name), -1).tensor
+        for name, dtype in _PER_CHANNEL.items()
+    ]
 
 
 def memory_of(tensor: Tensor, offset: int = 0, count: int | None = None) -> memoryview:

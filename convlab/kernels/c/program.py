@@ -17,12 +17,20 @@ from convlab.findings.finding import Finding
 from convlab.findings.kinds import BrokenRule
 from convlab.findings.violation import ViolationError
 from convlab.kernels.c.compiler import compiled
-from convlab.kernels.c.messages import INPUTS, TENSORS, call_numbers, memory_of, tensor_numbers
+from convlab.kernels.c.messages import (
+    INPUTS,
+    TENSORS,
+    call_numbers,
+    memory_of,
+    quant_numbers,
+    quant_tensors,
+    tensor_numbers,
+)
 from convlab.kernels.fence import Fenced
 from convlab.text.errors import ConvlabError
 from convlab.text.tracebacks import ProgramError
 
-_GREETING = b"convlab2"
+_GREETING = b"convlab3"
 _OK, _UNSUPPORTED = 0, 1
 _MODIFIED, _WROTE_BEFORE, _HIT_GUARD = 1, 2, 4
 _MOST_PRINTED = 2000
@@ -101,7 +109,7 @@ class Program:
         if cast(Any, self._process.stdout).readinto(target) != len(target):
             self._ended()
 
-    def _send(self, numbers: bytes, tensors: dict[str, Tensor | None]) -> None:
+    def _send(self, numbers: bytes, quant: bytes, tensors: dict[str, Tensor | None]) -> None:
         # An older header knows fewer numbers.
         numbers = numbers[: 8 * self._known_numbers]
         if len(numbers) < 8 * self._known_numbers:
@@ -109,7 +117,7 @@ class Program:
         assert self._process
         pipe = cast(IO[bytes], self._process.stdin)
         try:
-            pipe.write(numbers)
+            pipe.write(numbers + quant)
             for name in TENSORS:
                 pipe.write(tensor_numbers(tensor := tensors[name]))
                 if tensor is not None and name in INPUTS:
@@ -126,6 +134,8 @@ class Program:
         weight_layout: str,
         buffers: str,
         accumulate: str,
+        requantize: str,
+        quant: Any,
         x: Tensor,
         weight: Tensor | None,
         bias: Tensor | None,
@@ -139,13 +149,11 @@ class Program:
         indices = None
         if case.indices and direction == "forward":
             indices = Fenced(out.shape, out.stride(), 0, torch.int64, "cpu").as_output().tensor
-        tensors = dict(
-            zip(TENSORS, (x, weight, bias, dy, scale, residual, out, indices), strict=True)
-        )
+        inputs = (x, weight, bias, dy, scale, residual, *quant_tensors(quant))
+        tensors = dict(zip(TENSORS, (*inputs, out, indices), strict=True))
         memory = {"layout": layout, "weight_layout": weight_layout, "buffers": buffers}
-        self._send(
-            call_numbers(case, memory | {"direction": direction, "accumulate": accumulate}), tensors
-        )
+        numbers = call_numbers(case, memory | {"direction": direction, "accumulate": accumulate})
+        self._send(numbers, quant_numbers(quant, requantize), tensors)
         status, breach, place, amount = struct.unpack("<4q", self._receive(32))
         if breach == _HIT_GUARD:
             self._stop()

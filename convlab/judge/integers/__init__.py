@@ -1,0 +1,1 @@
+"""Judges quantized rows, whose sums are exact and whose errors are counted in steps."""

@@ -1,0 +1,186 @@
+"""Draws the tensors and the scales of a quantized row, with NumPy alone."""
+
+from functools import lru_cache
+from math import floor, hypot, prod, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from convlab.judge.recipes import InputSet, Recipe, generator_for, pool_length
+from convlab.problem.case import Case
+from convlab.problem.quantization import Quantization
+from convlab.problem.settings import Settings
+from convlab.problem.support import zero_points
+
+TIE_MULTIPLIER = 1 / 4
+"""Under it a quarter of all sums are exact ties, and `double` rounds another quarter differently."""
+_FILLS = {
+    **{"uniform": "whole_range", "normal": "bell", "positive": "above_zero_point"},
+    **{"ones": "one_step", "integers": "near_zero_point", "extremes": "extremes"},
+}
+# The farther limit of the output lies this many deviations from its zero point.
+_DEVIATIONS = 2.6
+# Enough to take the outputs past 16 bits.
+_CLAMPING_FACTOR = 600
+# XNNPACK and QNNPACK refuse a multiplier of 256 or more.
+_MOST_MULTIPLIER = 100
+_LARGE_BIAS = 2**26
+# This scale has 8 bits and a weight's has 16, so that their product is exact in float32.
+_X_SCALE, _OUT_SCALE = 173 / 8192, float(np.float32(0.0471))
+_CANDIDATES = 96
+
+
+class Drawn(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    quant: Quantization
+
+
+def filled(case: Case, fill: str) -> InputSet:
+    """Returns the set that a `fill` setting stands for."""
+    recipes = dict.fromkeys(case.tensor_shapes(), Recipe(_FILLS[fill]))
+    return InputSet(fill, recipes | ({"bias": Recipe("like_sums")} if case.bias else {}))
+
+
+def _pattern(recipe: Recipe, unit: np.ndarray, values: range, zero: int) -> np.ndarray:
+    """Turns random numbers from 0 to 1 into integers, which may lie outside the range."""
+    low, high = values[0], values[-1]
+    match recipe.fill:
+        case "whole_range":
+            return low + np.floor(unit * len(values))
+        case "bell":
+            angles = 2 * np.pi * (unit * 2**20 % 1)
+            return zero + np.rint(np.sqrt(-2 * np.log1p(-unit)) * np.cos(angles) * len(values) / 8)
+        case "above_zero_point":
+            return zero + np.ceil(unit * (high - zero))
+        case "extremes":
+            return np.where(unit < 1 / 2, low, high)
+        case "near_zero_point":
+            steps = np.floor(unit * 2 * recipe.largest) - recipe.largest
+            steps += steps >= 0
+            return zero + np.where((zero + steps < low) | (zero + steps > high), -steps, steps)
+        case "two_steps":
+            return high - 2 - recipe.draw + (unit < 1 / 2)
+        case "rising":
+            return low + np.arange(len(unit)) % 251
+    constants = {"highest": high, "lowest": low, "zero_point": zero, "one_step": zero + 1}
+    return np.full(len(unit), constants[recipe.fill])
+
+
+class _Pool(NamedTuple):
+    """The numbers that a tensor repeats, and their moments about the zero point."""
+
+    values: np.ndarray
+    mean: float
+    mean_square: float
+
+
+@lru_cache(maxsize=192)
+def _pool(recipe: Recipe, seed: int, name: str, length: int, values: range, zero: int) -> _Pool:
+    numbers = _pattern(
+        recipe, generator_for(seed, name, recipe.draw, 0).random(length), values, zero
+    )
+    if recipe.scale < 0:
+        is_about_zero = recipe.fill == "near_zero_point"
+        numbers = (2 * zero if is_about_zero else values[0] + values[-1]) - numbers
+    if recipe.parts > 1:
+        shares = generator_for(seed, name, recipe.draw, 1).random(length) * recipe.parts
+        numbers = np.where(shares.astype(int) == recipe.part, numbers, zero)
+    numbers = numbers.clip(values[0], values[-1])
+    steps = numbers.astype(np.float64) - zero
+    kind = np.int8 if values[0] < 0 else np.uint8
+    return _Pool(numbers.astype(kind), float(steps.mean()), float(steps @ steps) / length)
+
+
+def draw(case: Case, settings: Settings, source: InputSet) -> Drawn:
+    """Returns seeded tensors, and scales that spread the outputs over their range."""
+    zeros, shapes = zero_points(case, settings), case.tensor_shapes()
+    ranges = {
+        "x": (settings.format.integers, zeros.x),
+        "weight": (settings.weight_values, zeros.weight),
+    }
+    pools = {
+        name: _pool(
+            source.recipes[name],
+            settings.seed,
+            name,
+            pool_length(prod(shapes[name])),
+            *ranges[name],
+        )
+        for name in case.operator.factors("forward")
+    }
+    arrays = {name: np.resize(pool.values, shapes[name]) for name, pool in pools.items()}
+    ones, kind = np.ones(case.out_channels, np.float32), settings.result_format
+    if not case.operator.has_weight:
+        return Drawn(arrays, Quantization(_X_SCALE, zeros.x, ones, 0, _X_SCALE, zeros.out, kind))
+    terms = case.terms_per_element("forward")
+    mean = prod(pool.mean for pool in pools.values())
+    mean_square = prod(pool.mean_square for pool in pools.values())
+    offset, spread = terms * mean, sqrt(terms * max(mean_square - mean**2, 0))
+    if abs(offset) + 8 * spread + 2 * _LARGE_BIAS > 2**31:
+        raise NotImplementedError(f"sums of {terms:,} such terms do not fit in int32")
+    if case.bias:
+        arrays["bias"], offset, spread = _bias(
+            case, settings, source.recipes["bias"], offset, spread
+        )
+    if settings.has_raw_sums:
+        return Drawn(arrays, Quantization(1.0, zeros.x, ones, zeros.weight, 1.0, 0, kind))
+    x_scale, weight_scale, out_scale = _scales(case, settings, source, hypot(offset, spread))
+    quant = Quantization(x_scale, zeros.x, weight_scale, zeros.weight, out_scale, zeros.out, kind)
+    return Drawn(arrays, quant)
+
+
+def _bias(
+    case: Case, settings: Settings, recipe: Recipe, offset: float, spread: float
+) -> tuple[np.ndarray, float, float]:
+    """Returns the bias, and the mean and the deviation that the sums have with it."""
+    size = _LARGE_BIAS if recipe.fill == "large_bias" else max(spread, abs(offset) / 64) or 1000
+    unit = generator_for(settings.seed, "bias", recipe.draw, 0).uniform(-1, 1, case.out_channels)
+    # Zero points far from the middle give all sums one sign. A trained layer's bias takes that out.
+    removed = offset if spread else 0
+    bias = np.sign(unit * recipe.scale) * np.ceil(abs(unit) * size) - round(removed)
+    return bias.astype(np.int32), offset - removed, hypot(spread, size / sqrt(3))
+
+
+def _scales(
+    case: Case, settings: Settings, source: InputSet, typical_sum: float
+) -> tuple[float, np.ndarray, float]:
+    """Returns the scales of x, of each filter and of the output."""
+    count, wanted = case.out_channels, source.multiplier
+    if wanted and wanted.scale == TIE_MULTIPLIER:
+        return 2**-5, np.full(count, 2 * TIE_MULTIPLIER, np.float32), 2**-4
+    values, zero = settings.result_format.integers, zero_points(case, settings).out
+    room, out_scale = values[-1] - zero, _OUT_SCALE
+    if case.activation == "relu6":
+        # The clamp at 6 lies inside the range, and between two steps.
+        room = floor(0.8 * room)
+        out_scale = float(np.float32(6 / (room + 0.7)))
+    elif case.activation == "none":
+        room = max(room, zero - values[0])
+    multiplier, least, most = max(room, 8) / _DEVIATIONS / max(typical_sum, 1), 0.6, 1.3
+    if wanted and wanted.pattern == "clamping":
+        multiplier *= _CLAMPING_FACTOR
+    elif wanted:
+        multiplier, least, most = wanted.scale, 0.95, 0.99
+    distinct = count if settings.weight_scales == "per_channel" else 1
+    # Steps of the golden ratio keep neighbouring channels, and those a block apart, well apart.
+    places = (np.arange(distinct) * 0.618034 + settings.seed % 97 / 97 + 0.5) % 1
+    multipliers = min(multiplier, _MOST_MULTIPLIER) * (least + (most - least) * places)
+    scales = _unambiguous(multipliers * out_scale / _X_SCALE, out_scale)
+    return _X_SCALE, np.resize(scales, count), out_scale
+
+
+def _unambiguous(scales: np.ndarray, out_scale: float) -> np.ndarray:
+    """Nudges weight scales until x_scale · weight_scale / out_scale is one float32 in every order.
+
+    Libraries differ in that order, and `float` would otherwise not name one result.
+    """
+    fraction, exponent = np.frexp(scales)
+    start, step = np.floor(fraction * (2**16 - 2 * _CANDIDATES)), 2.0 ** (exponent - 16)
+    sx, sy = np.float32(_X_SCALE), np.float32(out_scale)
+    chosen, pending = np.empty(len(scales), np.float32), np.arange(len(scales))
+    for nudge in range(_CANDIDATES):
+        sw = chosen[pending] = ((start[pending] + nudge) * step[pending]).astype(np.float32)
+        others = np.array([sx * sw * (1 / sy), sw * (sx / sy), sx * (sw / sy)])
+        if not len(pending := pending[(others != sx * sw / sy).any(0)]):
+            break
+    return chosen
