@@ -136,6 +136,8 @@ def runner(engine: str | None = None) -> KernelFunction:
             raise NotImplementedError(f"this build of torch has no {chosen} engine")
         if chosen == "qnnpack" and call.case.rank == 3 and not call.case.operator.averages:
             raise NotImplementedError(f"QNNPACK has no 3-D {call.case.operator.title}")
+        if chosen == "qnnpack" and call.case.operator.averages and set(call.case.kernel) == {1}:
+            raise NotImplementedError("QNNPACK has no average of one element")
         call.notes.append(f"{chosen} engine")
         engines.engine = chosen
         try:

@@ -1,8 +1,12 @@
 """LiteRT with its default delegate, XNNPACK. Needs the `litert` extra."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,6 +75,19 @@ def forward(resolver: str, given: Call) -> Tensor:
     return y if call.x.dtype == given.x.dtype else y.view(torch.uint8) ^ 128
 
 
+@contextmanager
+def _without_standard_error() -> Iterator[None]:
+    """Hides the line that LiteRT prints on making its delegate, which no option turns off."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 @lru_cache(maxsize=1)
 def _interpreter(model: bytes, resolver: str) -> Any:
     """Returns an interpreter for a model. It is cached, so that a warm call does not pay for it."""
@@ -81,7 +98,8 @@ def _interpreter(model: bytes, resolver: str) -> Any:
         num_threads=torch.get_num_threads(),
         experimental_op_resolver_type=OpResolverType[resolver],
     )
-    interpreter.allocate_tensors()
+    with _without_standard_error():
+        interpreter.allocate_tensors()
     return interpreter
 
 

@@ -74,15 +74,14 @@ def _differs(subject: str, rest: str, cost: float) -> Fact:
 
 def _settings_and_fields(row: Row) -> Iterator[tuple[Fact, Any]]:
     case, fields = row.case, row.case.operator.fields
-    settings = vars(row.settings) | dict.fromkeys(("seed", *ZERO_POINTS))
+    omitted = ("seed", *ZERO_POINTS)
+    yield from ((Fact(name, 1), v) for name, v in vars(row.settings).items() if name not in omitted)
     if row.settings.is_quantized:
         zeros = zero_points(case, row.settings)
-        settings |= {
-            "zero_point": zeros.x,
-            "out_zero_point": zeros.out,
-            "weight_zero_point": zeros.weight,
-        }
-    yield from ((Fact(name, 1), value) for name, value in settings.items() if value is not None)
+        for name, value in zip(ZERO_POINTS, (zeros.x, zeros.out, zeros.weight), strict=True):
+            yield Fact(f"{name} is not 0", 1, f"{name} is 0"), value != 0
+    # This is cheaper than any field that only convolutions have, which would say the same.
+    yield _is("it", "a convolution", 1.08), case.operator.has_weight
     for name in fields:
         if FIELDS[name].kind in ("count", "choice"):
             yield Fact(name, 1), getattr(case, name)

@@ -224,14 +224,22 @@ def _verdicts_without(failure: str) -> tuple[str, ...]:
     return PASSING if failure == "imprecise" else (*PASSING, "imprecise")
 
 
-def _example_sort_key(row: Row) -> tuple[bool, bool, bool, int, float]:
+def _example_sort_key(row: Row) -> tuple[bool, bool, bool, bool, int, float]:
     """Puts the clearest examples first: precise, on plain data, forward, and large but cheap."""
     case, settings, cost = row.case, row.settings, seconds(row)
     sides = min(*case.output_size, 8) + min(*case.kernel, 3, 3)
     size = min(prod(case.output_shape), 200) + 20 * sides if cost < _STUDY_SECONDS else 0
     small_padding = all(max(axis.before, axis.after) < axis.span for axis in case.axes)
     plain = settings.fill in ("uniform", "normal") and small_padding
-    return settings.format.is_half, not plain, settings.direction != "forward", -size, cost
+    is_transposed = case.operator.windows == "transposed"
+    return (
+        settings.format.is_half,
+        not plain,
+        settings.direction != "forward",
+        is_transposed,
+        -size,
+        cost,
+    )
 
 
 def explain_plan(

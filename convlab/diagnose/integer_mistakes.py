@@ -25,6 +25,8 @@ def _raw_weight(s: IntegerSample) -> np.ndarray:
 def _padded_with_raw(value: Callable[[IntegerSample], int], s: IntegerSample) -> np.ndarray:
     if s.case.operator.windows != "sliding" or s.case.pad_mode != "zeros":
         raise ValueError
+    if value(s) == s.quant.x_zero_point:
+        raise ValueError
     padding = [(max(before, 0), max(after, 0)) for before, after in s.case.padding]
     x = np.pad(
         s.tensors["x"], [(0, 0), (0, 0), *padding], constant_values=value(s) - s.quant.x_zero_point

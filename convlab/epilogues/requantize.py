@@ -94,6 +94,12 @@ VARIANTS: Schemes = {
     "nearest with ties away from the integer 0": (_ties_away_with_zero_point,),
 }
 """Other honest ways to round, which a kernel is said to follow if it follows none of `SCHEMES`."""
+AVERAGE_RULES = (
+    "nearest with ties away from the integer 0",
+    "float with the zero point added first",
+    "float",
+)
+"""How the averages of LiteRT, of torch and ONNX Runtime, and of QNNPACK round."""
 
 
 def first_rounding(multiplier: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from convlab.formats import explicit, post_ops
+from convlab.formats import explicit, onednn_quantization, post_ops
 from convlab.formats.benchdnn_descriptor import (
     PAIR,
     PER_AXIS,
@@ -20,6 +20,7 @@ from convlab.formats.code import ExportError, writer_for
 from convlab.formats.imports import Import
 from convlab.problem.geometry import span
 from convlab.problem.row import Row
+from convlab.problem.settings import QUANTIZED_DTYPES
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.values import choice, typed
 
@@ -53,6 +54,7 @@ _TYPES = {
 # One tensor's type, as in u8:s8:f32 and in the older u8s8f32.
 _TYPE = re.compile(r"[bt]?[fsu]\d+(?:_e\dm\d)?")
 _MATH_MODES = ("strict", "tf32", "f16", "bf16", "any")
+_QUANTIZATION = ("attr-zero-points", "attr-scales", "attr-oscale")
 _REPRO = "__REPRO:"
 _MOST_INCLUDES = 200
 _MOST_VARIANTS = 10_000
@@ -182,6 +184,7 @@ class _Reader:
             ),
             "attr-post-ops": self._option("", "attr-post-ops"),
             "attr-fpmath": self._option("", "attr-fpmath"),
+            **{name: self._option("", name) for name in _QUANTIZATION if self.options.get(name)},
         }
         if prod(map(len, lists.values())) > _MOST_VARIANTS:
             raise ConvlabError(f"its options give more than {_MOST_VARIANTS:,} combinations")
@@ -225,6 +228,9 @@ class _Reader:
             row["bias"] = direction in ("fwd_b", "bwd_wb") or has_bias_type
             row["dtype"] = dtype_under_fpmath(row["dtype"], variant["attr-fpmath"], result)
             row |= post_ops.read(post, row["direction"], result)
+            if row["dtype"] in QUANTIZED_DTYPES:
+                points, scales, output_scales = (variant.get(name, "") for name in _QUANTIZATION)
+                row |= onednn_quantization.read(points, scales, output_scales, is_log=False)
             for order, tags in _WEIGHT_TAGS.items():
                 if variant.get("wtag") in tags:
                     row["weight_layout"] = order
@@ -249,14 +255,13 @@ def write(row: Row) -> str:
     settings, case = row.settings, explicit.with_plain_windows(row.case, "benchdnn")
     if settings.dtype not in _TYPES:
         raise ExportError(f"benchdnn has no {settings.dtype}")
-    # oneDNN's integer weights are always signed.
-    types = "u8:s8:u8" if is_conv and settings.dtype == "uint8" else _TYPES[settings.dtype]
+    names = ("x", "weight", "dy") if is_conv else ("x", "dy")
+    each = [_TYPES[settings.operand_format(name).storage] for name in names]
     if settings.out_dtype != "auto":
-        each = [types] * (3 if is_conv else 2)
         each[{"forward": -1, "backward_data": 0}.get(settings.direction, 1)] = _TYPES[
             settings.out_dtype
         ]
-        types = ":".join(each)
+    types = ":".join(each) if len(set(each)) > 1 else each[0]
     # End padding is deduced from the output's size, so it can be anything that a window reaches.
     kept = [(max(b, 0), a) if case.pad_mode == "zeros" else (0, 0) for b, a in case.padding]
     case, step = explicit.split_padding(case, kept, "benchdnn")
@@ -277,6 +282,7 @@ def write(row: Row) -> str:
         # oneDNN has post-ops only for the forward pass.
         options += f" --attr-post-ops={post}" if post and settings.direction == "forward" else ""
         options += " --attr-fpmath=tf32" if settings.dtype == "tf32" else ""
+        options += onednn_quantization.write(row) if settings.is_quantized else ""
         head = f"g{case.groups}mb{case.batch}_ic{case.channels}oc{case.out_channels}"
     else:
         algorithm = kind if kind != "avg" else "avg_p" if case.count_pad else "avg_np"

@@ -8,8 +8,14 @@ from operator import itemgetter
 from typing import Any
 
 from convlab.formats import explicit
+from convlab.problem.operator import OPERATORS
 from convlab.problem.row import Row
-from convlab.problem.settings import is_lacking_dtype
+from convlab.problem.settings import (
+    QUANTIZED_DTYPES,
+    SETTING_CHOICES,
+    ZERO_POINTS,
+    is_lacking_dtype,
+)
 from convlab.text.errors import ConvlabError, plural, shown
 
 _DTYPES = {
@@ -19,6 +25,8 @@ _DTYPES = {
     **dict.fromkeys(("f64", "fp64", "double", "float64"), "float64"),
     **dict.fromkeys(("bf8", "bfp8"), "bfloat8"),
     "tf32": "tf32",
+    **dict.fromkeys(("s8", "int8"), "int8"),
+    **dict.fromkeys(("u8", "uint8"), "uint8"),
 }
 _TYPE_PREFIXES = {"s": "int", "u": "uint", "f": "float", "fp": "float"}
 _MOST_LISTED = 50
@@ -63,6 +71,35 @@ def _dtype(name: str) -> str:
     return word
 
 
+def quantized_values(
+    x: str,
+    out: str,
+    weight: str,
+    zero_points: tuple[Any, Any, Any],
+    is_per_channel: bool,
+    largest_weight: int = 255,
+) -> dict[str, Any]:
+    """Returns the settings of a quantized row. `zero_points` are of x, the output and the weight.
+
+    None stands for a zero point that the source leaves open. `largest_weight` is the size of the largest.
+    """
+    # A quantizer's 7-bit weights may reach 64, which cannot saturate either.
+    bits = (
+        max(largest_weight - 1, 1).bit_length() + 1
+        if weight == "int8"
+        else largest_weight.bit_length()
+    )
+    values = dict(zip(ZERO_POINTS, zero_points, strict=True)) | {
+        "out_dtype": None if out == x else out,
+        "weight_dtype": None if weight == "int8" else weight,
+        "weight_scales": None if is_per_channel else "per_tensor",
+        "weight_bits": max(bits, 2) if bits < 8 else None,
+    }
+    if (weight, values["weight_zero_point"]) == ("int8", 0):
+        del values["weight_zero_point"]
+    return {"dtype": x} | {name: value for name, value in values.items() if value is not None}
+
+
 @dataclass(slots=True)
 class _Seen:
     count: int = 0
@@ -84,7 +121,7 @@ class Import:
         self, values: Mapping[str, Any], count: int = 1, label: str = "", comment: str = ""
     ) -> None:
         """Adds a row, with its export's `comment`. A repeated row keeps its first label."""
-        row = explicit.apply_comment(Row.of(values), comment)
+        row = explicit.apply_comment(Row.of(_without_unused(values)), comment)
         seen = self._seen.setdefault(row, _Seen())
         seen.count, seen.label = seen.count + count, seen.label or label or None
 
@@ -94,6 +131,8 @@ class Import:
     def dtype(self, *names: str) -> str:
         """Returns the first of a row's tensor types that convlab lacks, or else the first."""
         dtypes = [_dtype(name) for name in names]
+        if len({name in QUANTIZED_DTYPES for name in dtypes if not is_lacking_dtype(name)}) > 1:
+            dtypes = [f"float_with_{name}" if name in QUANTIZED_DTYPES else name for name in dtypes]
         if lacking := next(filter(is_lacking_dtype, dtypes), None):
             self.remark(
                 f"convlab has no {shown(lacking)}: those rows are unsupported, "
@@ -101,9 +140,16 @@ class Import:
             )
         return lacking or dtypes[0]
 
-    def dtypes(self, direction: str, *names: str) -> dict[str, str]:
+    def dtypes(self, direction: str, *names: str) -> dict[str, Any]:
         """Returns `dtype` and any `out_dtype`, from the types of the input, any weight, and the output."""
-        dtype, dtypes = self.dtype(*names), [_dtype(name) for name in names]
+        *inputs, last = dtypes = [_dtype(name) for name in names]
+        if set(inputs or dtypes) <= set(QUANTIZED_DTYPES) and last in SETTING_CHOICES["out_dtype"]:
+            # These formats have zero points of 0 and one scale, unless an attribute says otherwise.
+            has_weight = len(inputs) > 1
+            return quantized_values(
+                dtypes[0], last, inputs[1] if has_weight else "int8", (0, 0, 0), False
+            )
+        dtype = self.dtype(*names)
         result = dtypes.pop({"forward": -1, "backward_data": 0}.get(direction, len(dtypes) // 2))
         if is_lacking_dtype(dtype) or len(set(dtypes)) != 1 or result == dtypes[0]:
             return {"dtype": dtype}
@@ -136,6 +182,15 @@ class Import:
         if rest := len(self.problems[_MOST_LISTED:]):
             problems.append(f"Not read: {rest:,} more")
         return (f"{summary}.", *self.remarks, *problems)
+
+
+def _without_unused(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Drops what a quantized pooling row would say of weights, and an output that is like its input."""
+    if "zero_point" not in values or OPERATORS[values["op"]].has_weight:
+        return values
+    is_kept = values.get("out_zero_point") == values["zero_point"] and "out_dtype" not in values
+    unused = ("weight_scales", *(["out_zero_point"] if is_kept else []))
+    return {name: value for name, value in values.items() if name not in unused}
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

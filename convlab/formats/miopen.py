@@ -47,6 +47,8 @@ def _command_rows(text: str, result: Import, logged: bool = False) -> Iterator[d
     if casts or flags.number("tensor_vect", 0):
         result.remark("Casts and channel vectorisation are left out.")
     values["dtype"] = result.dtype(command[4:] or "fp32", *casts)
+    if values["dtype"] == "int8":
+        values |= {"zero_point": 0, **({"out_dtype": "int32"} if is_conv else {})}
     # Under float32's budget, a kernel that takes this permission would be judged imprecise.
     if values["dtype"] == "float32" and flags.number("math_type", 1) == 0:
         result.remark("-M 0 allows TF32, so those float32 lines have the dtype tf32.")

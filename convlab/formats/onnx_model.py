@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from convlab.formats.imports import Import
 from convlab.formats.onnx_graph import flattened, is_standard, nested_nodes, type_name
+from convlab.formats.onnx_quantization import Quantizations
 from convlab.formats.onnx_shapes import Shapes
 from convlab.problem.case import Case
 from convlab.problem.geometry import Shape
@@ -132,6 +133,7 @@ def _check_weight(
 
 def read(data: bytes, result: Import, sizes: Mapping[str, int]) -> None:
     model = _load(data)
+    quantizations = Quantizations(model, result)
     shapes = Shapes(model, sizes, result)
     related: Counter[str] = Counter()
     for number, node in enumerate(nested_nodes(model.graph), 1):
@@ -140,9 +142,9 @@ def read(data: bytes, result: Import, sizes: Mapping[str, int]) -> None:
                 related[type_name(node)] += 1
                 result.passed_over += 1
             elif _LAYER.search(node.op_type):
-                _read_layer(node, node.op_type, shapes, result)
+                _read_layer(node, node.op_type, shapes, quantizations, result)
             elif _is_global_mean(node, shapes):
-                _read_layer(node, "GlobalAveragePool", shapes, result)
+                _read_layer(node, "GlobalAveragePool", shapes, quantizations, result)
             else:
                 result.passed_over += 1
     for name, count in related.items():
@@ -161,7 +163,9 @@ def _load(data: bytes) -> Any:
         raise ConvlabError(f"cannot read the ONNX model: {str(error).strip()[:200]}") from None
 
 
-def _read_layer(node: Any, name: str, shapes: Shapes, result: Import) -> None:
+def _read_layer(
+    node: Any, name: str, shapes: Shapes, quantizations: Quantizations, result: Import
+) -> None:
     """Adds the row of a node, which computes what the node type `name` does."""
     if name not in NODE_TYPES or not is_standard(node):
         raise ConvlabError(f"convlab has no {type_name(node)}")
@@ -179,8 +183,14 @@ def _read_layer(node: Any, name: str, shapes: Shapes, result: Import) -> None:
             f"its bias has shape {tensor.shape}, "
             f"but its weight gives {plural(case.out_channels, 'output channel')}"
         )
-    dtype = result.dtype(_element_name(source.elem_type))
-    result.add(fields | {"dtype": dtype}, label=node.name, comment=node.doc_string)
+
+    def type_of(tensor_name: str) -> str | None:
+        found = shapes.get(tensor_name)
+        return found and _element_name(found.elem_type)
+
+    settings = quantizations.settings(node, case.operator.has_weight, type_of)
+    settings = settings or {"dtype": result.dtype(_element_name(source.elem_type))}
+    result.add(fields | settings, label=node.name, comment=node.doc_string)
     # Inference can miss ceil_mode's last-window rule. A ReduceMean may drop its spatial axes.
     if name == node.op_type:
         shapes.correct(node, case.output_shape)

@@ -10,12 +10,45 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from convlab.formats.imports import Import, Rows
+from convlab.formats.imports import Import, Rows, quantized_values
 from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError
 
 _UNSUPPORTED = re.compile(r"fractional_max_pool|max_unpool|conv_tbc|_?convolution")
+
+
+def _type_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.").removeprefix("q")
+
+
+def _quantized_convolution(name: str, arguments: tuple[Any, ...], y: Any) -> dict[str, Any]:
+    """Returns the row of a call of `torch.ops.quantized`, whose weight and window come packed."""
+    if not (match := re.fullmatch(r"(conv|conv_transpose)([123])d(_relu)?", name)):
+        raise ConvlabError(f"convlab has no quantized {name}")
+    (x, packed), op, rank = arguments[:2], match[1], int(match[2])
+    weight, bias = packed.unpack()
+    # A 1-D convolution is packed as a 2-D one of height 1.
+    names = ("stride", "padding", "dilation", *(["output_padding"] if op != "conv" else []))
+    fields = {name: getattr(packed, name)()[-rank:] for name in names}
+    fields |= {"op": op, "batch": x.shape[0], "channels": x.shape[1], "size": tuple(x.shape[2:])}
+    fields |= {
+        "kernel": tuple(weight.shape[-rank:]),
+        "out_channels": y.shape[1],
+        "groups": packed.groups(),
+    }
+    fields |= {"bias": bias is not None} | ({"activation": "relu"} if match[3] else {})
+    is_per_channel = weight.qscheme() in (torch.per_channel_affine, torch.per_channel_symmetric)
+    weight_zero = (
+        int(weight.q_per_channel_zero_points()[0]) if is_per_channel else weight.q_zero_point()
+    )
+    zero_points, largest = (
+        (x.q_zero_point(), y.q_zero_point(), weight_zero),
+        int(weight.int_repr().int().abs().max()),
+    )
+    return fields | quantized_values(
+        _type_name(x), _type_name(y), _type_name(weight), zero_points, is_per_channel, largest
+    )
 
 
 class _Recorder(TorchFunctionMode):
@@ -37,7 +70,10 @@ class _Recorder(TorchFunctionMode):
         result = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         layer, module = self.module_stack[-1] if self.module_stack else ("", None)
-        if (match := FUNCTION.fullmatch(name)) or _UNSUPPORTED.match(name):
+        if getattr(func, "_qualified_op_name", "").startswith("quantized::conv"):
+            with self.calls.at([f"in {layer or 'the model'}"]):
+                self.calls.add(_quantized_convolution(name, args, result), label=layer)
+        elif (match := FUNCTION.fullmatch(name)) or _UNSUPPORTED.match(name):
             with self.calls.at([f"in {layer or 'the model'}"]):
                 if not match:
                     raise ConvlabError(f"convlab has no {name}")
@@ -63,7 +99,8 @@ class _Recorder(TorchFunctionMode):
             fields |= {"size": size, "padding": pairs, "pad_mode": module.padding_mode}
         if x.ndim == rank + 2 and not x.is_contiguous() and x.movedim(1, -1).is_contiguous():
             fields["layout"] = "channels_last"
-        fields["dtype"] = self.calls.dtype(str(x.dtype).removeprefix("torch."))
+        fields["dtype"] = self.calls.dtype(_type_name(x))
+        fields |= {"zero_point": x.q_zero_point()} if x.is_quantized else {}
         self.calls.add(fields, label=layer)
 
 

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from convlab.formats import post_ops
+from convlab.formats import onednn_quantization, post_ops
 from convlab.formats.benchdnn import CHANNELS_LAST, POOLINGS, dtype_under_fpmath
 from convlab.formats.benchdnn_descriptor import read_descriptor
 from convlab.formats.imports import Import, distinct_lines
+from convlab.problem.settings import QUANTIZED_DTYPES
 from convlab.text.errors import ConvlabError
 from convlab.text.values import choice
 
@@ -29,6 +30,7 @@ _CALL = re.compile(rf"{_PREFIX}(?=(?:{'|'.join(_DRIVERS)})(?:,|$))(.*(?=,)|)")
 # A tensor's name, its type and its layout, as in src_f32::blocked:abcd:f0 and src:f32:a:blocked:abcd::f0.
 _TENSOR = re.compile(r"(?:^| )(?:diff_)?(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
 _POST_OPS = re.compile(r"attr-post-ops:(\S+)")
+_QUANTIZATION = re.compile(r"attr-(zero-points|scales|oscale):(\S+)")
 _FPMATH = re.compile(r"attr-fpmath(?:_mode)?:(\w+)")
 
 
@@ -65,6 +67,12 @@ def _row_values(fields: list[str], result: Import) -> dict[str, Any]:
     values |= result.dtypes(direction, *([name for name in types if name != "undef"] or types))
     if _DRIVERS[kind] != "pool" and (mode := _FPMATH.search(" ".join(middle))):
         values["dtype"] = dtype_under_fpmath(values["dtype"], mode[1], result)
+    if _DRIVERS[kind] != "pool" and values["dtype"] in QUANTIZED_DTYPES:
+        attributes = dict(_QUANTIZATION.findall(" ".join(middle)))
+        points, scales, output_scales = (
+            attributes.get(n, "") for n in ("zero-points", "scales", "oscale")
+        )
+        values |= onednn_quantization.read(points, scales, output_scales, is_log=True)
     return values | {
         "layout": "channels_last" if tag in CHANNELS_LAST else "channels_first",
         "direction": direction,

@@ -47,7 +47,7 @@ INTEGER_TYPES = {
 QUANTIZED_DTYPES = ("int8", "uint8")
 _FORMATS = DTYPES | INTEGER_TYPES
 _NUMBER_TYPE = re.compile(
-    r"q?u?int(2|4|8|16|32|64)(x4)?|b?float[468](_e[0-9]m[0-9][a-z]*)?|complex(32|64|128)|bool"
+    r"(float_with_|q)?u?int(2|4|8|16|32|64)(x4)?|b?float[468](_e[0-9]m[0-9][a-z]*)?|complex(32|64|128)|bool"
 )
 """The names of other types that another tool's rows may have."""
 SETTING_CHOICES = {

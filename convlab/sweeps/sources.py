@@ -9,7 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from convlab.formats import benchdnn, cudnn_error, hlo, miopen, onnx_model, verbose, workbook
+from convlab.formats import (
+    benchdnn,
+    cudnn_error,
+    hlo,
+    miopen,
+    onnx_model,
+    tflite_model,
+    verbose,
+    workbook,
+)
 from convlab.formats import rows as files
 from convlab.formats.imports import Import, Rows, Unread
 from convlab.porting import printed_module
@@ -99,6 +108,9 @@ def from_params(params: Mapping[str, str]) -> Sweep:
 def from_bytes(
     data: bytes, name: str, sizes: SymbolicSizes = None, path: Path | None = None
 ) -> Sweep:
+    if tflite_model.is_format(data):
+        tflite_model.read(data, found := Import(tflite_model.NAME, "operator"))
+        return _imported(found)
     if onnx_model.is_format(data):
         onnx_model.read(data, found := Import(onnx_model.NAME, "node"), _sizes(sizes))
         return _imported(found)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import torch
@@ -82,9 +83,12 @@ def saturated_pairs(call: Call) -> Tensor:
     plain, quant = steps.as_convolution(steps.centred(call)), call.scales
     channels = plain.weight.shape[1]
     x = input_matrix(plain) + quant.x_zero_point - call.settings.format.integers[0]
-    x = x.unflatten(3, (channels, -1)).transpose(3, 4).flatten(3)
+    # A transposed convolution's taps were reversed to make it a plain one.
+    taps = torch.arange(prod(call.case.kernel))
+    taps = taps.flip(0) if call.case.operator.windows == "transposed" else taps
+    x = x.unflatten(3, (channels, -1))[..., taps].transpose(3, 4).flatten(3)
     weight = weight_matrix(plain) + quant.weight_zero_point
-    weight = weight.unflatten(1, (channels, -1)).transpose(1, 2).flatten(1, 2)
+    weight = weight.unflatten(1, (channels, -1))[:, :, taps].transpose(1, 2).flatten(1, 2)
     lost = torch.zeros((*x.shape[:3], weight.shape[2]), dtype=torch.int32)
     for first in range(0, x.shape[3] - 1, 2):
         pair = x[..., first : first + 2] @ weight[:, first : first + 2]

@@ -1,10 +1,10 @@
 """Draws the verdict on a quantized row, and names the scheme by which its kernel rounds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
-from convlab.epilogues.requantize import SCHEMES, VARIANTS
+from convlab.epilogues.requantize import AVERAGE_RULES, SCHEMES, VARIANTS
 from convlab.findings.finding import Finding
 from convlab.findings.kinds import Fault
 from convlab.findings.violation import ViolationError
@@ -14,6 +14,7 @@ from convlab.judge.integers.plan import IntegerPlan
 from convlab.judge.recipes import InputSet
 from convlab.judge.special_values import misplaced_special
 from convlab.judge.verdict import Judgement
+from convlab.problem.case import Case
 
 # A row this small has too few outputs to show every fault, and costs little to run again.
 _FEW_TERMS = 100_000
@@ -29,18 +30,25 @@ def _runs(evidence: Evidence) -> Iterator[IntegerRun]:
     sets: Iterable[InputSet] = ()
     if evidence.under_development or terms <= _FEW_TERMS or not main.stats.passes:
         sets = plan.all_sets()
-    elif terms <= _MOST_TERMS_TO_NAME and len(SCHEMES.keys() - main.stats.refuted) > 1:
+    elif (
+        terms <= _MOST_TERMS_TO_NAME
+        and len(set(_usual_schemes(main.case)) - main.stats.refuted) > 1
+    ):
         sets = plan.ties()
     for inputs in sets if main.inputs else ():
         if inputs != main.inputs and (run := evidence.run(inputs, keep=True)):
             yield cast(IntegerRun, run)
 
 
-def followed(refuted: set[str]) -> str:
-    """Names the schemes that give all of a kernel's outputs."""
-    names = [name for name in SCHEMES if name not in refuted]
-    variants = [name for name in VARIANTS if name not in refuted]
-    return " or ".join(names or variants[:1]) or "no scheme that convlab knows"
+def _usual_schemes(case: Case) -> Collection[str]:
+    return AVERAGE_RULES if case.operator.averages else SCHEMES
+
+
+def followed(case: Case, refuted: set[str]) -> str:
+    """Names the usual schemes that give all of a kernel's outputs, or else the first other one."""
+    usual = [name for name in _usual_schemes(case) if name not in refuted]
+    others = [name for name in (*SCHEMES, *VARIANTS) if name not in refuted]
+    return " or ".join(usual or others[:1]) or "no scheme that convlab knows"
 
 
 def _finding(run: IntegerRun, refuted: set[str]) -> Finding:
@@ -54,7 +62,7 @@ def _finding(run: IntegerRun, refuted: set[str]) -> Finding:
         kind = Fault.WRONG_STEPS if most > 1 else Fault.ONE_STEP_OFF
     else:
         kind = Fault.OTHER_SCHEME
-    numbers = {"most": most, "want": run.settings.requantize, "got": followed(refuted)}
+    numbers = {"most": most, "want": run.settings.requantize, "got": followed(run.case, refuted)}
     working = stats.working if run.steps.rounds else None
     return Finding(kind, numbers, stats.largest, extent=(stats.over, run.size), working=working)
 
@@ -76,7 +84,9 @@ def run_integer_checks(evidence: Evidence) -> tuple[Judgement, InputSet | None]:
         return Judgement("wrong", findings=(replace(error.finding, inputs=fills),)), error.inputs
     stats, remarks = (failing or main).stats, tuple(evidence.remarks())
     scheme = (
-        f"rounds as {followed(refuted)}" if refuted & SCHEMES.keys() else "no tie tells its scheme"
+        f"rounds as {followed(main.case, refuted)}"
+        if refuted.intersection(_usual_schemes(main.case))
+        else "no tie tells its scheme"
     )
     scheme = scheme if main.steps.rounds and not stats.beyond_ties else ""
     if failing is None:

@@ -20,7 +20,7 @@ _MOST_VARIANCE = 1600
 # The mean square of the integers ±1 to ±n.
 _MEAN_SQUARES = {3: 14 / 3, 2: 5 / 2, 1: 1}
 _MOST_PARTS = 16
-_MOST_TIE_DRAWS = 300
+_MOST_TIE_DRAWS = 128
 # Among this many outputs, every kind of tie is sure to occur.
 _MANY_OUTPUTS = 4096
 # The remainders by 8, with the sum's sign, of the sums that schemes round differently.
@@ -97,25 +97,29 @@ class IntegerPlan:
 
     def _tied_sums(self) -> Iterator[InputSet]:
         """Yields sets that together hold every kind of sum that schemes round differently."""
-        outputs, missing = prod(self.case.output_shape), set(_TELLING)
+        outputs, first = prod(self.case.output_shape), next(self._small("", TIE_MULTIPLIER, 0))
+        quant = draw(self.case, self.settings, first).quant
+        low, high = (limit - quant.out_zero_point for limit in quant.limits(self.case.activation))
+        free = range(int(low / TIE_MULTIPLIER) + 1, int(high / TIE_MULTIPLIER))
+        missing = {remainder for remainder in _TELLING if remainder in free}
         for number in range(min(-(-_MANY_OUTPUTS // outputs), _MOST_TIE_DRAWS)):
             inputs = next(self._small(f"ties-{number + 1}", TIE_MULTIPLIER, number))
             if found := missing & (
-                self._remainders(inputs) if outputs < _MANY_OUTPUTS else missing
+                self._remainders(inputs, free) if outputs < _MANY_OUTPUTS else missing
             ):
                 yield inputs
             if not (missing := missing - found):
                 return
 
-    def _remainders(self, inputs: InputSet) -> set[int]:
-        """Returns the signed remainders by 8 of the sums whose outputs are not clamped."""
+    def _remainders(self, inputs: InputSet, free: range) -> set[int]:
+        """Returns the signed remainders by 8 of those sums that are `free` of the clamp."""
         case, (arrays, quant) = self.case, draw(self.case, self.settings, inputs)
-        low, high = (limit - quant.out_zero_point for limit in quant.limits(case.activation))
         found = set()
         for block in integers.sums(case, integers.centred(case, arrays, quant), 9):
             total = block.value + (
                 per_channel(HOST, arrays["bias"], block.index) if case.bias else 0
             )
-            free = total[(total * TIE_MULTIPLIER > low) & (total * TIE_MULTIPLIER < high)]
-            found |= set(np.fmod(free, 8).astype(int).tolist())
+            found |= set(
+                np.fmod(total[(total >= free.start) & (total < free.stop)], 8).astype(int).tolist()
+            )
         return found
