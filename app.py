@@ -8,7 +8,7 @@ from convlab.ui.stale_values import update_counter
 
 GROUPS = {
     "Check": ("Sweep", "Explore", "Diff", "Kernel"),
-    "Learn": ("Notebook", "Tiles", "Winograd"),
+    "Learn": ("Notebook", "Tiles", "Winograd", "Quantization"),
     "Port": ("Port",),
 }
 

@@ -15,6 +15,7 @@ PARTS = (
     "walk",
     "gpu",
     "faults",
+    "integers",
     "survey",
 )
 

@@ -20,6 +20,7 @@ _PAGES = {
     "Diff": "Check",
     "Tiles": "Learn",
     "Winograd": "Learn",
+    "Quantization": "Learn",
     "Port": "Port",
 }
 _TYPED = {

@@ -110,10 +110,11 @@ def _window_taps(x: Tensor, call: Call, padding: int, overhang: int) -> Tensor:
 
 
 def means(call: Call) -> Tensor:
-    """Returns each window's mean of x - zx, which is not rounded yet."""
+    """Returns each window's mean in steps of the output, which is not rounded yet."""
     x = centred(call).x
     counted = _window_taps(torch.ones_like(x[:1, :1]), call, int(call.case.count_pad), 0)
-    return _window_taps(x, call, 0, 0).sum(-1).double() / counted.sum(-1).clamp(min=1)
+    mean = _window_taps(x, call, 0, 0).sum(-1).double() / counted.sum(-1).clamp(min=1)
+    return mean * (call.scales.x_scale / call.scales.out_scale)
 
 
 def average(call: Call) -> Tensor:

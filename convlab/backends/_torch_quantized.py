@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from convlab.backends._steps import pad, pad_with_overhang, padded_input
+from convlab.backends._steps import pad, pad_with_overhang, padded_input, slice_spatial
 from convlab.formats.lowering import torch_can_pad
 from convlab.kernels.call import Call, KernelFunction, KernelOutput, by_operator
+from convlab.problem.geometry import Shape
 
 _NAMESPACE: Any = torch.ops.quantized
 
@@ -39,6 +40,33 @@ def _shift(type_name: str) -> int:
     return 128 if type_name == "int8" else 0
 
 
+def _evenly_padded(call: Call) -> tuple[Tensor, Shape, Shape]:
+    """Returns an input and an even padding that give the row's windows, after some that are skipped.
+
+    Torch then still pads with the zero point itself, and keeps its quick depthwise kernel.
+    """
+    case, none = call.case, (0,) * call.case.rank
+    if case.even_padding:
+        return call.x, case.even_padding, none
+    if case.pad_mode != "zeros" or min(map(min, case.padding)) < 0:
+        call.notes.append("padded explicitly")
+        is_constant = case.pad_mode == "zeros"
+        return (
+            pad(call.x, case.padding, value=call.scales.x_zero_point)
+            if is_constant
+            else padded_input(call),
+            none,
+            none,
+        )
+    call.notes.append("padded evenly and cropped")
+    even = tuple(map(max, case.padding))
+    skipped = tuple(-((a.before - n) // a.stride) for a, n in zip(case.axes, even, strict=True))
+    more = [
+        (a.before + k * a.stride - n, 0) for a, n, k in zip(case.axes, even, skipped, strict=True)
+    ]
+    return pad(call.x, more, value=call.scales.x_zero_point), even, skipped
+
+
 def _convolution(call: Call) -> Tensor:
     case, quant, settings = call.case, call.scales, call.settings
     if settings.has_raw_sums:
@@ -46,14 +74,7 @@ def _convolution(call: Call) -> Tensor:
     is_transposed = case.operator.windows == "transposed"
     if is_transposed and not case.even_padding:
         raise NotImplementedError("torch's transposed convolution needs even padding")
-    x, padding = call.x, case.even_padding or (0,) * case.rank
-    if not case.even_padding:
-        call.notes.append("padded explicitly")
-        x = (
-            pad(x, case.padding, value=quant.x_zero_point)
-            if case.pad_mode == "zeros"
-            else padded_input(call)
-        )
+    x, padding, skipped = _evenly_padded(call)
     if shift := _shift(settings.dtype):
         call.notes.append("shifted to uint8")
         x = x.view(torch.uint8) ^ shift
@@ -72,6 +93,9 @@ def _convolution(call: Call) -> Tensor:
         quant.out_zero_point + out_shift,
     )
     y = (y.int_repr() ^ out_shift).view(torch.int8) if out_shift else y.int_repr()
+    y = slice_spatial(
+        y, (slice(n, n + out) for n, out in zip(skipped, case.output_size, strict=True))
+    )
     # Torch fuses no other activation into a convolution.
     return y if case.activation == "none" or fuses else y.clamp(*quant.limits(case.activation))
 
@@ -136,8 +160,12 @@ def runner(engine: str | None = None) -> KernelFunction:
             raise NotImplementedError(f"this build of torch has no {chosen} engine")
         if chosen == "qnnpack" and call.case.rank == 3 and not call.case.operator.averages:
             raise NotImplementedError(f"QNNPACK has no 3-D {call.case.operator.title}")
-        if chosen == "qnnpack" and call.case.operator.averages and set(call.case.kernel) == {1}:
-            raise NotImplementedError("QNNPACK has no average of one element")
+        if (
+            chosen == "qnnpack"
+            and not call.case.operator.has_weight
+            and set(call.case.kernel) == {1}
+        ):
+            raise NotImplementedError("QNNPACK has no pooling of one element")
         call.notes.append(f"{chosen} engine")
         engines.engine = chosen
         try:

@@ -1,6 +1,6 @@
 """The schemes by which libraries round an integer sum to a step of the output."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,20 @@ class Sums(NamedTuple):
     channel: np.ndarray
     quant: Quantization
     divisor: np.ndarray | int = 1
+
+    @staticmethod
+    def joined(parts: Sequence["Sums"]) -> "Sums":
+        """Joins sums that have the same quantization."""
+        total = np.concatenate([part.total for part in parts])
+        channel = np.concatenate([part.channel for part in parts])
+        divisor = np.concatenate(
+            [np.broadcast_to(part.divisor, part.total.shape) for part in parts]
+        )
+        return Sums(total, channel, parts[0].quant, divisor)
+
+    def at(self, chosen: np.ndarray) -> "Sums":
+        divisor = self.divisor if isinstance(self.divisor, int) else self.divisor[chosen]
+        return Sums(self.total[chosen], self.channel[chosen], self.quant, divisor)
 
     @property
     def multiplier(self) -> np.ndarray:
@@ -104,5 +118,6 @@ AVERAGE_RULES = (
 
 def first_rounding(multiplier: np.ndarray) -> np.ndarray:
     """Returns by how many steps the first of the two roundings of `double` can move an output."""
-    e = fixed_point(multiplier)[1]
-    return np.where(e < 0, 2.0 ** (e - 1), 0)
+    # A fraction that rounds up to 1 raises the exponent.
+    e = np.frexp(multiplier * (1 + 2.0**-32))[1]
+    return np.ldexp(0.5 * (e < 0), e)

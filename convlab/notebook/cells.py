@@ -111,5 +111,6 @@ def title_of(cells: Sequence[Cell]) -> str:
 @cache
 def lessons() -> dict[str, str]:
     """Returns the lessons' texts by name, in the order of their numbered files."""
-    files = sorted((Path(__file__).parent / "lessons").glob("*.txt"))
+    folder = Path(__file__).parent / "lessons"
+    files = sorted(folder.glob("*.txt"), key=lambda file: int(file.stem.partition("-")[0]))
     return {file.stem.partition("-")[2]: file.read_text(encoding="utf-8") for file in files}

@@ -13,7 +13,15 @@ from convlab.problem.fields import DEFAULTS, FIELDS
 from convlab.problem.geometry import axis_names
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import PLAIN_WORDS, statements
-from convlab.problem.settings import DEVICES, OPTIONAL_SETTINGS, SETTING_CHOICES, SETTINGS, Settings
+from convlab.problem.settings import (
+    DEVICES,
+    OPTIONAL_SETTINGS,
+    SETTING_CHOICES,
+    SETTING_RANGES,
+    SETTINGS,
+    ZERO_POINTS,
+    Settings,
+)
 from convlab.sweeps.case_edits import edited, first_values, is_possible
 from convlab.sweeps.statements import assign
 from convlab.sweeps.sweep import Sweep
@@ -143,6 +151,8 @@ def _field_options(name: str, current: str) -> Iterable[str]:
         return backend_names()
     if name in _SETTING_OPTIONS:
         return _SETTING_OPTIONS[name]
+    if name in SETTING_RANGES:
+        return () if name in ZERO_POINTS else map(str, SETTING_RANGES[name])
     if name in (*_AXES, "size", "seed"):
         return _numbers(0 if name == "seed" else 1, 16, current)
     if name == "padding":
@@ -159,7 +169,7 @@ def _control(cell: Cell, name: str, declared: tuple[str, ...]) -> Control:
     if name in view.defaults and name != "flags":
         value = cell.params.get(name, str(view.defaults[name]))
         (item,) = (item for item in fields(view.params) if item.name == name)
-        if item.type is int:
+        if item.type is int and item.metadata["least"] >= 0:
             least = item.metadata["least"]
             options = map(str, range(least, min(item.metadata["most"], least + 31) + 1))
         elif get_origin(item.type) is Literal:

@@ -13,7 +13,16 @@ from convlab.problem.fields import DEFAULTS, FIELDS, of_kind
 from convlab.problem.geometry import axis_names
 from convlab.problem.operator import OPERATORS
 from convlab.problem.row import NAMES, statements
-from convlab.problem.settings import DEVICES, SETTING_CHOICES, Settings
+from convlab.problem.settings import (
+    DEVICES,
+    INTEGER_SETTINGS,
+    QUANTIZED_DTYPES,
+    SETTING_CHOICES,
+    SETTING_RANGES,
+    ZERO_POINTS,
+    Settings,
+)
+from convlab.problem.support import overridden
 from convlab.sweeps import case_edits
 from convlab.sweeps.case_edits import Values, edited, first_values, is_possible
 from convlab.text.errors import ConvlabError
@@ -32,6 +41,12 @@ HELP = {
     "out_dtype": "The result's type. auto is the dtype",
     "weight_layout": "The weight's order in memory. auto follows the layout",
     "buffers": "strided leaves gaps after each row and plane. misaligned starts one element late",
+    "zero_point": "The integer of x that stands for the real value 0",
+    "out_zero_point": "The integer of the output that stands for the real value 0",
+    "weight_zero_point": "The integer of the weight that stands for the real value 0",
+    "weight_bits": "How many bits the weights use. 7 is what a quantizer's reduce_range gives",
+    "requantize": "The rounding scheme that the kernel must match to the bit. any allows each honest one",
+    "onnx_form": "What onnxruntime is given: QLinearConv, or a float node between QDQ pairs",
 }
 _MOST = 2**31
 _MOST_GROUPS = 4096
@@ -185,6 +200,9 @@ class _CaseForm:
         cells = grid_cells()
         for name in [name for name in options if name in ("dtype", "direction")]:
             self._select(next(cells), name, options.pop(name), getattr(Settings, name))
+        integer_options = {name: options.pop(name) for name in INTEGER_SETTINGS if name in options}
+        if self._values.get("dtype") in QUANTIZED_DTYPES:
+            self._integer_settings(integer_options, names)
         self._fields([name for name in OPERATORS[self._op].fields if name in names])
         if not OPERATORS[self._op].has_weight and "weight_layout" not in self._values:
             options.pop("weight_layout", None)
@@ -193,6 +211,20 @@ class _CaseForm:
             self._select(next(cells), name, choices, getattr(Settings, name), help=HELP.get(name))
         if "seed" in names:
             self._text_field(next(cells), "seed", "0")
+
+    def _integer_settings(self, options: dict[str, list[str]], names: Collection[str]) -> None:
+        cells, has_weight = grid_cells(), OPERATORS[self._op].has_weight
+        for name in INTEGER_SETTINGS:
+            is_used = has_weight or name in ("zero_point", "out_zero_point")
+            if name not in names or not (is_used or name in self._values):
+                continue
+            if name in ZERO_POINTS:
+                self._text_field(next(cells), name, "auto")
+            else:
+                choices = options.get(name) or SETTING_RANGES[name]
+                self._select(
+                    next(cells), name, choices, getattr(Settings, name), help=HELP.get(name)
+                )
 
     def _fields(self, fields: Collection[str]) -> None:
         for name in of_kind("per_axis", fields):
@@ -236,6 +268,8 @@ def _with_operator(values: Values, op: str) -> Values:
 
 
 def _with_value(name: str, values: Values, new: Any) -> Values:
+    if name == "dtype":
+        return edited(overridden(values, {name: new}))
     # The gradient of the bias brings a bias with it, so that it can always be chosen.
     return edited(values, **{name: new}, **({"bias": True} if new == "backward_bias" else {}))
 

@@ -15,7 +15,7 @@ from convlab.ui import address
 from convlab.ui.case_form import setting_options
 from convlab.ui.state import State
 from convlab.ui.uploads import uploaded_file, uploader
-from convlab.views.catalog.errors import MEASURES, CompareParams
+from convlab.views.catalog.errors import MEASURES, usual_rivals
 from convlab.views.catalog.picture import FILTERS, read_picture, takes_pictures
 from convlab.views.catalog.stack import StackParams
 from convlab.views.catalog.walk import has_windows
@@ -42,7 +42,8 @@ def view_tabs(state: State, row: Row) -> str:
 def view_controls(state: State, row: Row, name: str) -> None:
     case, direction = row.case, row.settings.direction
     if name in ("errors", "compare"):
-        state.choice("measure", "measure", MEASURES, width=160)
+        if not row.settings.is_quantized:
+            state.choice("measure", "measure", MEASURES, width=160)
         default = "worst" if name == "errors" else "all"
         state.text("slice", "slice", placeholder=default, help=MEANINGS["slice"], width=85)
     if name in ("tiles", "errors", "compare") and has_windows(case):
@@ -56,7 +57,7 @@ def view_controls(state: State, row: Row, name: str) -> None:
         options = setting_options()
         words = [word for n in ("dtype", "backend", "layout", "device") for word in options[n]]
         state.multiselect(
-            "against", "against", words, CompareParams.against, max_selections=MOST_COMPARED
+            "against", "against", words, usual_rivals(row), max_selections=MOST_COMPARED
         )
     if name == "errors":
         tensor_uploader(state, row)
@@ -78,6 +79,7 @@ def tensor_uploader(state: State, row: Row) -> None:
             _fit_case(state, file)
 
     arrays = ", ".join([*row.case.tensor_shapes(row.settings.direction), "out"])
+    arrays += ", and the scales and zero points" if row.settings.is_quantized else ""
     uploader(state, "upload", f"Your own result: an .npz of {arrays}", take)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import streamlit as st
 
 from convlab.problem.operator import OPERATORS
+from convlab.problem.settings import SETTING_RANGES
 from convlab.sweeps.presets import presets
 from convlab.sweeps.sources import from_bytes, from_text
 from convlab.sweeps.sweep import Sweep
@@ -56,11 +57,15 @@ def sweep_editor(state: State, table: SweepTable | None) -> None:
         else:
             _upload(state)
     others = [name for name in setting_options() if name not in ALWAYS_NAMED]
-    is_used = any(name in state for name in (*others, "seed"))
+    numbers = (*SETTING_RANGES, "seed")
+    is_used = any(name in state for name in (*others, *numbers))
     with st.expander("More settings", expanded=is_used):
         for name in others:
             _setting(state, table, name)
-        state.text("seed", "seed", placeholder=_in_sweep(state, table, "seed"))
+        for name in numbers:
+            state.text(
+                literal(name), name, placeholder=_in_sweep(state, table, name), help=HELP.get(name)
+            )
 
 
 def _presets(state: State) -> None:

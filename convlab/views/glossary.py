@@ -20,6 +20,11 @@ MEANINGS = {
         "or misplaced term cannot hide in rounding."
     ),
     "ulp": "A unit in the last place: the step from the true value to the dtype's next number.",
+    "step": "The distance between two neighbouring integers of a quantized tensor.",
+    "tie": (
+        "A true value halfway between two integers. On it and just next to it, honest rounding "
+        "schemes give different integers."
+    ),
     "slice": (
         "One plane of a result. It is named by the indices before the last two, such as the batch "
         "element and the channel."

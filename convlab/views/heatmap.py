@@ -31,6 +31,8 @@ class Ramp(NamedTuple):
 
 
 def _short(value: float) -> str:
+    if value.is_integer() and abs(value) <= 255:
+        return f"{value:.0f}"
     return f"{float(f'{value:.2g}'):,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.2g}"
 
 
@@ -42,7 +44,9 @@ class Scale:
     over: Ramp | None = None
     has_infinite: bool = False
     signed: Ramp | None = None
-    """For plain values, which are purple below zero and green above."""
+    """For plain values, which are purple below the ramp's middle and green above."""
+    is_whole: bool = False
+    """Whether the numbers are integers, which are written in full."""
 
     def legend(self, *more: Any) -> Markup:
         ramps = {"within": self.within, "over": self.over, "signed": self.signed}
@@ -59,7 +63,9 @@ class Scale:
 
     def data(self) -> dict[str, Any]:
         ramps = {"within": self.within, "over": self.over, "signed": self.signed}
-        return {kind: ramp[1:4] for kind, ramp in ramps.items() if ramp}
+        return {kind: ramp[1:4] for kind, ramp in ramps.items() if ramp} | {
+            "isWhole": self.is_whole
+        }
 
 
 def _largest_finite(array: np.ndarray) -> float:
@@ -67,9 +73,13 @@ def _largest_finite(array: np.ndarray) -> float:
     return float(largest if np.isfinite(largest) else array[np.isfinite(array)].max(initial=0))
 
 
-def value_scale(reference: np.ndarray, result: np.ndarray) -> Scale:
+def value_scale(reference: np.ndarray, result: np.ndarray, is_whole: bool = False) -> Scale:
+    if is_whole and reference.min() < reference.max():
+        return Scale(
+            signed=Ramp("value", float(reference.min()), float(reference.max())), is_whole=True
+        )
     top = _largest_finite(abs(reference)) or _largest_finite(abs(result)) or 1
-    return Scale(signed=Ramp("value", -top, top))
+    return Scale(signed=Ramp("value", -top, top), is_whole=is_whole)
 
 
 def error_scale(planes: Iterable[Plane], in_budgets: bool) -> Scale:
@@ -90,6 +100,15 @@ def error_scale(planes: Iterable[Plane], in_budgets: bool) -> Scale:
 
     ramps = log_ramp("within budget", sample, within), log_ramp("over budget", -sample, over)
     return Scale(*ramps, has_infinite)
+
+
+def step_scale(planes: Iterable[Plane]) -> Scale:
+    """Returns one scale for the errors of quantized results, which are whole steps."""
+    errors = [plane.layers[0] for plane in planes]
+    within, over = (max(_largest_finite(sign * e) for e in errors) for sign in (1, -1))
+    allowed = Ramp("steps that a tie allows", 0, 1) if within else None
+    wrong = Ramp("wrong, in steps", 1, max(over, 2), is_log=over > 20) if over else None
+    return Scale(allowed, wrong, any(np.isinf(e).any() for e in errors), is_whole=True)
 
 
 class HeatmapAxis(NamedTuple):
@@ -118,6 +137,8 @@ class Panel:
     tile: Shape | None = None
     outline: np.ndarray | None = field(default=None, compare=False)
     """Marks the cells of a region that is outlined."""
+    marks: int | None = None
+    """The layer that says which cells of a quantized result sit on a tie or a clamp."""
     texts: Sequence[str] | None = None
     """The text in each cell, in place of its number."""
     notes: Sequence[str] | None = None

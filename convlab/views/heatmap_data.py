@@ -113,7 +113,7 @@ class Planes:
     overview: Overview
     at: Shape
     plane: Plane
-    """The errors in that slice, with the reference and the result."""
+    """The errors in that slice, with the reference, the result and, if it is quantized, its marks."""
 
     @property
     def nbytes(self) -> int:
@@ -126,6 +126,11 @@ class _Block(NamedTuple):
     got: Array
     error: Array
     used: Array
+    marks: Array = None
+
+    @property
+    def layers(self) -> list[Array]:
+        return [layer for layer in self[1:] if layer is not None]
 
     def cropped(self, wanted: Index) -> "_Block | None":
         """Returns the elements that also lie in `wanted`, if there are any."""
@@ -136,9 +141,11 @@ class _Block(NamedTuple):
             return None
         spans = zip(starts, stops, self.where, strict=True)
         local = tuple(slice(start - own.start, stop - own.start) for start, stop, own in spans)
-        return _Block(tuple(map(slice, starts, stops)), *(layer[local] for layer in self[1:]))
+        return _Block(tuple(map(slice, starts, stops)), *(layer[local] for layer in self.layers))
 
     def measured(self, measure: Measure, kind: Format) -> Array:
+        if kind.integers:
+            return self.error
         if measure in ("budget", "absolute"):
             return self.used if measure == "budget" else self.error
         unit = abs(self.want) if measure == "relative" else ulp(HOST, self.want, kind)
@@ -162,13 +169,14 @@ def _scan_run(run: Run, wanted: Index, visit: Callable[[_Block], None]) -> None:
             error, used = np.where(bad, np.inf, error), np.where(bad, np.inf, used)
         shape = drawn_shape(want.shape)
         where = (slice(0, 1),) * (len(shape) - want.ndim) + graded.block.index
-        if block := _Block(
-            where, *(one.reshape(shape) for one in (want, got, error, used))
-        ).cropped(wanted):
+        layers = (
+            one.reshape(shape) for one in (want, got, error, used, graded.marks) if one is not None
+        )
+        if block := _Block(where, *layers).cropped(wanted):
             is_over = block.used > 1
             values = (layer.astype(np.float32) for layer in (block.want, block.got))
             errors = (signed(layer, is_over) for layer in (block.error, block.used))
-            visit(_Block(block.where, *values, *errors))
+            visit(_Block(block.where, *values, *errors)._replace(marks=block.marks))
 
     run.grade(on_block=convert)
 
@@ -235,10 +243,10 @@ def _planes(
     scan: _Scan, shape: Shape, kind: Format, selection: Selection, overview: Overview
 ) -> Planes:
     at, window = selection.at or overview.worst_slice, _window(shape, selection.part)
-    plane = _empty_plane(window, extra_layers=2)
+    plane = _empty_plane(window, extra_layers=3 if kind.integers else 2)
 
     def add(block: _Block) -> None:
-        layers = block.measured(selection.measure, kind), block.want, block.got
+        layers = block.measured(selection.measure, kind), block.want, block.got, *block.layers[4:]
         plane.add(_corner(block.where, plane), *(layer[(0,) * len(at)] for layer in layers))
 
     scan((*(slice(index, index + 1) for index in at), *window), add)
@@ -263,12 +271,12 @@ class WholeResult:
             drawn_shape(run.case.result_shape(run.direction)),
             run.settings.result_format,
         )
-        self._layers = np.empty((4, *self._shape), np.float32)
+        self._layers = np.empty((5 if self._format.integers else 4, *self._shape), np.float32)
         self._overviews: dict[Selection, Overview] = {}
         _scan_run(run, _everything(self._shape), self._keep)
 
     def _keep(self, block: _Block) -> None:
-        for target, layer in zip(self._layers, block[1:], strict=True):
+        for target, layer in zip(self._layers, block.layers, strict=True):
             target[block.where] = layer
 
     @property

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from convlab.findings.text import budget_text, evidence, headline
+from convlab.findings.text import budget_text, evidence, headline, number_text
 from convlab.judge.verdict import Judgement
 from convlab.problem.settings import SETTINGS, Settings
+from convlab.text.errors import plural
 from convlab.views.markup import Markup, badge, joined, tag, term
 from convlab.views.sweep_table import SweepTable
 
@@ -53,13 +54,19 @@ def verdict_line(judgement: Judgement, settings: Settings) -> Markup:
     time, error = judgement.time_ms, judgement.max_abs_error
     budget = budget_text(judgement.budget_used, judgement.passed)
     accuracy: str | None = term("budget", budget) if budget else None
-    if judgement.verdict == "exact":
+    largest = None if error is None else f"largest error {error:.3g}"
+    if settings.is_quantized:
+        accuracy = "some outputs next to ties round the other way" if judgement.passed else None
+        largest = None if error is None else f"largest error {plural(int(error), 'step')}"
+    if judgement.verdict == "exact" and settings.is_quantized and settings.requantize != "any":
+        accuracy = f"as requantize = {settings.requantize} allows, to the bit"
+    elif judgement.verdict == "exact":
         accuracy = f"the true result, rounded to {settings.result_format.storage}"
     facts = [
         accuracy,
-        None if error is None else f"largest error {error:.3g}",
+        largest,
         term("algorithm", judgement.algorithm) if judgement.algorithm else None,
-        None if time is None else f"{time:.3g} ms",
+        None if time is None else f"{number_text(time, 3)} ms",
     ]
     numbers = tag("span.note", [(" · ", fact) for fact in facts if fact])
     name = tag("b.settings", settings_text(settings))

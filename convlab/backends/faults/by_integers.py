@@ -39,6 +39,8 @@ def through_real_values(fault: KernelFunction) -> KernelFunction:
             tensors["weight"] = (
                 grouped * by_group.view(*by_group.shape, *(1,) * case.rank)
             ).flatten(0, 1)
+        else:
+            tensors["x"] *= factors[0]
         tensors |= {"bias": tensors["bias"] * factors} if case.bias else {}
         result = fault(call.with_tensors(**tensors))
         values = steps.stored((values_of(result) / unit).round(), call)

@@ -8,11 +8,12 @@ from math import inf
 import numpy as np
 
 from convlab import reference
+from convlab.epilogues.requantize import Sums
 from convlab.findings.finding import Element, Working
 from convlab.judge.budget import Budget
 from convlab.judge.evidence import Run
 from convlab.judge.grading import BlockErrors, ErrorStats, OnBlock
-from convlab.judge.integers.steps import Steps
+from convlab.judge.integers.steps import Allowed, Steps
 from convlab.judge.recipes import InputSet
 from convlab.problem.case import Case
 from convlab.problem.quantization import Quantization
@@ -23,6 +24,8 @@ from convlab.reference.workspace import HOST, Array, Workspace
 
 ON_TIE, ON_CLAMP = 1, 2
 """The marks of an output that schemes may round differently, and of one that is clamped."""
+_MOST_KEPT_TIES = 200_000
+_MOST_SLACK = 1 / 64
 _NO_BUDGET = Budget(0, 0, 0)
 
 
@@ -32,8 +35,8 @@ class StepStats(ErrorStats):
 
     beyond_ties: int = 0
     """The number of outputs that no honest scheme gives."""
-    refuted: set[str] = field(default_factory=set)
-    """The schemes that would have given other outputs."""
+    ties: list[tuple[Sums, Array]] = field(default_factory=list)
+    """The first sums that schemes may round differently, with the kernel's outputs for them."""
     working: Working | None = None
     """How `largest` follows from its sum."""
 
@@ -116,9 +119,10 @@ def _places(marks: Array) -> tuple[Array, ...]:
 def _grade_block(stats: StepStats, steps: Steps, block: Block, got: Array) -> None:
     """Sorts out the outputs that are clearly right or wrong, and tries the schemes only on the rest."""
     margin = float(steps.widest_tie[block.index[1]].max())
-    # Twice the margin leaves room for the rounding of this first look, if that is in float32.
-    is_quick = block.value.dtype == np.float32 and steps.rounds and margin < 1 / 16
-    margin *= 1 + is_quick
+    # This first look is in float32 where the margin can allow for that, at half the cost.
+    slack = float(steps.float_error[block.index[1]].max())
+    is_quick = steps.rounds and slack < _MOST_SLACK
+    margin += slack if is_quick else 0
     distance = steps.real(block, np.float32 if is_quick else np.float64)
     distance.clip(*steps.limits, out=distance)
     distance -= got
@@ -138,12 +142,9 @@ def _grade_block(stats: StepStats, steps: Steps, block: Block, got: Array) -> No
     _grade_exactly(stats, steps, block, places, got[places].astype(np.float64))
 
 
-def _errors(
-    steps: Steps, block: Block, places: tuple[Array, ...], got: Array
-) -> tuple[Array, Array]:
+def _errors(steps: Steps, sums: Sums, got: Array, honest: Allowed) -> tuple[Array, Array]:
     """Returns the expected outputs, and marks those of a kernel's that do not pass."""
-    sums = steps.sums(block, places)
-    want, low, high = steps.allowed(sums)
+    want, low, high = steps.allowed(sums) if steps.scheme else honest
     is_wrong = (got < low) | (got > high)
     # Both neighbours of an exact tie are the true result, rounded.
     is_nearest = abs(sums.real + steps.quant.out_zero_point - got) == 0.5
@@ -153,17 +154,18 @@ def _errors(
 def _grade_exactly(
     stats: StepStats, steps: Steps, block: Block, places: tuple[Array, ...], got: Array
 ) -> None:
-    want, is_wrong = _errors(steps, block, places, got)
-    sums, error = steps.sums(block, places), abs(got - want)
-    if steps.rounds and not stats.beyond_ties:
-        stats.refuted |= steps.refuted(sums, got, stats.refuted)
+    sums = steps.sums(block, places)
+    _, low, high = honest = steps.honest(sums)
+    want, is_wrong = _errors(steps, sums, got, honest)
+    error = abs(got - want)
+    if (tied := low < high).any() and sum(len(kept) for _, kept in stats.ties) < _MOST_KEPT_TIES:
+        stats.ties.append((sums.at(tied), got[tied]))
     if not error.any():
         return
     stats.exact, stats.max_abs_error = False, max(stats.max_abs_error, float(error.max()))
     stats.used = max(stats.used, inf if is_wrong.any() else 1.0)
     if not is_wrong.any():
         return
-    _, low, high = steps.honest(sums)
     stats.over += int(is_wrong.sum())
     stats.beyond_ties += int(((got < low) | (got > high)).sum())
     at = int((error * is_wrong).argmax())
@@ -184,8 +186,9 @@ def _every_error(steps: Steps, block: Block, given: Array, bad_indices: Array) -
     is_wrong = got != want
     marks = np.where((real < steps.limits[0] - 0.5) | (real > steps.limits[1] + 0.5), ON_CLAMP, 0)
     places = _places(abs(clamped - want) >= 0.5 - margin)
-    want[places], is_wrong[places] = _errors(steps, block, places, got[places])
-    _, low, high = steps.honest(steps.sums(block, places))
+    sums = steps.sums(block, places)
+    _, low, high = honest = steps.honest(sums)
+    want[places], is_wrong[places] = _errors(steps, sums, got[places], honest)
     marks[places] = np.where(low < high, ON_TIE, marks[places])
     error = abs(got - want)
     return BlockErrors(block, got, want, error, np.where(is_wrong, inf, error), bad_indices, marks)

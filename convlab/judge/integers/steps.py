@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convlab.epilogues.requantize import SCHEMES, VARIANTS, Rounding, Sums, first_rounding
+from convlab.epilogues.requantize import SCHEMES, Sums, first_rounding
 from convlab.problem.case import Case
 from convlab.problem.quantization import Quantization
 from convlab.problem.settings import Settings
@@ -45,7 +45,7 @@ class Steps:
         """The scheme that outputs must match to the bit, if there is one."""
 
     @cached_property
-    def _float_error(self) -> Array:
+    def float_error(self) -> Array:
         """For each channel, the steps by which float32 can move an output, even if it holds the sum."""
         root = sqrt(self.case.terms_per_element("forward"))
         terms = self.term_bound * (root if self.case.operator.has_weight else 1)
@@ -63,14 +63,14 @@ class Steps:
         twice = first_rounding(self.quant.real_multiplier / fewest)
         # With a larger divisor than the fewest, the first rounding can move an output by up to 1/4.
         twice = np.where((twice == 0) & bool(self._divisors), 1 / 4, twice)
-        return self.rounds * (self._float_error + self._may_round_twice * twice)
+        return self.rounds * (self.float_error + self._may_round_twice * twice)
 
     def real(self, block: Block, kind: type = np.float64) -> Array:
         """Returns a block's true outputs, before they are rounded and clamped."""
         channels, shape = block.index[1], (-1, *(1,) * self.case.rank)
         multiplier = self.quant.real_multiplier[channels]
         added = self.bias[channels] * multiplier + self.quant.out_zero_point
-        real = np.multiply(block.value, multiplier.reshape(shape), dtype=kind)
+        real = np.multiply(block.value, multiplier.astype(kind).reshape(shape), dtype=kind)
         real += added.astype(kind).reshape(shape)
         return real
 
@@ -84,9 +84,14 @@ class Steps:
             np.rint(total * divisor) if self._divisors else total, at[1], self.quant, divisor
         )
 
+    @cached_property
+    def _integer_limits(self) -> tuple[int, int]:
+        return self.quant.limits(self.case.activation)
+
     def output(self, steps: Array) -> Array:
         """Adds the zero point to rounded steps, and clamps them."""
-        return (steps + self.quant.out_zero_point).clip(*self.quant.limits(self.case.activation))
+        low, high = self._integer_limits
+        return np.minimum(np.maximum(steps + self.quant.out_zero_point, low), high)
 
     def honest(self, sums: Sums) -> Allowed:
         """Returns what any honest scheme can give. A second integer is possible only next to a tie."""
@@ -94,7 +99,7 @@ class Steps:
         nearest = self.output(np.rint(real))
         if not self.rounds:
             return Allowed(nearest, nearest, nearest)
-        error = self._float_error[sums.channel]
+        error = self.float_error[sums.channel]
         twice = self._may_round_twice * first_rounding(sums.multiplier)
         # The first of two roundings can carry a value onto a tie. That then goes up, or away from zero.
         low = np.ceil(real - error - twice * (real < 0) - 0.5)
@@ -116,12 +121,3 @@ class Steps:
         shape = block.value.shape
         allowed = self.allowed(self.sums(block, tuple(np.indices(shape).reshape(len(shape), -1))))
         return Allowed(*(values.reshape(shape) for values in allowed))
-
-    def refuted(self, sums: Sums, got: Array, known: set[str]) -> set[str]:
-        """Names the schemes that do not give all of a kernel's outputs, beside those `known` not to."""
-
-        def gives(ways: tuple[Rounding, ...]) -> bool:
-            return bool(np.any([self.output(way(sums)) == got for way in ways], 0).all())
-
-        schemes = {**SCHEMES, **VARIANTS}
-        return {name for name, ways in schemes.items() if name not in known and not gives(ways)}

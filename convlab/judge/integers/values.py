@@ -27,7 +27,6 @@ _MOST_MULTIPLIER = 100
 _LARGE_BIAS = 2**26
 # This scale has 8 bits and a weight's has 16, so that their product is exact in float32.
 _X_SCALE, _OUT_SCALE = 173 / 8192, float(np.float32(0.0471))
-_CANDIDATES = 96
 
 
 class Drawn(NamedTuple):
@@ -111,7 +110,11 @@ def draw(case: Case, settings: Settings, source: InputSet) -> Drawn:
     arrays = {name: np.resize(pool.values, shapes[name]) for name, pool in pools.items()}
     ones, kind = np.ones(case.out_channels, np.float32), settings.result_format
     if not case.operator.has_weight:
-        return Drawn(arrays, Quantization(_X_SCALE, zeros.x, ones, 0, _X_SCALE, zeros.out, kind))
+        # An average that gets a zero point of its own gets a finer scale too, as a calibrated one does.
+        is_own = zeros.out - kind.integers[0] != zeros.x - settings.format.integers[0]
+        rescales = is_own and case.operator.averages and source.recipes["x"].fill != "two_steps"
+        out_scale = _X_SCALE * (25 / 32 if rescales else 1)
+        return Drawn(arrays, Quantization(_X_SCALE, zeros.x, ones, 0, out_scale, zeros.out, kind))
     terms = case.terms_per_element("forward")
     mean = prod(pool.mean for pool in pools.values())
     mean_square = prod(pool.mean_square for pool in pools.values())
@@ -133,7 +136,9 @@ def _bias(
     case: Case, settings: Settings, recipe: Recipe, offset: float, spread: float
 ) -> tuple[np.ndarray, float, float]:
     """Returns the bias, and the mean and the deviation that the sums have with it."""
-    size = _LARGE_BIAS if recipe.fill == "large_bias" else max(spread, abs(offset) / 64) or 1000
+    size = (
+        _LARGE_BIAS if recipe.fill == "large_bias" else max(0.6 * spread, abs(offset) / 64) or 1000
+    )
     unit = generator_for(settings.seed, "bias", recipe.draw, 0).uniform(-1, 1, case.out_channels)
     # Zero points far from the middle give all sums one sign. A trained layer's bias takes that out.
     removed = offset if spread else 0
@@ -170,17 +175,18 @@ def _scales(
 
 
 def _unambiguous(scales: np.ndarray, out_scale: float) -> np.ndarray:
-    """Nudges weight scales until x_scale · weight_scale / out_scale is one float32 in every order.
+    """Nudges each weight scale to the next one whose multiplier is the same float32 in every order."""
+    (fraction, exponent), choices = np.frexp(scales), _unambiguous_fractions(out_scale)
+    chosen = choices[
+        np.searchsorted(choices, fraction.astype(np.float32)).clip(max=len(choices) - 1)
+    ]
+    return np.ldexp(chosen, exponent)
 
-    Libraries differ in that order, and `float` would otherwise not name one result.
-    """
-    fraction, exponent = np.frexp(scales)
-    start, step = np.floor(fraction * (2**16 - 2 * _CANDIDATES)), 2.0 ** (exponent - 16)
+
+@lru_cache
+def _unambiguous_fractions(out_scale: float) -> np.ndarray:
+    """Libraries compute x_scale · weight_scale / out_scale in several orders, and `float` must name one result."""
     sx, sy = np.float32(_X_SCALE), np.float32(out_scale)
-    chosen, pending = np.empty(len(scales), np.float32), np.arange(len(scales))
-    for nudge in range(_CANDIDATES):
-        sw = chosen[pending] = ((start[pending] + nudge) * step[pending]).astype(np.float32)
-        others = np.array([sx * sw * (1 / sy), sw * (sx / sy), sx * (sw / sy)])
-        if not len(pending := pending[(others != sx * sw / sy).any(0)]):
-            break
-    return chosen
+    sw = np.arange(2**15, 2**16, dtype=np.float32) / 2**16
+    others = np.array([sx * sw * (1 / sy), sw * (sx / sy), sx * (sw / sy)])
+    return sw[(others == sx * sw / sy).all(0)]

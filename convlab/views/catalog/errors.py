@@ -7,14 +7,16 @@ import numpy as np
 
 from convlab.backends import check_backend
 from convlab.findings.text import headline
+from convlab.judge.integers.grading import ON_CLAMP, ON_TIE
 from convlab.problem.geometry import Shape
 from convlab.problem.row import Row
-from convlab.problem.settings import DEVICES, SETTING_CHOICES
+from convlab.problem.settings import DEVICES, SETTING_CHOICES, Settings
+from convlab.problem.support import overridden
 from convlab.text.errors import ConvlabError, shown
 from convlab.text.units import shape_text
 from convlab.text.values import listed, typed, whole
 from convlab.tiles.coverage import tile_of
-from convlab.views.heatmap import Heatmaps, error_scale, value_scale
+from convlab.views.heatmap import Heatmaps, Scale, error_scale, step_scale, value_scale
 from convlab.views.heatmap_data import MOST_CELLS, Measure, Plane, Planes, Selection, is_slice_of
 from convlab.views.lab import Lab
 from convlab.views.markup import Html, Markup, badge, page, tag, term
@@ -31,7 +33,9 @@ MEASURES = {
     "relative": "relative error",
     "ulps": "error in ulps",
 }
-_TERMS = {"budget": "budget", "ulps": "ulp"}
+_STEPS = "error in steps"
+_TERMS = {MEASURES["budget"]: "budget", MEASURES["ulps"]: "ulp", _STEPS: "step"}
+_MARKS_LAYER = 3
 _HOW_TO_ZOOM = "Point or tap to read. Double-click or pinch to zoom, and drag to pan."
 
 
@@ -63,8 +67,27 @@ def _indices(name: str, text: str) -> Shape:
     return tuple(whole(name, typed(index), 0) for index in listed(text))
 
 
-def _measure_name(measure: str) -> Markup | str:
-    return term(_TERMS[measure], MEASURES[measure]) if measure in _TERMS else MEASURES[measure]
+def _measured(measure: str, settings: Settings, planes: list[Plane]) -> tuple[str, Scale]:
+    """Returns the name and the scale of some errors. Those of integers are always in steps."""
+    if settings.is_quantized:
+        return _STEPS, step_scale(planes)
+    return MEASURES[measure], error_scale(planes, measure == "budget")
+
+
+def _with_meaning(name: str) -> Markup | str:
+    return term(_TERMS[name], name) if name in _TERMS else name
+
+
+def _marks_key(plane: Plane) -> list[Markup]:
+    ties, clamps = (int((plane.layers[_MARKS_LAYER] == mark).sum()) for mark in (ON_TIE, ON_CLAMP))
+    return [
+        tag("span", "◆ next to a\N{NO-BREAK SPACE}", term("tie"), f": {ties:,}"),
+        tag("span", f"▬ clamped: {clamps:,}"),
+    ]
+
+
+def usual_rivals(row: Row) -> str:
+    return "im2col,fault_truncation" if row.settings.is_quantized else CompareParams.against
 
 
 @view("verdict", "Verdict", "explore")
@@ -114,18 +137,19 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
     if not (found := result.planes(selection)):
         reason = f"There is no result to draw: the run is {result.judgement.verdict}."
         return page(tag("p.note", reason))
-    layout, maps, name = ResultPanels(row), Heatmaps(), MEASURES[params.measure]
+    layout, maps, is_quantized = ResultPanels(row), Heatmaps(), result.settings.is_quantized
     plane, (projection, slices, _), at = found.plane, found.overview, found.at
-    scale = error_scale([plane, projection], params.measure == "budget")
-    values, ring = value_scale(*plane.layers[1:3]), _ring(plane)
+    name, scale = _measured(params.measure, result.settings, [plane, projection])
+    values, ring = value_scale(plane.layers[1], plane.layers[2], is_quantized), _ring(plane)
+    marks = _MARKS_LAYER if is_quantized else None
     shared: dict[str, Any] = {"tile": _tile(row, params.tile, plane)}
     shared["click"] = "part" if plane.is_reduced else None
 
     is_worst = layout.has_several_slices and not selection.at and ring
     which = tag("small", "the ", term("slice"), f" with the largest {name}") if is_worst else None
-    title = _measure_name(params.measure), f" in {layout.name(*at)}", which
+    title = _with_meaning(name), f" in {layout.name(*at)}", which
     main = maps.panel(
-        layout.of_slice(name, plane, scale, at, ring=ring, **shared), title, zoom=True
+        layout.of_slice(name, plane, scale, at, ring=ring, marks=marks, **shared), title, zoom=True
     )
 
     def value_panel(name: str, layer: int, *caption: Any) -> Markup:
@@ -133,7 +157,9 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
         return tag("div", maps.panel(panel, caption), values.legend())
 
     linked = [
-        value_panel("reference", 1, term("reference"), tag("small", "float64")),
+        value_panel(
+            "reference", 1, term("reference"), tag("small", "exact" if is_quantized else "float64")
+        ),
         value_panel("result", 2, "result", tag("small", result.settings.result_format.storage)),
     ]
     by_slice = None
@@ -154,6 +180,7 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
             ),
         )
     among = " among those over budget" if scale.over and params.measure != "budget" else ""
+    among = " among those that are wrong" if scale.over and is_quantized else among
     ringed = (
         f"The ring is on {layout.name(*at, *ring)}, which has the slice's largest {name}{among}. "
         if ring
@@ -164,7 +191,7 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
     return maps.page(
         _missing_slice(params, selection, layout.leading),
         main,
-        scale.legend(),
+        scale.legend(_marks_key(plane) if is_quantized else None),
         tag(
             "p.note",
             inputs if result.on_further_inputs else "",
@@ -190,18 +217,19 @@ def rival(row: Row, words: str, lab: Lab) -> Row:
     for word in [words] if words in lab.resources.kernels else words.split("/", 3):
         names = [
             name
-            for name in ("dtype", "layout", "weight_layout", "buffers")
+            for name in ("dtype", "layout", "weight_layout", "buffers", "requantize")
             if word != "auto" and word in SETTING_CHOICES[name]
         ]
         otherwise = "device" if word.partition(":")[0] in DEVICES else "backend"
         changes[names[0] if names else otherwise] = word
-    other = Row.of(row.values() | changes)
+    other = Row.of(overridden(row.values(), changes))
     check_backend(other.settings.backend, lab.resources.kernels)
     return other
 
 
 def _compared_results(params: CompareParams, lab: Lab, row: Row) -> list[JudgedResult]:
-    against = list(filter(None, map(str.strip, params.against.split(","))))
+    words = usual_rivals(row) if params.against == CompareParams.against else params.against
+    against = list(filter(None, map(str.strip, words.split(","))))
     if len(against) > MOST_COMPARED:
         raise ConvlabError(f"at most {MOST_COMPARED} other runs can be set side by side")
     others = {other.settings: other for other in (rival(row, words, lab) for words in against)}
@@ -228,18 +256,23 @@ def _why_it_fails(result: JudgedResult, shown: Plane, found: Planes, layout: Res
 def compare(params: CompareParams, lab: Lab) -> Html:
     row = lab.row(params.sweep)
     results, selection = _compared_results(params, lab, row), params.selection(row)
+    settings = results[0].settings
+    alike = [r for r in results if r.settings.is_quantized == settings.is_quantized]
+    apart = tag(
+        "p.note", "It is not drawn, since steps and floating-point errors have no common scale."
+    )
     declined = [
         tag("div", tag("b", settings_text(r.settings)), " ", badge(r.judgement.verdict))
-        + judgement_details(r.judgement)
+        + (apart if r.elements else judgement_details(r.judgement))
         for r in results
-        if not r.elements
+        if not r.elements or r.settings.is_quantized != settings.is_quantized
     ]
-    drawn = [(result, found) for result in results if (found := result.planes(selection))]
+    drawn = [(result, found) for result in alike if (found := result.planes(selection))]
     if not drawn:
         return page(declined)
     layout, maps, at = ResultPanels(row), Heatmaps(), selection.at
     planes = [found.plane if at else found.overview.projection for _, found in drawn]
-    scale, panels = error_scale(planes, params.measure == "budget"), list[Markup]()
+    (measure, scale), panels = _measured(params.measure, settings, planes), list[Markup]()
     shared: dict[str, Any] = {"tile": _tile(row, params.tile, planes[0]), "height": 230}
     shared["click"] = "part" if planes[0].is_reduced else None
     for (result, found), plane in zip(drawn, planes, strict=True):
@@ -260,7 +293,7 @@ def compare(params: CompareParams, lab: Lab) -> Html:
     rows, columns = planes[0].shape
     return maps.page(
         _missing_slice(params, selection, layout.leading),
-        tag("p", "The ", _measure_name(params.measure), f"{where}, on one scale."),
+        tag("p", "The ", _with_meaning(measure), f"{where}, on one scale."),
         tag("div.head", scale.legend(), maps.zoom_buttons()),
         tag("div.grid.wide" if columns > max(3 * rows, 60) else "div.grid.roomy", panels),
         tag("p.note.secondary", _HOW_TO_ZOOM),

@@ -14,7 +14,7 @@ from convlab.judge.verdict import PASSING, VERDICTS
 from convlab.problem.row import Row
 from convlab.runner.request import seconds
 from convlab.text.errors import plural
-from convlab.views.heatmap import Heatmaps, error_scale
+from convlab.views.heatmap import Heatmaps, error_scale, step_scale
 from convlab.views.heatmap_data import Plane, overview_of, signed
 from convlab.views.lab import Lab, SweepParams
 from convlab.views.markup import Html, Markup, badge, case_link, joined, page, tag
@@ -48,6 +48,8 @@ def _error_map(maps: Heatmaps, row: Row, found: ErrorMap | None) -> Markup | Non
     if found.region is not None:
         in_plane, in_slices = map(_outline, overview_of(found.region.astype(np.float32))[:2])
     scale, name = error_scale([projection], in_budgets=False), "absolute error"
+    if row.settings.is_quantized:
+        scale, name = step_scale([projection]), "error in steps"
     panel = layout.of_projection(name, projection, scale, outline=in_plane, height=240)
     which = "the worst over all slices" if layout.has_several_slices else None
     panels = [maps.panel(panel, name, tag("small", which), zoom=True)]

@@ -15,6 +15,7 @@ from convlab.text.errors import NotApplicableError, plural
 from convlab.text.units import shape_text
 from convlab.tiles.coverage import axes_for_script
 from convlab.views.gradient_walk import gradient_walk
+from convlab.views.integer_walk import integer_walk
 from convlab.views.lab import CaseParams, Lab
 from convlab.views.markup import Html, Markup, canvas_panel, page, tag
 from convlab.views.registry import view
@@ -86,27 +87,35 @@ def walk(params: CaseParams, lab: Lab) -> Html:
             "Winograd's output transform has no window: see One tile on the Winograd page."
         )
     has_channels = given.operator.has_weight and direction == "forward"
-    case = _shrink(
-        given, min(given.channels // given.groups, _MOST_CHANNELS) if has_channels else 1
-    )
+    # Integers of three digits need wider cells.
+    most = _MOST_CHANNELS - row.settings.is_quantized
+    case = _shrink(given, min(given.channels // given.groups, most) if has_channels else 1)
+    if row.settings.is_quantized:
+        return _forward(case, _controls(row, case, "the output"), *integer_walk(case, row.settings))
     rng = np.random.default_rng(row.settings.seed % 2**64)
     tensors = {
         name: rng.integers(*_RANGES.get(name, (-2, 3)), shape).astype(float)
         for name, shape in case.tensor_shapes(direction).items()
     }
     if direction == "forward":
-        return _forward(case, tensors, _controls(row, case, "the output"))
+        output = reference.assembled(case, "forward", tensors)
+        if activation_of(case).is_curved:
+            # The far tail of a curve would not fit into a cell.
+            output = output.round(3) + 0.0
+        return _forward(case, _controls(row, case, "the output"), tensors, output, {})
     data = gradient_walk(case, direction, tensors)
     panels = tag("div.row", [canvas_panel(plane["name"]) for plane in data["planes"]])
     controls = _controls(row, case, RESULT_NAMES[direction])
     return page(controls, tag("div.readout"), panels, script="walkBackward", data=data)
 
 
-def _forward(case: Case, tensors: dict[str, np.ndarray], controls: Markup) -> Html:
-    output = reference.assembled(case, "forward", tensors)
-    if activation_of(case).is_curved:
-        # The far tail of a curve would not fit into a cell.
-        output = output.round(3) + 0.0
+def _forward(
+    case: Case,
+    controls: Markup,
+    tensors: dict[str, np.ndarray],
+    output: np.ndarray,
+    more: dict[str, Any],
+) -> Html:
     values = {
         n: t.reshape(case.channels if n in ("x", "weight") else 1, -1) for n, t in tensors.items()
     }
@@ -122,6 +131,7 @@ def _forward(case: Case, tensors: dict[str, np.ndarray], controls: Markup) -> Ht
         "formula": case.operator.formula(case),
         "count_pad": case.count_pad,
         "activation": case.activation,
+        **more,
     }
 
     def planes(title: str) -> list[object]:

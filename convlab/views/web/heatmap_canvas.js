@@ -2,6 +2,7 @@
 // An error is negative if it is over budget, so its bits rank it, as heatmap_data.py explains.
 const NOT_A_NUMBER = [204, 0, 160, 255];
 const MOST_ENLARGED = 300;
+const ON_TIE = 1, ON_CLAMP = 2, SMALLEST_MARKED_CELL = 5;
 const WORD = new Uint32Array(1), WORD_AS_FLOAT = new Float32Array(WORD.buffer), WORD_AS_BYTES = new Uint8ClampedArray(WORD.buffer);
 
 // Returns [r, g, b, alpha] from 0 to 255. Tints are see-through, so that they suit both themes.
@@ -9,7 +10,8 @@ function heatColour(value, { within, over, signed }, isValue) {
   const share = (size, [low, high, isLog]) => Math.max(0, Math.min(1, isLog ? Math.log(size / low) / Math.log(high / low) : (size - low) / (high - low || 1)));
   if (Number.isNaN(value) && !isValue) return [0, 0, 0, 0];
   if (!Number.isFinite(value)) return NOT_A_NUMBER;
-  if (signed) return [...COLOURS[value < 0 ? "weight" : "output"], 255 * Math.min(Math.abs(value) / signed[1], 1)];
+  const middle = signed && (signed[0] + signed[1]) / 2;
+  if (signed) return [...COLOURS[value < middle ? "weight" : "output"], 255 * Math.min(Math.abs(value - middle) / (signed[1] - middle), 1)];
   if (value < 0 && over) { const far = share(-value, over); return [245 - 40 * far, 185 - 135 * far, 40 - 40 * far, 255]; }
   return [...COLOURS.input, value > 0 && within ? 25 + 205 * share(value, within) : 0];
 }
@@ -130,6 +132,21 @@ class HeatmapCanvas {
     }
   }
 
+  // Draws a diamond in a corner of each cell that sits on a tie, and a bar in each that is clamped.
+  paintMarks() {
+    const { pen } = this, [rows, columns] = this.edges, marks = this.plane.layers[this.marks];
+    if (Math.min(this.dx, this.dy) < SMALLEST_MARKED_CELL) return;
+    const size = Math.min(Math.max(Math.min(this.dx, this.dy) / 6, 2), 5);
+    pen.beginPath();
+    for (const row of rows.slice(0, -1)) for (const column of columns.slice(0, -1)) {
+      const mark = marks[row * this.plane.shape[1] + column], [x, y] = [this.x(column) + size + 1.5, this.y(row) + size + 1.5];
+      if (mark === ON_CLAMP) pen.rect(x - size, y - size, 2 * size, size / 2);
+      if (mark === ON_TIE) [[0, -1], [1, 0], [0, 1], [-1, 0]].forEach(([right, down], corner) => pen[corner ? "lineTo" : "moveTo"](x + right * size, y + down * size));
+    }
+    pen.fillStyle = this.ink;
+    pen.fill();
+  }
+
   paintOutline() {
     const { pen, outline } = this, [height, width] = this.plane.shape, [rows, columns] = this.edges;
     const inside = (row, column) => row >= 0 && row < height && column >= 0 && column < width && outline[row * width + column] > 0;
@@ -197,6 +214,7 @@ class HeatmapCanvas {
       this.paintGrid(this.plane.step, 9, this.texts ? 0.5 : 0.18);
       if (this.tile) this.paintGrid(this.tile, 18, 0.7);
       this.paintTexts();
+      if (this.marks) this.paintMarks();
     });
     this.paintAxes();
     this.clipped(2, () => {
@@ -247,5 +265,5 @@ class HeatmapCanvas {
     return [...(this.group === "slices" ? unravel(row, this.rows_of).slice(1) : [row]), column];
   }
 
-  valueText(at, digits) { return number(this.layer ? this.values[at] : Math.abs(this.values[at]), digits); }
+  valueText(at, digits) { return number(this.layer ? this.values[at] : Math.abs(this.values[at]), this.scale.isWhole ? 10 : digits); }
 }

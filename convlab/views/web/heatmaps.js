@@ -58,7 +58,8 @@ class HeatmapGroup {
     for (const panel of new Set([pointed, ...this.panels])) {
       const element = panel.index.replace("{}", panel.indexOf(cell).join(", ")).replace("{column}", panel.indexOf(cell).at(-1));
       const isOver = !panel.layer && panel.values[at] < 0;
-      lines.set(element, [...(lines.get(element) ?? []), `  ${panel.name}: ${panel.valueText(at, panel.layer ? 7 : 3)}${isOver ? " (over budget)" : ""}`]);
+      const mark = { [ON_TIE]: ", next to a tie", [ON_CLAMP]: ", clamped" }[panel.plane.layers[panel.marks]?.[at]] ?? "";
+      lines.set(element, [...(lines.get(element) ?? []), `  ${panel.name}: ${panel.valueText(at, panel.layer ? 7 : 3)}${isOver ? (panel.scale.isWhole ? " (wrong)" : " (over budget)") : ""}${mark}`]);
     }
     return [...lines].flat(2).join("\n");
   }

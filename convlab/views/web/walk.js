@@ -15,14 +15,19 @@ scripts.walk = (root, data) => {
   const [v, h] = [side(down), side(across)], channels = data.x.length;
   const canvases = [...root.querySelectorAll("canvas")], readout = root.querySelector(".readout");
   const wide = channels * (h.high - h.low + (data.weight ? across.kernel : 0)) + h.count * (data.residual ? 2.2 : 1.2);
-  const cell = Math.max(20, Math.min(36, (root.clientWidth - 22 * canvases.length) / wide));
+  const cell = Math.max(data.endings ? 28 : 20, Math.min(36, (root.clientWidth - 22 * canvases.length) / wide));
   const plot = (rows, columns, width = cell) => new CellCanvas(canvases.shift(), rows, columns, { width: Math.min(columns * width, root.clientWidth), height: rows * cell, stretch: true });
   const inputs = data.x.map(() => plot(v.high - v.low, h.high - h.low));
   const weights = (data.weight ?? []).map(() => plot(down.kernel, across.kernel));
   const residuals = (data.residual ?? []).map(() => plot(v.count, h.count));
-  const output = plot(v.count, h.count, cell * 1.2), total = v.count * h.count;
+  const output = plot(v.count, h.count, cell * (data.output.some((y) => Math.abs(y) > 9999) ? 2 : 1.2)), total = v.count * h.count;
   const value = (channel, row, column) => data.x[channel][v.element(row) * h.size + h.element(column)];
-  const factor = (x) => (x < 0 ? `(${number(x)})` : `${x}`);
+  const factor = (x) => (x < 0 ? `(−${-x})` : `${x}`);
+  // In a quantized sum, padding holds the zero point.
+  const padding = data.endings && (data.weight || (data.kind === "mean" && data.count_pad)) ? data.zero_points.x : "";
+  const centred = (x, zero) => (zero ? `(${number(x)} ${zero < 0 ? "+" : "−"} ${Math.abs(zero)})` : factor(x));
+  // The lines below the terms vary in length, and the picture must not move under the pointer.
+  if (data.endings) readout.style.minHeight = data.weight ? "9em" : "6em";
 
   let at = 0, reached = total;
   const draw = () => {
@@ -33,7 +38,7 @@ scripts.walk = (root, data) => {
       one.pen.clearRect(-h.low * one.dx, -v.low * one.dy, h.size * one.dx, v.size * one.dy);
       one.fill(rgba("input", 0.22), -v.low, -h.low, v.size, h.size);
       one.product(rgba("lit", 0.65), rows.map(([p]) => p - v.low), columns.map(([p]) => p - h.low));
-      for (const r of range(one.rows)) for (const c of range(one.columns)) one.label(value(channel, r + v.low, c + h.low) ?? "", r, c);
+      for (const r of range(one.rows)) for (const c of range(one.columns)) one.label(value(channel, r + v.low, c + h.low) ?? padding, r, c);
     });
     weights.forEach((one, channel) => {
       const used = (pairs, side) => pairs.filter(([position]) => side.element(position) !== undefined).map(([, tap]) => tap);
@@ -46,7 +51,7 @@ scripts.walk = (root, data) => {
       one.fill(index === at ? rgba("lit", 0.65) : rgba("output", 0.12), ...where);
       one.label(number(added), ...where);
     });
-    const result = (index) => number(data.output[index] ?? -Infinity);
+    const result = (index) => number(data.output[index] ?? -Infinity, data.endings && 10);
     for (const index of range(Math.max(reached, at + 1))) {
       output.fill(index === at ? rgba("lit", 0.8) : rgba("output", 0.25), Math.floor(index / h.count), index % h.count);
       output.label(result(index), Math.floor(index / h.count), index % h.count);
@@ -57,6 +62,12 @@ scripts.walk = (root, data) => {
       { x: value(channel, row, column), w: data.weight?.[channel][i * across.kernel + j], counted: v.counted(row) && h.counted(column) }
     ))));
     const real = terms.filter((term) => term.x !== undefined), listed = real.map((term) => term.x);
+    if (data.endings) {
+      const parts = real.map(({ x, w }) => centred(x, data.zero_points.x) + (data.weight ? `·${centred(w, data.zero_points.weight)}` : ""));
+      const sum = data.kind === "max" ? `max(${parts.join(", ")})` : [...parts, ...(data.bias ? [`${factor(data.bias[0][0])} (bias)`] : [])].join(" + ");
+      readout.innerText = `Less the zero points: ${sum || 0}${data.endings[at].replaceAll("-", "−")}`;
+      return;
+    }
     const [term, separator, whole] = data.formula;
     let text = whole.replace("{}", listed.map((x) => term.replace("{}", x)).join(separator));
     if (data.kind === "mean") text = `(${listed.join(" + ") || 0}) / ${Math.max(data.count_pad ? terms.filter((term) => term.counted).length : real.length, 1)}`;
