@@ -96,14 +96,14 @@ def test_lines_are_read_as_their_tools_read_them(text, same):
 
 
 def test_an_import_accounts_for_every_line():
-    good = "MIOpenDriver convint8 -n 1 -F 1"
+    good = "MIOpenDriver convfp8 -n 1 -F 1"
     bad = "MIOpenDriver conv -m nope\nMIOpenDriver conv -H 1"
     sweep = from_text(f"{good}\nnoise\nMIOpenDriver bnorm -n 1\n{good}\n{bad}")
-    assert [(row.count, row.settings.dtype) for row in sweep.rows()] == [(2, "int8")]
+    assert [(row.count, row.settings.dtype) for row in sweep.rows()] == [(2, "float8")]
     assert sweep.unread.count == 2
     words = [
         "passed over 2 other lines",
-        "no 'int8'",
+        "no 'float8'",
         "line 5: --mode must be one of conv, trans, not 'nope'",
         "line 6: kernel 3",
     ]

@@ -15,7 +15,7 @@ from convlab.views.lab import Lab, SweepParams
 SHAPE = "-n 1 -c 1 -k 1 -H 4 -W 4 -F 1"
 GOOD = f"MIOpenDriver conv {SHAPE}\n"
 PARTLY_READ = GOOD + "MIOpenDriver conv -m nope\n" * 99
-MIXED = f"MIOpenDriver convint8 {SHAPE}\n{GOOD}"
+MIXED = f"MIOpenDriver convfp8 {SHAPE}\n{GOOD}"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -75,15 +75,12 @@ def traced(dtype):
 @pytest.mark.parametrize(
     ("source", "dtype"),
     [
-        (lambda: f"MIOpenDriver convint8 {SHAPE}", "int8"),
         (lambda: f"MIOpenDriver convfp8 {SHAPE}", "float8"),
         (lambda: f"MIOpenDriver convfp16 {SHAPE} -U bf8", "bfloat8"),
-        (lambda: "--conv --cfg=u8s8f32 ic1oc1iw4kw2", "uint8"),
-        (lambda: "--conv --dt=f32:s8:f32 ic1oc1iw4kw2", "int8"),
+        (lambda: "--conv --dt=f32:s8:f32 ic1oc1iw4kw2", "float_with_int8"),
         (lambda: "--conv --dt=f8_e5m2 ic1oc1iw4kw2", "float8_e5m2"),
-        (lambda: verbose("u8", "s8"), "uint8"),
         (lambda: verbose("f32", "s4"), "int4"),
-        (lambda: onnx_model(TensorProto.INT8), "int8"),
+        (lambda: onnx_model(TensorProto.INT16), "int16"),
         (lambda: onnx_model(TensorProto.FLOAT8E4M3FN), "float8_e4m3fn"),
         (lambda: traced(torch.int64), "int64"),
     ],
@@ -113,24 +110,24 @@ def test_a_lacking_type_survives_every_way_of_storing_a_row(capsys):
     def unsupported(records):
         return [(row["dtype"], row["verdict"] == "unsupported") for row in records]
 
-    first, expected = convlab.run(MIXED, out="out.csv"), [("int8", True), ("float32", False)]
-    forms = [
-        cli_here(capsys, "cases", MIXED, "--as", form)[1] for form in ("json", "miopen", "benchdnn")
-    ]
+    first, expected = convlab.run(MIXED, out="out.csv"), [("float8", True), ("float32", False)]
+    forms = [cli_here(capsys, "cases", MIXED, "--as", form)[1] for form in ("json", "miopen")]
     text = "\n---\n".join(as_row(row).text for row in first)
     for sweep in (MIXED, convlab.link(MIXED), "out.csv", text, *forms):
         assert unsupported(convlab.run(sweep)) == expected, sweep
     assert convlab.run(MIXED, out="out.csv", resume=True).rows == first.rows
     assert unsupported(Lab().results(SweepParams(forms[0])).records()) == expected
     status, _, errors = cli_here(capsys, "cases", MIXED, "--as", "onnx")
-    assert status == 2 and "row 0: the ONNX export has no int8" in errors
+    assert status == 2 and "row 0: the ONNX export has no float8" in errors
 
 
 def test_a_lacking_type_is_neither_dumped_nor_compared(tmp_path, capsys):
     status, out, errors = cli_here(capsys, "dump", MIXED, "dump")
-    assert status == 0 and "for 1 row" in out and "1 unsupported row: convlab has no int8" in errors
+    assert (
+        status == 0 and "for 1 row" in out and "1 unsupported row: convlab has no float8" in errors
+    )
     assert not (tmp_path / "dump" / "0000").exists()
-    assert "row 0, unsupported: convlab has no int8" in cli_here(capsys, "compare", "dump")[1]
+    assert "row 0, unsupported: convlab has no float8" in cli_here(capsys, "compare", "dump")[1]
     assert cli_here(capsys, "dump", MIXED.splitlines()[0], "nothing")[0] == 2
 
 

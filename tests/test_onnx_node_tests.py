@@ -44,18 +44,14 @@ def case_of(test):
 
 
 def integer_sums(case, x, weight, x_zero=0, weight_zero=0):
-    """Computes ConvInteger. convlab has no zero points, so they are subtracted first."""
-    weight_zero = np.reshape(weight_zero, (-1, *(1,) * (weight.ndim - 1)))
-    return convlab.expected(case, x.astype(float) - x_zero, weight.astype(float) - weight_zero)
+    quant = {"x_zero_point": x_zero, "weight_zero_point": weight_zero}
+    return convlab.expected(case, x, weight, quant=quant, out_dtype="int32")
 
 
 def requantized(case, x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero):
-    """Computes QLinearConv."""
-    sums = integer_sums(case, x, weight, x_zero, weight_zero)
-    limits = np.iinfo(y_zero.dtype)
-    return np.clip(
-        np.rint(sums * x_scale * weight_scale / y_scale) + y_zero, limits.min, limits.max
-    )
+    quant = {"x_scale": x_scale, "weight_scale": weight_scale, "out_scale": y_scale}
+    quant |= {"x_zero_point": x_zero, "weight_zero_point": weight_zero, "out_zero_point": y_zero}
+    return convlab.expected(case, x, weight, quant=quant, requantize="float")
 
 
 def test_every_operator_has_tests():

@@ -85,13 +85,13 @@ def test_known_faults_are_found_while_the_library_has_them():
         cuda_verdicts("wrong"),
         cuda_verdicts("imprecise"),
     ]
-    for row, allowed in zip(convlab.run(convlab.cases("known-faults")[:-1]), accepted, strict=True):
+    for row, allowed in zip(convlab.run(convlab.cases("known-faults")[:6]), accepted, strict=True):
         assert row["verdict"] in allowed, row["label"]
 
 
 @pytest.mark.slow
 def test_the_fault_of_torch_compile_is_found_while_torch_has_it():
-    (row,) = convlab.run(convlab.cases("known-faults")[-1])
+    (row,) = convlab.run(convlab.cases("known-faults")[6])
     assert row["backend"] == "torch_compile" and row["verdict"] in compiled_gradient_verdicts()
 
 

@@ -230,7 +230,7 @@ def test_a_full_disk_leaves_whole_rows(tmp_path):
             "imprecise",
         ),
         (["run", "megengine-poling"], 2, "Did you mean megengine-pooling?"),
-        (["run", POOLS, "--dtype", "int8"], 2, "dtype must be one of"),
+        (["run", POOLS, "--dtype", "int4"], 2, "dtype must be one of"),
         (["run", POOLS, "--out", "missing/out.csv"], 2, "cannot write"),
         (["cases", POOLS, "--dtype", "float16"], 0, '"dtype":"float16","output_shape":[1,1,3]}'),
         (

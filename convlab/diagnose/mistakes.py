@@ -290,6 +290,7 @@ def _pooling_mistakes(case: Case) -> Mistakes:
         maxima: dict[str, Mistake] = {
             "It pads with zero, not with -inf": padded_with(),
             "Its maximum starts from zero, not from -inf": lambda s: np.maximum(s.want, 0),
+            "It repeats the border, where padding belongs": padded_with(mode="edge"),
             "It picks the element of largest magnitude": _largest_magnitude,
             "It takes the minimum": _minimum,
             "It takes the largest magnitude": lambda s: s.reference(x=abs(s.tensors["x"])),

@@ -39,6 +39,8 @@ _FILLS = {
     "like_sums": "about as large as the sums",
     "large_bias": "up to 2²⁶ in size",
     "fixed_multiplier": "about {scale}",
+    "above_tie": "such that each channel's largest output is just beyond a tie",
+    "below_tie": "such that each channel's largest output is just short of a tie",
     "clamping": "so large that most outputs are clamped",
 }
 

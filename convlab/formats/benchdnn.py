@@ -261,7 +261,7 @@ def write(row: Row) -> str:
         each[{"forward": -1, "backward_data": 0}.get(settings.direction, 1)] = _TYPES[
             settings.out_dtype
         ]
-    types = ":".join(each) if len(set(each)) > 1 else each[0]
+    types = ":".join(each) if len(set(each)) > 1 or (each[1] == "u8" and is_conv) else each[0]
     # End padding is deduced from the output's size, so it can be anything that a window reaches.
     kept = [(max(b, 0), a) if case.pad_mode == "zeros" else (0, 0) for b, a in case.padding]
     case, step = explicit.split_padding(case, kept, "benchdnn")

@@ -96,7 +96,7 @@ def why_unsupported(case: Case, settings: Settings) -> str | None:
 def overridden(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     """Applies flags to a row's values. What a quantized row says of its types follows a new dtype.
 
-    A float dtype drops it. The other 8-bit type moves the zero points, so that values keep their meaning.
+    A float dtype drops it. The other 8-bit type moves a zero point that it cannot hold by 128.
     """
     old, new = str(values.get("dtype")).lower(), flags.get("dtype")
     if old not in QUANTIZED_DTYPES or new in (None, old):
@@ -104,10 +104,10 @@ def overridden(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str,
     if new not in QUANTIZED_DTYPES:
         dropped = (*INTEGER_SETTINGS, "out_dtype")
         return {name: value for name, value in values.items() if name not in dropped} | dict(flags)
-    moved = [
-        "zero_point",
-        *(["out_zero_point"] if values.get("out_dtype", "auto") == "auto" else []),
+    has_own_type = values.get("out_dtype", "auto") != "auto"
+    names = ("zero_point",) if has_own_type else ("zero_point", "out_zero_point")
+    allowed, shift = INTEGER_TYPES[new].integers, 128 if new == "uint8" else -128
+    outside = [
+        name for name in names if type(values.get(name)) is int and values[name] not in allowed
     ]
-    shift = 128 if new == "uint8" else -128
-    points = {name: values[name] + shift for name in moved if type(values.get(name)) is int}
-    return {**values, **points, **flags}
+    return {**values, **{name: values[name] + shift for name in outside}, **flags}

@@ -148,6 +148,8 @@ class Sweep:
             if not removed:
                 return True
             kept = repr([(name, values[name]) for name in NAMES if name in values])
+            # What a flag's dtype does to the other settings depends on the dtype that it replaces.
+            values.update(item for item in removed if item[0] == "dtype")
             return first_removed.setdefault(kept, repr(removed)) == repr(removed)
 
         if self.given is not None:

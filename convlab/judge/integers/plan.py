@@ -7,13 +7,10 @@ from math import prod
 import numpy as np
 
 from convlab.findings.finding import Fill
-from convlab.judge.integers.values import TIE_MULTIPLIER, draw, filled
+from convlab.judge.integers.values import TIE_MULTIPLIER, draw, exact_sums, filled
 from convlab.judge.recipes import InputSet, Recipe
 from convlab.problem.case import Case
 from convlab.problem.settings import Settings
-from convlab.reference import integers
-from convlab.reference.block import per_channel
-from convlab.reference.workspace import HOST
 
 # The variance of a sum, in steps, up to which few outputs are clamped.
 _MOST_VARIANCE = 1600
@@ -62,6 +59,15 @@ class IntegerPlan:
             yield self.base.with_fills("large-bias", bias="large_bias")
         if not self.settings.has_raw_sums:
             yield from self.ties()
+            for side in (
+                ("above_tie", "below_tie") if prod(self.case.output_shape) < _MANY_OUTPUTS else ()
+            ):
+                near = replace(
+                    filled(self.case, "extremes"),
+                    name=side.replace("_", "-"),
+                    multiplier=Fill(side),
+                )
+                yield from (near, self._mirrored(near))
             large = next(self._small("large-multiplier", 3, 0))
             clamping = replace(self.base, name="clamped", multiplier=Fill("clamping"))
             yield from (large, self._mirrored(large), clamping, self._mirrored(clamping))
@@ -113,13 +119,7 @@ class IntegerPlan:
 
     def _remainders(self, inputs: InputSet, free: range) -> set[int]:
         """Returns the signed remainders by 8 of those sums that are `free` of the clamp."""
-        case, (arrays, quant) = self.case, draw(self.case, self.settings, inputs)
-        found = set()
-        for block in integers.sums(case, integers.centred(case, arrays, quant), 9):
-            total = block.value + (
-                per_channel(HOST, arrays["bias"], block.index) if case.bias else 0
-            )
-            found |= set(
-                np.fmod(total[(total >= free.start) & (total < free.stop)], 8).astype(int).tolist()
-            )
-        return found
+        total = exact_sums(self.case, draw(self.case, self.settings, inputs))
+        return set(
+            np.fmod(total[(total >= free.start) & (total < free.stop)], 8).astype(int).tolist()
+        )

@@ -1,16 +1,19 @@
 """Draws the tensors and the scales of a quantized row, with NumPy alone."""
 
+from dataclasses import replace
 from functools import lru_cache
 from math import floor, hypot, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from convlab.epilogues.requantize import first_rounding
 from convlab.judge.recipes import InputSet, Recipe, generator_for, pool_length
 from convlab.problem.case import Case
 from convlab.problem.quantization import Quantization
 from convlab.problem.settings import Settings
 from convlab.problem.support import zero_points
+from convlab.reference import integers
 
 TIE_MULTIPLIER = 1 / 4
 """Under it a quarter of all sums are exact ties, and `double` rounds another quarter differently."""
@@ -25,6 +28,9 @@ _CLAMPING_FACTOR = 600
 # XNNPACK and QNNPACK refuse a multiplier of 256 or more.
 _MOST_MULTIPLIER = 100
 _LARGE_BIAS = 2**26
+_SIDES_OF_A_TIE = {"above_tie": 1, "below_tie": -1}
+# The distance from such a tie, as a share of the output. It is a little more than a scale is nudged by.
+_NEAREST_SHARE = 2**-12
 # This scale has 8 bits and a weight's has 16, so that their product is exact in float32.
 _X_SCALE, _OUT_SCALE = 173 / 8192, float(np.float32(0.0471))
 
@@ -128,8 +134,41 @@ def draw(case: Case, settings: Settings, source: InputSet) -> Drawn:
     if settings.has_raw_sums:
         return Drawn(arrays, Quantization(1.0, zeros.x, ones, zeros.weight, 1.0, 0, kind))
     x_scale, weight_scale, out_scale = _scales(case, settings, source, hypot(offset, spread))
-    quant = Quantization(x_scale, zeros.x, weight_scale, zeros.weight, out_scale, zeros.out, kind)
-    return Drawn(arrays, quant)
+    drawn = Drawn(
+        arrays,
+        Quantization(x_scale, zeros.x, weight_scale, zeros.weight, out_scale, zeros.out, kind),
+    )
+    side = source.multiplier and _SIDES_OF_A_TIE.get(source.multiplier.pattern)
+    return _next_to_a_tie(case, settings, drawn, side) if side else drawn
+
+
+def exact_sums(case: Case, drawn: Drawn) -> np.ndarray:
+    """Returns a small convolution's accumulators, bias included."""
+    factors, total = integers.centred(case, *drawn), np.empty(case.output_shape)
+    for block in integers.sums(case, factors, 255**2):
+        total[block.index] = block.value
+    return total + (drawn.arrays["bias"].reshape(-1, *(1,) * case.rank) if case.bias else 0)
+
+
+def _next_to_a_tie(case: Case, settings: Settings, drawn: Drawn, side: int) -> Drawn:
+    """Chooses scales that put each channel's largest sum on one side of a tie, as near as leaves no choice.
+
+    A multiplier that is slightly off then moves it across, which few random outputs would show.
+    """
+    quant = drawn.quant
+    low, high = (limit - quant.out_zero_point for limit in quant.limits(case.activation))
+    sign, tie = (1 if high >= -low else -1), max(high, -low) - 1.5
+    largest = (sign * exact_sums(case, drawn)).swapaxes(0, 1).reshape(case.out_channels, -1).max(1)
+    if settings.weight_scales == "per_tensor":
+        largest = np.full_like(largest, largest.max())
+    # A small sum would need a multiplier so large that `double` itself blurs the tie.
+    is_usable = (largest > 16 * tie) & (tie > 0)
+    multiplier = max(tie, 1) / largest.clip(min=1)
+    multiplier *= 1 + side * (_NEAREST_SHARE + first_rounding(multiplier) / max(tie, 1))
+    scales = _unambiguous(multiplier * quant.out_scale / quant.x_scale, quant.out_scale)
+    return drawn._replace(
+        quant=replace(quant, weight_scale=np.where(is_usable, scales, quant.weight_scale))
+    )
 
 
 def _bias(
@@ -164,7 +203,7 @@ def _scales(
     multiplier, least, most = max(room, 8) / _DEVIATIONS / max(typical_sum, 1), 0.6, 1.3
     if wanted and wanted.pattern == "clamping":
         multiplier *= _CLAMPING_FACTOR
-    elif wanted:
+    elif wanted and wanted.pattern == "fixed_multiplier":
         multiplier, least, most = wanted.scale, 0.95, 0.99
     distinct = count if settings.weight_scales == "per_channel" else 1
     # Steps of the golden ratio keep neighbouring channels, and those a block apart, well apart.
