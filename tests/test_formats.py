@@ -19,7 +19,7 @@ from convlab.formats.exports import EXPORTS
 from convlab.formats.keras import weight_order
 from convlab.formats.onnx_model import node_fields
 from convlab.problem.row import Row
-from convlab.problem.settings import OPTIONAL_SETTINGS, SETTING_CHOICES
+from convlab.problem.settings import INTEGER_SETTINGS, OPTIONAL_SETTINGS, SETTING_CHOICES
 from convlab.sweeps.sources import from_text, resolve
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -138,7 +138,12 @@ def built(form, case):
     st.sampled_from(["float32", "tf32", "bfloat16"]),
     st.sampled_from(["channels_first", "channels_last"]),
     st.fixed_dictionaries(
-        {}, optional={n: st.sampled_from(SETTING_CHOICES[n]) for n in OPTIONAL_SETTINGS}
+        {},
+        optional={
+            n: st.sampled_from([one for one in SETTING_CHOICES[n] if "int" not in one])
+            for n in OPTIONAL_SETTINGS
+            if n not in INTEGER_SETTINGS
+        },
     ),
 )
 def test_export_then_import_gives_the_same_run(form, run, dtype, layout, more):

@@ -148,3 +148,22 @@ def test_a_litert_model_is_read_as_the_row_that_litert_runs_it_as(fields):
     for length in (9, 40, len(data) // 2):
         with pytest.raises(convlab.ConvlabError, match="damaged or cut short"):
             from_bytes(data[:length], "model.tflite")
+
+
+def test_a_node_between_16_bit_pairs_is_not_checked_as_float32():
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["a"]),
+        helper.make_node("DequantizeLinear", ["a", "scale", "zero"], ["b"]),
+        helper.make_node("MaxPool", ["b"], ["c"], kernel_shape=[2]),
+        helper.make_node("QuantizeLinear", ["c", "scale", "zero"], ["y"]),
+    ]
+    constants = {"scale": np.float32(1), "zero": np.int16(0)}
+    graph = helper.make_graph(
+        nodes,
+        "pool",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, (1, 1, 4))],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    (row,) = convlab.cases(helper.make_model(graph))
+    assert row.settings.dtype == "int16"

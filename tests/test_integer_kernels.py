@@ -305,3 +305,31 @@ def test_channels_last_integers_are_compared():
     assert (
         "No quant was given" in convlab.compare(case, y, x, weight, layout="channels_last").message
     )
+
+
+def test_a_mean_that_folds_its_divisor_into_q_passes_and_one_more_step_does_not():
+    """LiteRT's MEAN over 49 elements has q = 2³⁰ · 32 / 49 and e = -4, and rounds twice."""
+    x = np.random.default_rng(0).integers(-128, 128, (1, 1280, 7, 7), dtype=np.int8)
+    high = (x.sum((2, 3), np.int64, keepdims=True) * ((1 << 35) // 49) + (1 << 30)) >> 31
+    got = (np.sign(high) * ((abs(high) + 8) >> 4)).astype(np.int8)
+    mean = x.mean((2, 3), keepdims=True)
+    assert abs(got - mean).max() > 0.53
+    case = convlab.Case(op="adaptive_avg_pool", channels=1280, size=(7, 7), out_size=1)
+    assert convlab.compare(case, got, x).passed
+    assert not convlab.compare(case, np.floor(mean + 0.56).astype(np.int8), x).passed
+
+
+def test_derived_numbers_in_quant_must_agree_with_the_case():
+    case, x = convlab.Case(op="conv", size=2, kernel=1), np.int8([[[-5, 5]]])
+    quant = {"x_scale": 1, "weight_scale": 1, "out_scale": 1, "out_min": 0}
+    with pytest.raises(convlab.ConvlabError, match="out_min does not agree with the case's activ"):
+        convlab.compare(case, x, x, np.int8([[[1]]]), quant=quant)
+    want = convlab.expected(case.replace(activation="relu"), x, np.int8([[[1]]]), quant=quant)
+    assert want.tolist() == [[[0, 5]]]
+    with pytest.raises(convlab.ConvlabError, match="Did you mean out_scale"):
+        convlab.expected(case, x, np.int8([[[1]]]), quant={"y_scale": 1})
+
+
+def test_a_maximum_is_never_said_to_round():
+    found = convlab.explain(POOL, backend=lambda x: x.clamp(min=-127), dtype="int8")
+    assert "clamps at -127" in found.cause

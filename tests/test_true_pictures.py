@@ -34,7 +34,7 @@ def identity_run(want, got):
     """Judges `got` as an average over windows of one element, whose true result is its input."""
     batch, channels, *size = want.shape
     case = Case(op="avg_pool", batch=batch, channels=channels, size=size, kernel=1)
-    return judge_user_tensors(case, Settings(dtype=dtype_of(got)), got, {"x": want})[1]
+    return judge_user_tensors(case, Settings(dtype=dtype_of(got)), (got, None), {"x": want})[1]
 
 
 @settings(max_examples=60)

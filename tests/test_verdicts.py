@@ -53,7 +53,12 @@ def widened(call):
 
 @pytest.mark.parametrize("device", DEVICES)
 @settings(max_examples=500)
-@given(runs(), *(st.sampled_from(SETTING_CHOICES[name]) for name in ("dtype", "layout", "fill")))
+@given(
+    runs(),
+    st.sampled_from([name for name in SETTING_CHOICES["dtype"] if "int" not in name]),
+    st.sampled_from(SETTING_CHOICES["layout"]),
+    st.sampled_from([name for name in SETTING_CHOICES["fill"] if name != "extremes"]),
+)
 def test_a_right_kernel_passes_with_every_guard_on(device, run, dtype, layout, fill):
     case, direction = run
     found = judge(

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convlab.problem.fields import FIELDS, of_kind
-from convlab.problem.geometry import axis_names
+from convlab.problem.geometry import Axis, axis_names
 from convlab.problem.row import Row
 from convlab.problem.settings import ZERO_POINTS
 from convlab.problem.support import zero_points
@@ -121,12 +123,17 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
     yield _is("the padding", "uneven", 1.2), any(before != after for before, after in case.padding)
     negative = Fact("some padding is negative", 1.3, "no padding is negative")
     yield negative, min(map(min, case.padding)) < 0
-    reaches = _statement("the last window", "reaches", "does not reach", "past the input", 1.5)
+    # The windows of a transposed convolution lie over its output.
+    is_transposed = case.operator.windows == "transposed"
+    past = "past the output" if is_transposed else "past the input"
+    reaches = _statement("the last window", "reaches", "does not reach", past, 1.5)
     yield reaches, any(axis.overrun > 0 for axis in axes)
     hangs = _statement("the last window", "hangs", "does not hang", "out past the padding", 1.5)
     yield hangs, any(axis.overhang > 0 for axis in axes)
     unread = _statement("the end of the input", "is never", "is", "read", 1.5)
-    yield unread, any(axis.overrun < 0 for axis in axes)
+    if is_transposed:
+        unread = Fact("some output is reached by no tap", 1.35, "every output is reached by a tap")
+    yield unread, any(_has_gap(axis) if is_transposed else axis.overrun < 0 for axis in axes)
     yield _is("the stride", "longer than the window", 1.5), any(a.stride > a.span for a in axes)
     is_wide = any(max(axis.before, axis.after) >= axis.span for axis in axes)
     yield _is("the padding", "at least as long as the window", 1.5), is_wide
@@ -140,6 +147,16 @@ def _geometry(row: Row) -> Iterator[tuple[Fact, Any]]:
     yield Fact("the size of an output plane", 1.6), plane
     yield Fact("the size of an input plane", 1.65), prod(case.size)
     yield Fact("the batch times the size of an output plane", 1.7), case.batch * plane
+
+
+def _has_gap(axis: Axis) -> bool:
+    """Says whether some element lies in no window."""
+    covered = np.zeros(axis.size, bool)
+    for first in axis.window(0):
+        # This tap's positions in all the windows.
+        stop = max(first + axis.out * axis.stride, 0)
+        covered[first if first >= 0 else first % axis.stride : stop : axis.stride] = True
+    return not covered.all()
 
 
 def conditions_on(fact: Fact, values: list[Any]) -> Iterator[Condition]:

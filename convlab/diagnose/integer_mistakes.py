@@ -58,6 +58,10 @@ def _zero_point_mistakes(s: IntegerSample) -> _Mistakes:
             partial(lambda n, s: s.reference(x=s.tensors["x"] + n * s.quant.x_zero_point), times),
         )
     yield "It ignores the input's zero point, and pads with it", _uncorrected
+    yield (
+        "It subtracts the input's zero point in 8 bits, where the difference wraps around",
+        lambda s: s.reference(x=(s.tensors["x"] + 128) % 256 - 128),
+    )
     yield "It ignores the weight's zero point", lambda s: s.reference(weight=_raw_weight(s))
     yield "It leaves out the product of the two zero points", _without_cross_term
     misplaced: dict[str, Callable[[IntegerSample, int], np.ndarray]] = {
@@ -237,12 +241,12 @@ def _unclamped(s: IntegerSample) -> np.ndarray:
     return _wrapped(s, steps)
 
 
+def _clamped_at_127(s: IntegerSample) -> np.ndarray:
+    return s.reference().clip(min=-127 - s.quant.out_zero_point)
+
+
 def _clamp_mistakes(s: IntegerSample) -> _Mistakes:
     yield "The clamp is missing, so its output wraps around", _unclamped
-    yield (
-        "It clamps at -127, not at -128",
-        lambda s: s.reference().clip(min=-127 - s.quant.out_zero_point),
-    )
     yield (
         "Its output passes through 16 bits before the clamp, and wraps around there",
         lambda s: s.clamped((s.sums * s.multiplier + 2**15) % 2**16 - 2**15),
@@ -280,6 +284,12 @@ def _bias_rounded_apart(s: IntegerSample) -> np.ndarray:
     return s.got.clip(low, high)
 
 
+def _bias_only_where_reached(s: IntegerSample) -> np.ndarray:
+    ones = {name: np.ones_like(s.tensors[name]) for name in ("x", "weight")}
+    taps = s.sums_of(s.case, bias=0 * s.tensors["bias"], **ones)
+    return s.output_of(s.sums * (taps > 0))
+
+
 def _bias_mistakes() -> _Mistakes:
     yield (
         "It adds the bias after the multiplier, not to the sum",
@@ -289,6 +299,7 @@ def _bias_mistakes() -> _Mistakes:
         "It adds the bias after it has rounded the sum, and rounds the two apart",
         _bias_rounded_apart,
     )
+    yield "It leaves out the bias where no tap reaches the output", _bias_only_where_reached
     yield (
         "It holds the bias in 16 bits",
         lambda s: s.reference(bias=(s.tensors["bias"] + 2**15) % 2**16 - 2**15),
@@ -298,7 +309,10 @@ def _bias_mistakes() -> _Mistakes:
 def integer_mistakes(sample: IntegerSample) -> Mistakes:
     """Yields the mistakes that a quantized kernel could make, and then those that any kernel could."""
     case = sample.case
-    own = [_zero_point_mistakes(sample), _rounding_mistakes()]
+    own = [_zero_point_mistakes(sample)]
+    if case.operator.has_sums("forward") or sample.quant.x_scale != sample.quant.out_scale:
+        own += [_rounding_mistakes()]
+    own += [iter([("It clamps at -127, not at -128", _clamped_at_127)])]
     if case.operator.has_weight:
         own += [_clamp_mistakes(sample), _scale_mistakes(sample)]
         own += [_bias_mistakes()] if case.bias else []

@@ -68,13 +68,25 @@ def _integers(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.rint(sums.total.clip(-most, most)).astype(np.int64), q, e.clip(-31, 30)
 
 
+def power_of_two_in(divisor: np.ndarray | int) -> np.ndarray:
+    """Returns the largest power of two that is not above a divisor.
+
+    LiteRT's MEAN takes that from its shift, and the rest of the divisor from q.
+    """
+    return np.asarray(1 << np.frexp(divisor)[1].astype(np.int64) - 1)
+
+
 def _single(sums: Sums) -> np.ndarray:
     total, q, e = _integers(sums)
     return (total * q + (1 << 30 - e)) >> 31 - e
 
 
-def _double(sums: Sums, ties_up: bool = False) -> np.ndarray:
+def _double(sums: Sums, ties_up: bool = False, divides_q: bool = False) -> np.ndarray:
     total, q, e = _integers(sums)
+    if divides_q:
+        power = power_of_two_in(sums.divisor)
+        q, e = fixed_point(sums.quant.real_multiplier[sums.channel] / power)
+        q, e = q * power // sums.divisor, e.clip(-31, 30)
     high, right = ((total << e.clip(min=0)) * q + (1 << 30)) >> 31, (-e).clip(min=0)
     half = (1 << right) >> 1
     return (high + half) >> right if ties_up else np.sign(high) * ((abs(high) + half) >> right)
@@ -103,6 +115,7 @@ SCHEMES: Schemes = {
 VARIANTS: Schemes = {
     "float with the zero point added first": (_zero_point_first,),
     "double with ties up": (lambda sums: _double(sums, ties_up=True),),
+    "double with the divisor folded into q": (lambda sums: _double(sums, divides_q=True),),
     "nearest with ties to even": (lambda sums: np.rint(sums.real),),
     "nearest with ties away from zero": (lambda sums: _ties_away(sums.real),),
     "nearest with ties away from the integer 0": (_ties_away_with_zero_point,),

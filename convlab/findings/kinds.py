@@ -102,7 +102,9 @@ class Fault(Enum):
     ANSWER_LOST = "The errors are so large that the answer is lost."
     WRONG_SUMS = "The integer sums, which leave no room for rounding, are off by up to {most:,}."
     WRONG_STEPS = "The result is off by up to {most:,} steps, which no rounding explains."
-    ONE_STEP_OFF = "The result is one step off away from any tie, where all schemes round alike."
+    ONE_STEP_OFF = (
+        "The result is one step off, at outputs that no honest scheme would round that way."
+    )
     OTHER_SCHEME = "It does not round as {want} does: next to ties it follows {got}."
 
 

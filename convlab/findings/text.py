@@ -63,7 +63,8 @@ def number_text(value: float, digits: int = 4) -> str:
 def budget_text(used: float | None, passed: bool) -> str | None:
     """Says how the worst error compares with its budget, if that agrees with the verdict."""
     # A row can fail on its indices or on a guard, with all of its values right.
-    if used is None or (used <= 1) != passed:
+    # An integer has no budget to use a share of: it has 1 for a step that a tie allows.
+    if used is None or (used <= 1) != passed or used == 1:
         return None
     if used <= 1:
         return f"the worst error is {used:.0%} of its budget"

@@ -85,7 +85,7 @@ class Quantizations:
     def settings(
         self, node: Any, has_weight: bool, type_of: Callable[[str], str | None]
     ) -> dict[str, Any]:
-        """Returns the settings of a node that computes on 8-bit integers, and none for any other."""
+        """Returns the settings of a quantized node, and none for any other."""
         inputs, (output,), more = node.input, _at(node.output, 0), dict[str, Any]()
         x: _Integers | None
         out: _Integers | None
@@ -110,12 +110,11 @@ class Quantizations:
         x_type = type_of(x.tensor)
         out_type = "int32" if node.op_type == "ConvInteger" else type_of(out.tensor) or x_type
         weight_type = type_of(weight.tensor) if weight else "int8"
-        if (
-            not (x_type and out_type and weight_type)
-            or {x_type, weight_type} - {*QUANTIZED_DTYPES}
-            or out_type not in (*QUANTIZED_DTYPES, "int32")
-        ):
+        if not (x_type and out_type and weight_type):
             return {}
+        types = (x_type, weight_type, *([] if out_type == "int32" else [out_type]))
+        if lacking := [one for one in types if one not in QUANTIZED_DTYPES]:
+            return {"dtype": self._result.dtype(lacking[0])}
         weight = weight or _Integers("")
         zero_points = (
             self._zero_point(x.zero_point),

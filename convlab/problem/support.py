@@ -68,6 +68,8 @@ def check_types(settings: Settings) -> None:
 def why_unsupported(case: Case, settings: Settings) -> str | None:
     """Returns the reason that no backend can run a row, if there is one."""
     if is_lacking_dtype(settings.dtype):
+        if (plain := settings.dtype.removeprefix("q")) in ("int8", "uint8"):
+            return f"convlab calls {settings.dtype} by the name of its integers: give dtype {plain}"
         return (
             f"convlab has no {settings.dtype}. To check this shape in another type, "
             "give --dtype (dtype= in Python), as in --dtype float32"

@@ -96,7 +96,7 @@ def upload_buttons(state: State, row: Row | None, result: JudgedResult | None) -
         )
     if file:
         st.caption(
-            "The file takes the backend's place, and its result decides the dtype. It does not hold "
+            "The file gives the inputs and the result, which decides the dtype. It does not hold "
             "the operator, the stride, the padding or the dilation, so check those."
         )
 

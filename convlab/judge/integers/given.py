@@ -12,6 +12,7 @@ from convlab.reference.workspace import HOST, Array
 from convlab.text.errors import ConvlabError, hint, shown
 
 _DERIVED = ("multiplier", "shift", "out_min", "out_max")
+_OTHER_PREFIXES = {"y": "out", "output": "out", "input": "x", "w": "weight", "filter": "weight"}
 _PREFIXES = {"x": "x", "weight": "weight", "got": "out"}
 
 
@@ -27,7 +28,11 @@ def named_numbers(quant: Any) -> dict[str, Any]:
     elif not (numbers := {name: getattr(quant, name) for name in GIVEN if hasattr(quant, name)}):
         raise ConvlabError(f"quant must be a dict of {', '.join(GIVEN)}, not {shown(quant)}")
     for name in numbers.keys() - {*GIVEN, *_DERIVED}:
-        advice = hint(name, GIVEN) or f" It takes {', '.join(GIVEN)}"
+        prefix, _, rest = str(name).partition("_")
+        advice = (
+            hint(f"{_OTHER_PREFIXES.get(prefix, prefix)}_{rest}", GIVEN)
+            or f" It takes {', '.join(GIVEN)}"
+        )
         raise ConvlabError(f"quant has no {shown(name)}.{advice}")
     return numbers
 
@@ -72,7 +77,7 @@ def _numbers(name: str, value: Any, count: int) -> Array:
 
 def _scale(name: str, value: Any, count: int = 1) -> Array:
     scales = _numbers(name, value, count)
-    if not ((scales > 1e-30) & (scales < 1e30)).all():
+    if not ((scales >= 1e-30) & (scales <= 1e30)).all():
         raise ConvlabError(f"{name} must be positive, from 1e-30 to 1e30")
     return np.resize(scales.astype(np.float32), count)
 
@@ -89,11 +94,25 @@ def _zero_point(name: str, value: Any, kind: Format, count: int = 1) -> Any:
 def checked_quantization(case: Case, settings: Settings, quant: Any) -> Quantization:
     """Returns a user's numbers, with 1 for a missing scale and 0 for a missing zero point.
 
-    Pooling keeps its input's quantization unless the output's is given.
+    Pooling keeps its input's quantization unless the output's is given. Numbers that follow from
+    the others may be given too, and must agree with them.
     """
-    numbers = {name: 1 if name.endswith("scale") else 0 for name in GIVEN} | (
-        given := named_numbers(quant)
-    )
+    quantization = _quantization(case, settings, given := named_numbers(quant))
+    derived = quantization.for_kernel(case.activation)
+    for name in (name for name in _DERIVED if name in given):
+        # A multiplier that was worked out in float32 differs in its last bits.
+        values, tolerance = _numbers(name, given[name], case.out_channels), 2.0**-21
+        if not np.allclose(values, derived[name], tolerance * (name == "multiplier"), 0):
+            source = "the case's activation" if name.startswith("out") else "the three scales"
+            raise ConvlabError(
+                f"quant's {name} does not agree with {source}, from which convlab gets "
+                f"{shown(derived[name])}. Correct that, or leave {name} out"
+            )
+    return quantization
+
+
+def _quantization(case: Case, settings: Settings, given: dict[str, Any]) -> Quantization:
+    numbers = {name: 1 if name.endswith("scale") else 0 for name in GIVEN} | given
     if not case.operator.has_weight:
         kept = {f"out_{part}": numbers[f"x_{part}"] for part in ("scale", "zero_point")}
         numbers |= kept | given | {"weight_scale": 1, "weight_zero_point": 0}

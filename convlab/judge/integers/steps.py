@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convlab.epilogues.requantize import SCHEMES, Sums, first_rounding
+from convlab.epilogues.requantize import SCHEMES, Sums, first_rounding, power_of_two_in
 from convlab.problem.case import Case
 from convlab.problem.quantization import Quantization
 from convlab.problem.settings import Settings
@@ -60,7 +60,7 @@ class Steps:
     def widest_tie(self) -> Array:
         """For each channel, the distance from a tie beyond which all schemes agree."""
         fewest = np.prod([counts.min() for counts in self._divisors])
-        twice = first_rounding(self.quant.real_multiplier / fewest)
+        twice = first_rounding(self.quant.real_multiplier / power_of_two_in(fewest))
         # With a larger divisor than the fewest, the first rounding can move an output by up to 1/4.
         twice = np.where((twice == 0) & bool(self._divisors), 1 / 4, twice)
         return self.rounds * (self.float_error + self._may_round_twice * twice)
@@ -100,7 +100,8 @@ class Steps:
         if not self.rounds:
             return Allowed(nearest, nearest, nearest)
         error = self.float_error[sums.channel]
-        twice = self._may_round_twice * first_rounding(sums.multiplier)
+        multiplier = self.quant.real_multiplier[sums.channel] / power_of_two_in(sums.divisor)
+        twice = self._may_round_twice * first_rounding(multiplier)
         # The first of two roundings can carry a value onto a tie. That then goes up, or away from zero.
         low = np.ceil(real - error - twice * (real < 0) - 0.5)
         high = np.floor(real + error + twice + 0.5)

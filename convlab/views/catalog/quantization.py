@@ -106,8 +106,12 @@ def staircase(params: StaircaseParams, lab: Lab) -> Figure:
         f"They part on {int(parted.sum())} of these {len(totals):,} sums: {', '.join(pairs)}.",
         "float multiplies in float32, and sends a tie to the even integer. "
         f"single multiplies by q = {q} and shifts right by {31 - e} bits, so a tie goes up. "
-        "double rounds twice, after the product's top half and again after the rest of the shift. "
-        "The first rounding can carry a value onto a tie, which then goes away from zero.",
+        + (
+            "double rounds twice, after the product's top half and again after the rest of the shift. "
+            "The first rounding can carry a value onto a tie, which then goes away from zero."
+            if e < 0
+            else "double has no second shift for a multiplier of ½ or more, so it equals single."
+        ),
     ]
     axes = (
         {"title": "the accumulator's sum", "tickformat": ",d"},
@@ -209,7 +213,11 @@ def ranges(params: RangeParams, lab: Lab) -> Html:
             else _run_without_kernel(row, _drawn(row))
         )
         if not isinstance(run, IntegerRun) or run.settings.has_raw_sums:
-            raise NotApplicableError("This view needs an int8 or uint8 result of the case's shape.")
+            raise NotApplicableError(
+                "The file has no int8 or uint8 result of the case's shape."
+                if params.upload
+                else "Raw int32 sums have no scale, so there is no range to show."
+            )
         return _usage(run, float(rational("out_scale", params.out_scale)))
 
     usage = lab.cached(
@@ -233,7 +241,8 @@ def ranges(params: RangeParams, lab: Lab) -> Html:
         tag(
             "p.note",
             f"These are the true outputs for {source}. A finer output scale clamps more of "
-            "them, and a coarser one leaves integers unused. An orange bar is cut short.",
+            "them, and a coarser one leaves integers unused. A bar that would tower over the "
+            "rest is cut short, and orange.",
         ),
     )
 
