@@ -9,7 +9,7 @@ from convlab.ui.stale_values import update_counter
 GROUPS = {
     "Check": ("Sweep", "Explore", "Diff", "Kernel"),
     "Learn": ("Notebook", "Tiles", "Winograd", "Quantization"),
-    "Port": ("Port",),
+    "Port": ("Port", "Network"),
 }
 
 

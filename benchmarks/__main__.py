@@ -16,6 +16,7 @@ PARTS = (
     "gpu",
     "faults",
     "integers",
+    "networks",
     "survey",
 )
 

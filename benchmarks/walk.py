@@ -21,6 +21,7 @@ _PAGES = {
     "Tiles": "Learn",
     "Winograd": "Learn",
     "Quantization": "Learn",
+    "Network": "Port",
     "Port": "Port",
 }
 _TYPED = {

@@ -9,7 +9,7 @@ from convlab.problem.case import Case
 from convlab.text.errors import ConvlabError
 
 if TYPE_CHECKING:
-    from convlab.api import assert_correct, cases, explain, link, parametrize, run, view
+    from convlab.api import assert_correct, audit, cases, explain, link, parametrize, run, view
     from convlab.formats.trace import trace
     from convlab.judge.compare import compare, expected
     from convlab.kernels.declaration import kernel
@@ -19,6 +19,7 @@ __all__ = [
     "Case",
     "ConvlabError",
     "assert_correct",
+    "audit",
     "cases",
     "compare",
     "expected",

@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from convlab.diagnose.explain import explain_plan
 from convlab.diagnose.explanation import Explanation
@@ -20,6 +20,9 @@ from convlab.runner.run import Out, pool_of, run_plan, runner_for
 from convlab.sweeps.sources import SweepLike, resolve
 from convlab.sweeps.sweep import Sweep
 from convlab.text.errors import ConvlabError
+
+if TYPE_CHECKING:
+    from convlab.networks.result import Audit
 
 
 def _read(sweep: SweepLike, settings: dict[str, Any]) -> tuple[Sweep, Kernels]:
@@ -69,6 +72,28 @@ def explain(
     """Runs a sweep, and says where, when and why it fails, down to the smallest case."""
     plan = Plan(*_read(sweep, settings))
     return explain_plan(plan, pool_of(workers), Summary(Options(timeout)))
+
+
+def audit(
+    model: Any,
+    *inputs: Any,
+    dtype: Any = None,
+    device: Any = None,
+    backend: Any = None,
+    against: Any = None,
+) -> "Audit":
+    """Says which layer of a torch module or an ONNX model costs its output most on some input.
+
+    Several inputs are given in order, or as one dict by name. The model is left as it was.
+    """
+    from convlab.networks.measure import measure
+    from convlab.networks.progress import shown_progress
+    from convlab.networks.subject import Subject
+    from convlab.views.network_strip import DisplayedAudit
+
+    subject = Subject(model, inputs, dtype, device, backend, against)
+    with shown_progress(writes_lines=False) as progress, subject.opened() as network:
+        return DisplayedAudit(**vars(measure(network, progress)))
 
 
 def view(name: str, **params: Any) -> Any:

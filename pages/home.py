@@ -54,7 +54,9 @@ with port:
         "**Bug or rounding?**  \n"
         "Or another padding rule? See one layer in each framework, and where they differ."
     )
-    start("Port a layer", "port")
+    with st.container(horizontal=True, gap="xsmall"):
+        start("Port a layer", "port")
+        start("Audit a network", "network")
 show("tiles", {"sweep": "op = conv; size = (8, 26); kernel = 3; padding = 1"})
 label = "Open a link that was made on another machine"
 with showing_errors():

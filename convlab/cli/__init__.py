@@ -5,7 +5,7 @@ import sys
 import typer
 
 from convlab import __version__
-from convlab.cli import app, kernels, offline, sweeps, winograd
+from convlab.cli import app, audit, kernels, offline, sweeps, winograd
 from convlab.cli.signals import signals_as_interrupts
 from convlab.cli.streams import protect_output
 from convlab.text.errors import ConvlabError
@@ -14,10 +14,12 @@ cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 for command in (
     *(app.app, sweeps.cases, sweeps.run, sweeps.link, sweeps.diff),
     *(kernels.explain, kernels.hunt, kernels.header, offline.dump, offline.compare),
-    winograd.winograd,
+    *(audit.audit, winograd.winograd),
 ):
     # A SWEEP can start like a flag, as a benchdnn line does.
-    cli.command(context_settings={"ignore_unknown_options": command is not app.app})(command)
+    cli.command(context_settings={"ignore_unknown_options": command not in (app.app, audit.audit)})(
+        command
+    )
 
 
 @cli.callback(invoke_without_command=True)

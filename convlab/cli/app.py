@@ -7,7 +7,10 @@ from typing import Annotated
 
 import typer
 
+from convlab.cli.audit import Against, Inputs
 from convlab.kernels.source import KERNELS_VARIABLE, Source
+from convlab.networks.subject import MODEL_VARIABLE, model_source, read_inputs
+from convlab.text.errors import ConvlabError
 
 
 def entry() -> Path:
@@ -25,9 +28,23 @@ def app(
         list[str] | None,
         typer.Option(metavar="FILE:FUNCTION", help="Offer your kernel as a backend."),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="FILE:FUNCTION", help="Offer your model on the Network page."),
+    ] = None,
+    inputs: Inputs = None,
+    against: Against = None,
 ) -> None:
     """Open the app."""
     os.environ[KERNELS_VARIABLE] = json.dumps([Source.named(name).name for name in kernel or []])
+    if model:
+        # A wrong name is reported here, and not on the page.
+        if isinstance(source := model_source(model), Path) and not source.is_file():
+            raise ConvlabError(f"there is no file {model}")
+        read_inputs(inputs or ())
+        os.environ[MODEL_VARIABLE] = json.dumps([model, inputs or [], against], default=str)
+    elif inputs or against:
+        raise ConvlabError("--input and --against go with --model")
     from streamlit.web import cli
 
     flags = [f"--server.address={host}"]

@@ -1,7 +1,7 @@
 """Converts a call of one of torch's convolution or pooling functions to a case's fields."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from convlab.problem.case import Case
@@ -60,3 +60,26 @@ def call_fields(op: str, shape: tuple[int, ...], given: Mapping[str, Any]) -> di
                 "torch's Lp pooling scales up a window that ceil_mode cuts short, and lp_pool does not"
             )
     return fields
+
+
+def read_call(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the fields and the tensors of a call of a function whose name matches `FUNCTION`."""
+    match = FUNCTION.fullmatch(name)
+    assert match
+    op, rank, with_indices = match.groups()
+    given = dict(zip(("input", *ARGUMENTS[op].split()), args, strict=False)) | dict(kwargs)
+    tensors = {
+        "x": given.pop("input"),
+        "weight": given.pop("weight", None),
+        "bias": given.get("bias"),
+    }
+    given |= {"bias": tensors["bias"] is not None} | (
+        {"return_indices": True} if with_indices else {}
+    )
+    fields = call_fields(op, (1, *tensors["x"].shape)[-int(rank) - 2 :], given)
+    if (weight := tensors["weight"]) is not None:
+        filters = weight.shape[0] if op == "conv" else weight.shape[1] * fields.get("groups", 1)
+        fields |= {"kernel": tuple(weight.shape[2:]), "out_channels": filters}
+    return fields, {name: tensor for name, tensor in tensors.items() if tensor is not None}

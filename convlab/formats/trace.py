@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from convlab.formats.imports import Import, Rows, quantized_values
-from convlab.formats.torch_calls import ARGUMENTS, FUNCTION, call_fields
+from convlab.formats.torch_calls import FUNCTION, read_call
 from convlab.problem.row import Row
 from convlab.text.errors import ConvlabError
 
@@ -77,21 +77,13 @@ class _Recorder(TorchFunctionMode):
             with self.calls.at([f"in {layer or 'the model'}"]):
                 if not match:
                     raise ConvlabError(f"convlab has no {name}")
-                op, rank, with_indices = match.groups()
-                given = dict(zip(("input", *ARGUMENTS[op].split()), args, strict=False)) | kwargs
-                if with_indices:
-                    given["return_indices"] = True
-                self._record(op, int(rank), given, layer, module)
+                self._record(name, args, kwargs, layer, module)
         return result
 
-    def _record(self, op: str, rank: int, given: dict[str, Any], layer: str, module: Any) -> None:
-        x, weight = given.pop("input"), given.pop("weight", None)
-        given["bias"] = given.get("bias") is not None
-        fields = call_fields(op, (1, *x.shape)[-rank - 2 :], given)
-        if weight is not None:
-            filters = weight.shape[0] if op == "conv" else weight.shape[1] * fields.get("groups", 1)
-            fields |= {"kernel": tuple(weight.shape[2:]), "out_channels": filters}
-        if op == "conv" and getattr(module, "padding_mode", "zeros") != "zeros":
+    def _record(self, name: str, args: Any, kwargs: Any, layer: str, module: Any) -> None:
+        fields, tensors = read_call(name, args, kwargs)
+        x, rank = tensors["x"], len(fields["size"])
+        if fields["op"] == "conv" and getattr(module, "padding_mode", "zeros") != "zeros":
             # The layer has padded its input itself, by these amounts.
             sides = module._reversed_padding_repeated_twice
             pairs = list(zip(sides[-2::-2], sides[::-2], strict=True))

@@ -103,10 +103,10 @@ def _imported(source: Source) -> tuple[Callable[..., Any], KernelState]:
     importlib.invalidate_caches()
     state = KernelState()
     with state.importing():
-        return _function(source), state
+        return user_function(source), state
 
 
-def _function(source: Source) -> Any:
+def user_function(source: Source) -> Any:
     if source.program:
         return Program(*source.program)
     try:

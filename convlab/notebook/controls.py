@@ -42,6 +42,8 @@ _WITHOUT_CONTROLS = (
     "sweep",
     "upload",
     "image",
+    "input",
+    "original",
     "part",
     "sort",
     "first",

@@ -28,7 +28,7 @@ PAGE_PARAMS = {
     "notebook": ("lesson", "text", "book", "mode", "cell", "changes"),
     "kernel": ("language",),
     "view": ("title", "controls", "text"),
-    **dict.fromkeys(("explore", "tiles", "winograd", "quantization", "port"), ()),
+    **dict.fromkeys(("explore", "tiles", "winograd", "quantization", "port", "network"), ()),
 }
 _KEPT = "kept"
 

@@ -10,6 +10,7 @@ import streamlit as st
 from cachetools import cached
 
 from convlab.kernels.source import KERNELS_VARIABLE, Source
+from convlab.networks.subject import MODEL_VARIABLE, Subject, read_inputs
 from convlab.views.lab import Lab, SharedResources
 from convlab.views.uploads import Upload
 
@@ -19,7 +20,9 @@ VISITOR_COOKIE = "convlab_visitor"
 @cached({}, condition=threading.Condition())
 def resources() -> SharedResources:
     names = json.loads(os.environ.get(KERNELS_VARIABLE, "[]"))
-    return SharedResources({name: Source.named(name) for name in names})
+    model, inputs, against = json.loads(os.environ.get(MODEL_VARIABLE, "[null, [], null]"))
+    subject = Subject(model, read_inputs(inputs), against=against) if model else None
+    return SharedResources({name: Source.named(name) for name in names}, subject)
 
 
 def visitor() -> str:

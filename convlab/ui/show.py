@@ -17,7 +17,7 @@ from convlab.views.markup import Html, Markup, glossary, page, tag
 from convlab.views.plots import enlarged, notes_of
 from convlab.views.registry import find
 
-_TOKENS = ("imported", "image")
+_TOKENS = ("imported", "image", "input", "original")
 
 
 def show(

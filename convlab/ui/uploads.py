@@ -1,6 +1,6 @@
 """Draws an uploader whose file belongs to the page's state, so that only its owner removes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import streamlit as st
 
@@ -10,7 +10,13 @@ from convlab.ui.text import literal
 from convlab.views.uploads import Upload
 
 
-def uploader(state: State, name: str, label: str, check: Callable[[Upload], object]) -> None:
+def uploader(
+    state: State,
+    name: str,
+    label: str,
+    check: Callable[[Upload], object],
+    clears: Sequence[str] = (),
+) -> None:
     """Sets the parameter `name` to a file's token. A file that `check` refuses changes nothing."""
     # The key changes with the file, which empties the widget once the state has taken it.
     key = f"upload.{state.page}.{name}.{state.get(name, '')}"
@@ -19,12 +25,12 @@ def uploader(state: State, name: str, label: str, check: Callable[[Upload], obje
         if given := st.session_state[key]:
             with deferring_errors():
                 check(file := Upload(given.name, given.getvalue()))
-                state.set(**{name: keep(*file)})
+                state.set(**dict.fromkeys(clears), **{name: keep(*file)})
 
     st.file_uploader(label, key=key, on_change=uploaded, width=250)
 
 
-def uploaded_file(state: State, name: str) -> Upload | None:
+def uploaded_file(state: State, name: str, clears: Sequence[str] = ()) -> Upload | None:
     """Names the file that a parameter stands for, beside a button that removes it."""
     if name not in state:
         return None
@@ -35,6 +41,6 @@ def uploaded_file(state: State, name: str) -> Upload | None:
         f"remove.{name}",
         icon=":material/close:",
         on_click=state.set,
-        kwargs={name: None},
+        kwargs=dict.fromkeys([name, *clears]),
     )
     return file

@@ -25,6 +25,13 @@ MEANINGS = {
         "A true value halfway between two integers. On it and just next to it, honest rounding "
         "schemes give different integers."
     ),
+    "local error": "The relative error that a layer adds by itself, when its inputs are exact.",
+    "drift": "The relative error that has built up by a layer, when the whole network is narrow.",
+    "effect": "How far the network's output moves, relative to its size, if only this layer is narrow.",
+    "headroom": (
+        "How often a layer's largest value could be doubled before it overflows or is clamped. "
+        "It is negative, and drawn red, where the value is beyond the type's range."
+    ),
     "slice": (
         "One plane of a result. It is named by the indices before the last two, such as the batch "
         "element and the channel."

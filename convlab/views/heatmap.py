@@ -82,7 +82,7 @@ def value_scale(reference: np.ndarray, result: np.ndarray, is_whole: bool = Fals
     return Scale(signed=Ramp("value", -top, top), is_whole=is_whole)
 
 
-def error_scale(planes: Iterable[Plane], in_budgets: bool) -> Scale:
+def error_scale(planes: Iterable[Plane], in_budgets: bool, has_budget: bool = True) -> Scale:
     """Returns one scale for the errors of several planes."""
     errors = [plane.layers[0].ravel() for plane in planes]
     within, over = (max(_largest_finite(sign * e) for e in errors) for sign in (1, -1))
@@ -98,7 +98,8 @@ def error_scale(planes: Iterable[Plane], in_budgets: bool) -> Scale:
         bottom = float(np.quantile(sizes, 0.02)) if len(sizes) else top
         return Ramp(label, min(max(bottom, top / _LOG_RANGE), top / 10), top, True) if top else None
 
-    ramps = log_ramp("within budget", sample, within), log_ramp("over budget", -sample, over)
+    label = "within budget" if has_budget else "error"
+    ramps = log_ramp(label, sample, within), log_ramp("over budget", -sample, over)
     return Scale(*ramps, has_infinite)
 
 

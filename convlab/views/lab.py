@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache, cached
 
 from convlab.judge.verdict import Judgement
+from convlab.networks.subject import Subject
 from convlab.problem.row import Row
 from convlab.runner.plan import Kernels, checked_rows, crashed
 from convlab.runner.request import Request, seconds, task_for
@@ -69,8 +70,8 @@ class Memo[T](LRUCache[Hashable, T]):
 class SharedResources:
     """The workers and caches that all visitors of one server share."""
 
-    def __init__(self, kernels: Kernels | None = None) -> None:
-        self.kernels = kernels or {}
+    def __init__(self, kernels: Kernels | None = None, model: Subject | None = None) -> None:
+        self.kernels, self.model = kernels or {}, model
         self.answers: Memo[Any] = Memo(500_000_000, _answer_bytes)
         self.sweep_tables: Memo[SweepTable] = Memo(
             1_000_000, lambda table: table.plan.count + 2000, lambda table: table.stop_for("")
@@ -99,7 +100,8 @@ class SharedResources:
 
     def cache_key(self, *parts: Hashable) -> Hashable:
         """Returns a key that changes with the kernels' code, so that no answer outlives an edit."""
-        return (*parts, *(source.files_hash() for source in self.kernels.values()))
+        model = self.model and self.model.files_hash()
+        return (*parts, model, *(source.files_hash() for source in self.kernels.values()))
 
 
 def _answer_bytes(answer: Any) -> int:

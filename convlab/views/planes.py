@@ -21,6 +21,8 @@ class JudgedResult:
     """None if the kernel gave no result of the right form."""
     on_further_inputs: bool = False
     """Whether the inputs are those of a further check, because they show the fault better."""
+    type_names: tuple[str, str] | None = None
+    """The types of the reference and of the result, if they are those of two whole networks."""
 
     @property
     def nbytes(self) -> int:

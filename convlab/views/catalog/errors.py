@@ -49,11 +49,14 @@ class ErrorParams(ResultParams):
     """The row and column around which a very large plane is shown element by element."""
 
     def selection(self, row: Row) -> Selection:
-        """Returns what to show. A slice that the case lacks, as after an edit, is passed over."""
+        return self.selection_within(row.case.result_shape(row.settings.direction))
+
+    def selection_within(self, shape: Shape) -> Selection:
+        """Returns what to show. A slice that the result lacks, as after an edit, is passed over."""
         at, part = _indices("slice", self.slice), _indices("part", self.part)
         if part and len(part) != 2:
             raise ConvlabError(f"part must be a row and a column, not {shown(self.part)}")
-        exists = is_slice_of(at, row.case.result_shape(row.settings.direction))
+        exists = is_slice_of(at, shape)
         return Selection(self.measure, at if exists else None, part or None)
 
 
@@ -67,11 +70,13 @@ def _indices(name: str, text: str) -> Shape:
     return tuple(whole(name, typed(index), 0) for index in listed(text))
 
 
-def _measured(measure: str, settings: Settings, planes: list[Plane]) -> tuple[str, Scale]:
+def _measured(
+    measure: str, settings: Settings, planes: list[Plane], has_budget: bool = True
+) -> tuple[str, Scale]:
     """Returns the name and the scale of some errors. Those of integers are always in steps."""
     if settings.is_quantized:
         return _STEPS, step_scale(planes)
-    return MEASURES[measure], error_scale(planes, measure == "budget")
+    return MEASURES[measure], error_scale(planes, measure == "budget", has_budget)
 
 
 def _with_meaning(name: str) -> Markup | str:
@@ -139,10 +144,12 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
         return page(tag("p.note", reason))
     layout, maps, is_quantized = ResultPanels(row), Heatmaps(), result.settings.is_quantized
     plane, (projection, slices, _), at = found.plane, found.overview, found.at
-    name, scale = _measured(params.measure, result.settings, [plane, projection])
+    name, scale = _measured(
+        params.measure, result.settings, [plane, projection], not result.type_names
+    )
     values, ring = value_scale(plane.layers[1], plane.layers[2], is_quantized), _ring(plane)
     marks = _MARKS_LAYER if is_quantized else None
-    shared: dict[str, Any] = {"tile": _tile(row, params.tile, plane)}
+    shared: dict[str, Any] = {"tile": None if result.type_names else _tile(row, params.tile, plane)}
     shared["click"] = "part" if plane.is_reduced else None
 
     is_worst = layout.has_several_slices and not selection.at and ring
@@ -156,11 +163,13 @@ def draw_errors(row: Row, params: ErrorParams, result: JudgedResult) -> Html:
         panel = layout.of_slice(name, plane, values, at, layer=layer, height=170, **shared)
         return tag("div", maps.panel(panel, caption), values.legend())
 
+    exact_type, result_type = result.type_names or (
+        "exact" if is_quantized else "float64",
+        result.settings.result_format.storage,
+    )
     linked = [
-        value_panel(
-            "reference", 1, term("reference"), tag("small", "exact" if is_quantized else "float64")
-        ),
-        value_panel("result", 2, "result", tag("small", result.settings.result_format.storage)),
+        value_panel("reference", 1, term("reference"), tag("small", exact_type)),
+        value_panel("result", 2, "result", tag("small", result_type)),
     ]
     by_slice = None
     if layout.has_several_slices:

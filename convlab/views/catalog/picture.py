@@ -40,7 +40,7 @@ class PictureParams(CaseParams):
     """The token of an uploaded picture."""
 
 
-def _test_picture(side: int) -> np.ndarray:
+def built_in_picture(side: int) -> np.ndarray:
     """Returns a ramp with a disc, a square, a ring and stripes, for edges at every angle."""
     y, x = np.mgrid[:side, :side] / side
     image = 0.25 + 0.3 * x
@@ -105,7 +105,7 @@ def picture(params: PictureParams, lab: Lab) -> Html:
         image = lab.cached(params.image, 0, lambda: read_picture(file.data))
     else:
         is_transposed = given.operator.windows == "transposed"
-        image = _test_picture(_SIDE // 4 if is_transposed else _SIDE * 3 // 5)
+        image = built_in_picture(_SIDE // 4 if is_transposed else _SIDE * 3 // 5)
     weight = FILTERS[params.filter]
     case = _on_picture(given, image.shape, weight, padding_name(params.sweep))
     tensors = {"x": image[None, None], "weight": weight[None, None]}
