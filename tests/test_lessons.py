@@ -48,7 +48,7 @@ def says(title, *parts):
 
 def test_lessons_are_numbered_and_every_question_has_an_answer():
     assert [title_of(cells).partition(".")[0] for cells in CELLS.values()] == list(
-        map(str, range(1, 11))
+        map(str, range(1, 12))
     )
     for cell in VIEW_CELLS.values():
         check_cell(cell)

@@ -14,7 +14,7 @@ from onnx.inliner import inline_local_functions
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from convlab.formats.onnx_graph import nested_nodes, type_name
-from convlab.networks.onnx_segments import FLOAT_TYPES, Graph, has_external_data
+from convlab.networks.onnx_segments import FLOAT_TYPES, Graph, has_external_data, sort_nodes
 from convlab.text.errors import ConvlabError, names_text, shown
 from convlab.text.units import shape_text
 from convlab.workers.pool import cores
@@ -45,6 +45,7 @@ def opened(source: Any) -> Graph:
                 f"{name} keeps weights in another file. Save it as one file, or give its path to convlab audit"
             )
         model = inline_local_functions(model) if model.functions else model
+        sort_nodes(model.graph)
         inferred = onnx.shape_inference.infer_shapes(model).graph
     except ConvlabError:
         raise

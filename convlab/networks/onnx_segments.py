@@ -4,8 +4,10 @@ A quantized or converted model holds one value in several forms, joined by nodes
 it. A segment takes and gives real values, and does those conversions itself.
 """
 
+import copy
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +52,25 @@ def sources_of(node: Any) -> list[str]:
     """Names the tensors that a node reads, with those that its subgraphs take from outside."""
     inner = [name for graph in subgraphs(node) for one in nested_nodes(graph) for name in one.input]
     return [name for name in (*node.input, *inner) if name]
+
+
+def sort_nodes(graph: Any) -> None:
+    """Puts each node after those that it reads. ONNX Runtime's float16 converter leaves casts last."""
+    nodes = list(graph.node)
+    makers = {name: place for place, node in enumerate(nodes) for name in node.output}
+    earlier = [{makers[name] for name in sources_of(node) if name in makers} for node in nodes]
+    sorter = TopologicalSorter(dict(enumerate(earlier)))
+    sorter.prepare()
+    ready, order = list[int](), []
+    while sorter.is_active():
+        # The model's own order is kept wherever it can be.
+        ready = sorted([*ready, *sorter.get_ready()], reverse=True)
+        order.append(ready.pop())
+        sorter.done(order[-1])
+    if order != sorted(order):
+        ordered = [copy.copy(nodes[place]) for place in order]
+        graph.ClearField("node")
+        graph.node.extend(ordered)
 
 
 class Graph:

@@ -193,7 +193,7 @@ class TorchNetwork(Network):
         handle: Callable[[Tracer, Step], Any] | None,
         input_type: torch.dtype | None = None,
     ) -> Outputs:
-        tracer = Tracer(model, lambda step: handle and handle(tracer, step), self._opened)
+        tracer = Tracer(model, handle or (lambda *_: None), self._opened)
         args, kwargs = model.arguments(self._inputs, input_type)
         try:
             result = tracer.run(args, kwargs) if handle else model.model(*args, **kwargs)

@@ -121,7 +121,7 @@ class ModelCopy:
 
 class Tracer(TorchFunctionMode):
     def __init__(
-        self, model: ModelCopy, handle: Callable[[Step], Any], opened: Collection[str]
+        self, model: ModelCopy, handle: "Callable[[Tracer, Step], Any]", opened: Collection[str]
     ) -> None:
         """`opened` names modules without children whose functions are steps all the same."""
         super().__init__()
@@ -172,7 +172,7 @@ class Tracer(TorchFunctionMode):
     def _step(self, step: Step) -> Any:
         self._is_in_step, self.latest = True, step.key
         try:
-            return self._handle(step)
+            return self._handle(self, step)
         finally:
             self._is_in_step = False
 
