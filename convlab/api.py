@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from convlab.diagnose.explain import explain_plan
@@ -93,7 +94,8 @@ def audit(
 
     subject = Subject(model, inputs, dtype, device, backend, against)
     with shown_progress(writes_lines=False) as progress, subject.opened() as network:
-        return DisplayedAudit(**vars(measure(network, progress)))
+        found = measure(network, progress)
+    return DisplayedAudit(*(getattr(found, field.name) for field in fields(found)))
 
 
 def view(name: str, **params: Any) -> Any:

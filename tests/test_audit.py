@@ -174,3 +174,34 @@ def test_jupyter_draws_the_strip_and_a_layers_name_stays_text():
     model.add_module("<script>x", nn.Tanh())
     html = convlab.audit(model, seeded(4), dtype="float16")._repr_html_()
     assert "headroom" in html and "&amp;lt;script" in html and "&lt;script&gt;x" not in html
+
+
+class Formula(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.forward = formula
+
+
+def test_an_overflow_within_a_layer_counts_though_its_output_is_finite():
+    norm = Formula(lambda x: x * x.pow(2).mean(-1, keepdim=True).rsqrt())
+    found = convlab.audit(nn.Sequential(nn.ReLU(), norm), 1000 * seeded(4, 16), dtype="float16")
+    assert found.blame == "1" and not found.passed and "something on the way" in found.summary
+
+
+def test_an_underflow_is_blamed_and_not_the_division_after_it():
+    model = nn.Sequential(Formula(lambda x: x * 1e-9), Formula(lambda x: x / x.sum()))
+    found = convlab.audit(model, seeded(16).abs(), dtype="float16")
+    assert (
+        found.blame == "0" and not found.passed and "100% of its values underflow" in found.summary
+    )
+
+
+def test_a_mask_that_overflows_does_no_harm():
+    model = Formula(lambda x, mask: (x + (1 - mask) * -1e9).softmax(-1))
+    found = convlab.audit(model, seeded(4, 4), torch.ones(4, 4).tril(), dtype="float16")
+    assert found.passed and found.error < 1e-3 and "an overflow in mul and add" in found.summary
+
+
+def test_a_kept_function_gets_weights_that_were_never_rounded():
+    found = convlab.audit(nn.Linear(8, 8), seeded(4, 8), dtype="bfloat16")
+    assert found.keep == ("linear",) and found.kept.error == 0

@@ -104,3 +104,11 @@ def test_what_could_read_a_file_or_run_code_is_refused():
             convlab.audit(model, X)
     with pytest.raises(convlab.ConvlabError, match="takes x as 1×8×10×10, not 8×10×10"):
         convlab.audit(network(), X[0])
+    with pytest.raises(convlab.ConvlabError, match=r"takes 1 input \(x\), and was given 0"):
+        convlab.audit(network())
+
+
+def test_a_cast_that_the_runtime_skips_is_no_imprecision():
+    half = convert_float_to_float16(network(), keep_io_types=True)
+    verdicts = {layer.verdict for layer in convlab.audit(half, X, against=network()).layers}
+    assert verdicts <= {None, "exact", "rounding"}

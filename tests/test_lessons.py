@@ -16,6 +16,7 @@ from convlab.notebook.captions import description
 from convlab.notebook.cells import lessons, read_notebook, title_of
 from convlab.notebook.controls import all_controls, check_cell, controls_of, with_value
 from convlab.problem.settings import Settings
+from convlab.views.catalog.network import audit_of
 from convlab.views.catalog.quiz import PATTERNS
 from convlab.views.lab import python_lab
 from convlab.views.registry import find
@@ -324,3 +325,16 @@ def test_find_the_fault():
         bad = picture.data["planes"][0]["layers"][0] < 0
         assert (~bad.any(0)).nonzero()[0].tolist() == [width - 1]
         assert "last tap along the width" in visible_text(picture) and "lit strong" in picture.body
+
+
+def test_where_a_network_loses_its_bits():
+    def audit(title, **controls):
+        return audit_of(find("audit").read(moved(title, **controls).params), python_lab())
+
+    coarse, fine = (audit("A healthy network", dtype=one) for one in ("bfloat16", "float16"))
+    assert coarse.error > 5 * fine.error and min(one.headroom for one in coarse.layers) > 120
+    assert {round(one.headroom) for one in fine.layers} == {13, 14, 15, 16}
+    assert audit("Overflow").blame == "conv2" and not audit("Overflow").passed
+    assert audit("Overflow", dtype="bfloat16").passed
+    assert audit("Cancellation").keep == ("norm3",) and audit("Cancellation").passed
+    assert audit("A faulty kernel").blamed.verdict == "wrong"

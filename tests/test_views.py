@@ -87,7 +87,7 @@ DEFAULT_TEXTS = {
     "savings": [f"tile of {m}, up to {(3 * m / (m + 2)) ** 2:.3g}×" for m in (2, 4, 6)],
     "positions": ["each position of a F(4, 3) tile"],
     "growth": ["direct 2 3 4 5 6 7 8", "float32 float16 bfloat16 float64 float32, Barabasz"],
-    "audit": ["drift", "No kernel is wrong on these inputs in the 6 layers", "All 14 layers"],
+    "audit": ["drift", "No kernel is wrong on these inputs in the 6 layers", "All 15 layers"],
     "features": ["local error", "bits of headroom"],
     "staircase": ["sum × multiplier float single double they part"],
     "ranges": ["x uses 256 of 256 integers; its zero point is 91"],

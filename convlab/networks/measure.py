@@ -83,7 +83,7 @@ def _apart(plain: Outputs, observed: Outputs) -> float:
 def _layer(
     network: Network, number: int, info: LayerInfo, seen: _Observed | None, exact: Outputs
 ) -> Layer:
-    values, judged, outputs = network.run_alone(number)
+    values, judged, outputs, overflows_inside = network.run_alone(number)
     use = seen and seen.use
     return Layer(
         info.name,
@@ -95,7 +95,7 @@ def _layer(
         headroom=use and use.headroom,
         underflow=use and use.underflow,
         clamped=use and use.clamped,
-        overflows=bool(seen and seen.overflows),
+        overflows=overflows_inside or bool(seen and seen.overflows),
         peak=use and use.peak,
         shape=info.shape,
         message=judged.judgement.message if judged else "",
@@ -120,7 +120,7 @@ def _fewest_to_keep(network: Network, layers: list[Layer], exact: Outputs, total
     errors: dict[int, float] = {}
 
     def is_enough(count: int) -> bool:
-        errors[count] = output_difference(network.run_narrow(kept=order[:count]), exact).relative
+        errors[count] = output_difference(network.run_keeping(order[:count]), exact).relative
         return errors[count] <= goal
 
     too_few = 0
@@ -130,5 +130,8 @@ def _fewest_to_keep(network: Network, layers: list[Layer], exact: Outputs, total
         middle = (too_few + count) // 2
         too_few, count = (too_few, middle) if is_enough(middle) else (middle, count)
     return Kept(
-        tuple(layers[number].layer for number in sorted(order[:count])), errors[count], found
+        tuple(layers[number].layer for number in sorted(order[:count])),
+        errors[count],
+        found,
+        network.keeping_note,
     )

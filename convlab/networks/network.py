@@ -23,6 +23,10 @@ class ValueRange(NamedTuple):
     """Whether a value outside the range is clamped, and does not become infinite."""
 
 
+Observe = Callable[[int, np.ndarray, ValueRange], None]
+"""Is given a layer's number, its output and the range of its type."""
+
+
 class LayerInfo(NamedTuple):
     name: str
     kind: str
@@ -46,6 +50,8 @@ class Alone(NamedTuple):
     """The layer's output."""
     judged: Judged | None
     outputs: Outputs
+    overflows_inside: bool = False
+    """Whether a value on the way to its output became NaN or infinity."""
 
 
 class Network(ABC):
@@ -58,6 +64,8 @@ class Network(ABC):
     terms = 0
     """How many products its convolutions and linear layers take, once `record` has run."""
     notes: tuple[str, ...] = ()
+    keeping_note = ""
+    """What to mind when the advice on layers to keep is followed."""
 
     @abstractmethod
     def record(self) -> tuple[list[LayerInfo], Outputs]:
@@ -68,12 +76,12 @@ class Network(ABC):
         """Returns a layer's recorded output."""
 
     @abstractmethod
-    def run_narrow(
-        self,
-        observe: Callable[[int, np.ndarray, ValueRange], None] | None = None,
-        kept: Collection[int] = (),
-    ) -> Outputs:
-        """Runs the narrow model layer by layer. Those that are `kept` stay in high precision."""
+    def run_narrow(self, observe: Observe) -> Outputs:
+        """Runs the narrow model layer by layer."""
+
+    @abstractmethod
+    def run_keeping(self, kept: Collection[int]) -> Outputs:
+        """Runs the narrow model with some layers in high precision."""
 
     def start_undisturbed(self) -> None:  # noqa: B027
         """Lets the undisturbed run begin beside other work, where that is safe and saves time."""

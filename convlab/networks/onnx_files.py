@@ -15,7 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from convlab.formats.onnx_graph import nested_nodes, type_name
 from convlab.networks.onnx_segments import FLOAT_TYPES, Graph, has_external_data, sort_nodes
-from convlab.text.errors import ConvlabError, names_text, shown
+from convlab.text.errors import ConvlabError, names_text, plural, shown
 from convlab.text.units import shape_text
 from convlab.workers.pool import cores
 
@@ -110,18 +110,17 @@ def named_inputs(graph: Graph, inputs: tuple[Any, ...]) -> dict[str, np.ndarray]
     if len(inputs) == 1 and isinstance(inputs[0], tuple):
         inputs = inputs[0]
     given = dict(inputs[0]) if len(inputs) == 1 and isinstance(inputs[0], Mapping) else None
-    if given is None or (len(given) == len(graph.inputs) == 1):
-        given = dict(
-            zip(
-                [*graph.inputs, *map(str, range(len(inputs)))],
-                given.values() if given else inputs,
-                strict=False,
+    if given is None or len(given) == len(graph.inputs) == 1:
+        if len(values := list(given.values()) if given else inputs) != len(graph.inputs):
+            names = f" ({names_text(graph.inputs)})" if graph.inputs else ""
+            raise ConvlabError(
+                f"the model takes {plural(len(graph.inputs), 'input')}{names}, and was given "
+                f"{len(values)}. On the command line, each is an --input X.npy"
             )
-        )
+        given = dict(zip(graph.inputs, values, strict=True))
     if given.keys() != set(graph.inputs):
         raise ConvlabError(
-            f"the model takes {names_text(graph.inputs) or 'no input'}, but was given "
-            f"{names_text(list(given)) or 'none'}"
+            f"the model's inputs are {shown(graph.inputs)}, not {shown(list(given))}"
         )
     arrays = {}
     for name, sizes in declared_shapes(graph).items():

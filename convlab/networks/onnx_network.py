@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 
 from convlab import reference
 from convlab.judge.budget import stored
-from convlab.networks.network import Alone, LayerInfo, Network, Outputs, ValueRange
+from convlab.networks.network import Alone, LayerInfo, Network, Observe, Outputs, ValueRange
 from convlab.networks.numbers import float_range
 from convlab.networks.onnx_files import REFUSALS, named_inputs, reporting_refusal, session
 from convlab.networks.onnx_judge import case_of, judge_segment, kind_of, plain_type
@@ -65,7 +65,7 @@ class OnnxNetwork(Network):
             raise ConvlabError(
                 "--against needs the float original, and that model is quantized"
                 if original
-                else "this model is quantized, so give its float original with --against (against= in Python)"
+                else "this model is quantized, so give its float original too: as --against, against= or an upload"
             )
         self._narrow, self._wide, self._spool, self._folder = (
             narrow,
@@ -103,6 +103,11 @@ class OnnxNetwork(Network):
         self._segments = [
             self._segment(name) for name in self._forms if name not in self._wide.inputs
         ]
+        if narrow.is_quantized:
+            self.keeping_note = (
+                "Remove the pairs around a kept layer too, since ONNX Runtime quantizes a float "
+                "node that stands between DequantizeLinear and QuantizeLinear."
+            )
         self._layers: list[_Segment] = []
         self._fused: set[str] | None = None
         self._plain = None if self._simulated else self._run_whole()
@@ -207,10 +212,18 @@ class OnnxNetwork(Network):
         return reference.assembled(case_of(node, tensors), "forward", tensors)
 
     def _narrow_feeds(self, segment: _Segment, values: Arrays) -> dict[str, np.ndarray]:
-        return {
-            self._forms[name]: self._in_narrow_form(name, values[name])
-            for name in segment.narrow_inputs
-        }
+        feeds, graph = {}, self._narrow
+        for name in segment.narrow_inputs:
+            form, array = self._forms[name], self._in_narrow_form(name, values[name])
+            # ONNX Runtime may skip this cast, and the judge must see the values that the layer had.
+            if (
+                array.dtype == np.float32
+                and graph.types.get(graph.last_form(form)) == TensorProto.FLOAT16
+            ):
+                with np.errstate(over="ignore"):
+                    array = array.astype(np.float16).astype(np.float32)
+            feeds[form] = array
+        return feeds
 
     def _narrow_session(
         self, nodes: list[Any], feeds: Arrays, results: list[str], fuses: bool
@@ -315,11 +328,10 @@ class OnnxNetwork(Network):
         )
         return float_range(DTYPES[self._simulated or name])
 
-    def run_narrow(
-        self,
-        observe: Callable[[int, np.ndarray, ValueRange], None] | None = None,
-        kept: Collection[int] = (),
-    ) -> Outputs:
+    def run_narrow(self, observe: Observe) -> Outputs:
+        return self.run_keeping((), observe)
+
+    def run_keeping(self, kept: Collection[int], observe: Observe | None = None) -> Outputs:
         wide = {self._layers[number].tensor for number in kept}
 
         def compute(segment: _Segment, values: Arrays) -> np.ndarray:

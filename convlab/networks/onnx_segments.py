@@ -208,10 +208,14 @@ def counterparts(original: Graph, narrow: Graph) -> dict[str, str]:
     """
     found: dict[str, str] = {}
     for name in original.varying:
-        own = next((one for one in (name, f"{name}_quantized") if one in narrow.varying), None)
-        if own and (first := narrow.first_form(own)) not in found.values():
+        if (first := _form_of(narrow, name)) and first not in found.values():
             found[_after_dropped_clamp(original, narrow, name)] = first
     return {name: found[name] for name in original.varying if name in found}
+
+
+def _form_of(narrow: Graph, name: str) -> str | None:
+    forms = (one for one in (name, f"{name}_quantized") if one in narrow.varying)
+    return next(map(narrow.first_form, forms), None)
 
 
 def _after_dropped_clamp(original: Graph, narrow: Graph, name: str) -> str:
@@ -220,7 +224,7 @@ def _after_dropped_clamp(original: Graph, narrow: Graph, name: str) -> str:
     if len(readers) != 1 or readers[0].op_type not in ("Relu", "Clip") or name in original.outputs:
         return name
     after = str(readers[0].output[0])
-    is_dropped = narrow.is_quantized and not {after, f"{after}_quantized"} & narrow.varying.keys()
+    is_dropped = narrow.is_quantized and _form_of(narrow, after) in (None, _form_of(narrow, name))
     return after if is_dropped else name
 
 

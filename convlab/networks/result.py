@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from math import inf, isfinite
 from typing import Any
 
@@ -31,7 +32,7 @@ class Layer:
     underflow: float | None
     clamped: float | None
     overflows: bool
-    """Whether the narrow model has NaN or infinity here, where the true values are finite."""
+    """Whether the narrow model has NaN or infinity here or within the layer, where the true values are finite."""
     peak: float | None
     shape: tuple[int, ...]
     message: str
@@ -46,6 +47,7 @@ class Kept:
     layers: tuple[str, ...]
     error: float
     is_enough: bool
+    note: str
 
 
 def share_text(share: float | None) -> str:
@@ -81,18 +83,27 @@ class Audit:
     kept: Kept | None = None
     notes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
+    def _spoiling(self) -> list[Layer]:
+        """The layers that spoil the output by themselves, through an overflow there or later.
+
+        An overflow does no harm if it costs less than another layer's rounding, as in a mask of -1e9.
+        """
+        usual = max((layer.effect for layer in self.layers if not layer.overflows), default=0)
+        overflowing = [layer for layer in self.layers if layer.overflows]
+        # A layer that underflows to 0 can be the cause of the division that overflows.
+        causes = [
+            layer
+            for layer in self.layers
+            if (overflowing and layer.effect == inf) or (layer.overflows and layer.effect > usual)
+        ]
+        return causes or (overflowing if self.error == inf else [])
+
+    @cached_property
     def blamed(self) -> Layer:
         """The first layer whose kernel fails, else the first to overflow, else that with the largest effect."""
-        failing = (
-            layer for verdict in FAILING for layer in self.layers if layer.verdict == verdict
-        )
-        overflowing = (layer for layer in self.layers if layer.overflows)
-        return (
-            next(failing, None)
-            or next(overflowing, None)
-            or max(self.layers, key=lambda one: one.effect)
-        )
+        failing = [one for verdict in FAILING for one in self.layers if one.verdict == verdict]
+        return (failing or self._spoiling or [max(self.layers, key=lambda one: one.effect)])[0]
 
     @property
     def blame(self) -> str:
@@ -105,8 +116,8 @@ class Audit:
 
     @property
     def passed(self) -> bool:
-        """Whether no kernel fails and no layer overflows."""
-        return not any(layer.verdict in FAILING or layer.overflows for layer in self.layers)
+        """Whether no kernel fails and no overflow does harm."""
+        return self.blamed.verdict not in FAILING and not self._spoiling
 
     @property
     def summary(self) -> str:
@@ -131,8 +142,9 @@ class Audit:
                 one.layer for one in self.layers if one.verdict in FAILING and one is not layer
             ]:
                 yield f"It also fails in {_some(others)}."
+            yield f"convlab explain looks for the cause, given this case: {layer.case}"
             return
-        if layer.overflows:
+        if layer.overflows and self._spoiling:
             is_beyond = layer.headroom is not None and layer.headroom < 0
             how = (
                 f"its values reach {number_text(layer.peak or 0, 3)}"
@@ -180,11 +192,15 @@ class Audit:
             yield f"Keep {names_text(kept.layers)} in float32: a run that does has {left}."
         else:
             yield (
-                f"The error is spread widely: a run with the {count} costliest of "
+                f"It takes many layers: a run with the {count} costliest of "
                 f"{len(self.layers)} layers in float32 has {left}."
             )
 
     def _caveats(self) -> Iterator[str]:
+        if self.keep and self.kept and self.kept.note:
+            yield self.kept.note
+        if not self._spoiling and (some := [one.layer for one in self.layers if one.overflows]):
+            yield f"There is an overflow in {_some(some)}, which costs the output less than rounding does."
         if self.undisturbed_difference:
             far = (
                 "in NaN or infinity"
@@ -250,8 +266,9 @@ def _some(names: list[str]) -> str:
 
 def _why_costly(layer: Layer, layers: tuple[Layer, ...]) -> str:
     typical = sorted(one.local_error for one in layers)[len(layers) // 2]
-    if (layer.clamped or 0) > 0.001 and layer.local_error > 2 * typical:
-        return f" {share_text(layer.clamped)} of its values are clamped."
+    if (layer.clamped or 0) > 0.001:
+        share = share_text(layer.clamped)
+        return f" {share} of its values are clamped, so its range was calibrated too narrow for this input."
     if (layer.underflow or 0) > 0.1 and layer.local_error > 2 * typical:
         return f" {share_text(layer.underflow)} of its values underflow."
     if inf > layer.local_error > 8 * typical > 0:

@@ -121,7 +121,8 @@ class Subject:
         return OnnxNetwork(graph, original, self.inputs, dtype, Spool(folder), folder)
 
     def _torch(self, model: Any, dtype: str | None, device: str | None, folder: Path) -> Network:
-        from convlab.networks.torch_network import TorchNetwork, module_and_inputs
+        from convlab.networks.torch_model import module_and_inputs
+        from convlab.networks.torch_network import TorchNetwork
 
         if self.against is not None:
             raise ConvlabError(

@@ -1,7 +1,7 @@
 """A torch module as a `Network`: one copy in high precision, and one in the narrow type."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,19 +14,19 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from convlab.backends._load import load
-from convlab.kernels.arrays import as_tensor
 from convlab.kernels.call import switched
 from convlab.kernels.execute import device_for
-from convlab.kernels.load import user_function
 from convlab.kernels.source import Source
 from convlab.networks.judged import worst
-from convlab.networks.network import Alone, Judged, LayerInfo, Network, Outputs, ValueRange
+from convlab.networks.network import Alone, Judged, LayerInfo, Network, Observe, Outputs
 from convlab.networks.numbers import float_range
 from convlab.networks.spool import Spool
 from convlab.networks.torch_judge import NarrowCalls, linear_call, windowed_call
+from convlab.networks.torch_model import as_arguments
 from convlab.networks.torch_steps import (
     CallFunction,
     Function,
+    Handle,
     Key,
     ModelCopy,
     Step,
@@ -39,7 +39,6 @@ from convlab.networks.torch_steps import (
 from convlab.problem.settings import DTYPES, Settings
 from convlab.reference.workspace import HOST
 from convlab.text.errors import ConvlabError
-from convlab.text.tracebacks import kernel_traceback
 
 _SLOW_TERMS = 200_000_000
 
@@ -51,6 +50,8 @@ class _Layer:
     shape: tuple[int, ...]
     can_be_replayed: bool
     """Whether its recorded output can stand in for it: it gives one new tensor, and changes none."""
+    has_infinite: bool
+    """Whether one of its functions gives NaN or infinity even in high precision, as with a mask."""
     narrow_types: list[torch.dtype] = field(default_factory=list)
     """The types of its inputs in the narrow model, which may widen some of them itself."""
 
@@ -59,36 +60,15 @@ def _memory(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
 
 
+def _has_infinite(result: Any) -> bool:
+    tensors = (one for one in float_tensors(result) if one.layout == torch.strided)
+    return any(
+        not one.sum(dtype=torch.float32).isfinite() and not one.isfinite().all() for one in tensors
+    )
+
+
 def _type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _as_arguments(inputs: tuple[Any, ...]) -> tuple[Any, dict[str, Any]]:
-    inputs = tree_map_only(np.ndarray, as_tensor, inputs)
-    if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-        return (), dict(inputs[0])
-    return inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple) else inputs, {}
-
-
-def module_and_inputs(model: Any, inputs: tuple[Any, ...]) -> tuple[nn.Module, tuple[Any, ...]]:
-    """Calls a user's function for its module. It may return the module's input with it."""
-    if isinstance(source := model, Source):
-        try:
-            model = user_function(source)()
-        except ConvlabError:
-            raise
-        except Exception as error:
-            raise ConvlabError(f"{source.name} failed: {kernel_traceback(error)}") from None
-        if isinstance(model, tuple) and model:
-            model, inputs = model[0], inputs or model[1:]
-    if not isinstance(model, nn.Module):
-        given = f"{source.name} returned" if isinstance(source, Source) else "the model is"
-        raise ConvlabError(f"{given} a {type(model).__name__}, not a torch module or an ONNX model")
-    if not inputs:
-        raise ConvlabError(
-            "the model needs an input: give --input X.npy, or have its function return (model, input)"
-        )
-    return model, inputs
 
 
 class TorchNetwork(Network):
@@ -109,7 +89,7 @@ class TorchNetwork(Network):
                 "the layers of a TorchScript or a quantized torch module cannot be run in another type. "
                 "Use the module that it was made from, or export both to ONNX and give --against"
             )
-        self._inputs, self._spool = _as_arguments(inputs), spool
+        self._inputs, self._spool = as_arguments(inputs), spool
         own = next(
             chain(float_tensors(list(model.parameters())), float_tensors(self._inputs)),
             torch.empty(0),
@@ -145,6 +125,8 @@ class TorchNetwork(Network):
         """Whether the model draws random numbers, which two threads would take from each other."""
         sizes = (HOST.read(one) for one in float_tensors(self._inputs))
         limit = self._settings.format.largest
+        if self.type_name == "tf32" and place.type != "cuda":
+            self.notes = ("Only a CUDA GPU computes in tf32, so this run was in float32.",)
         if any(((abs(one) > limit) & (abs(one) < 1e30)).any() for one in sizes):
             self.notes = (f"The model's input is itself too large for {self.type_name}.",)
 
@@ -175,26 +157,16 @@ class TorchNetwork(Network):
         ):
             yield
 
-    def _run(
-        self,
-        model: ModelCopy,
-        handle: Callable[[Tracer, Step], Any] | None,
-        input_type: torch.dtype | None = None,
-    ) -> Outputs:
+    def _run(self, model: ModelCopy, handle: Handle | None) -> Outputs:
         with self._conditions(model is self._narrow):
             state = torch.get_rng_state()
-            outputs = self._call(model, handle, input_type)
+            outputs = self._call(model, handle)
             self._draws = not state.equal(torch.get_rng_state())
         return outputs
 
-    def _call(
-        self,
-        model: ModelCopy,
-        handle: Callable[[Tracer, Step], Any] | None,
-        input_type: torch.dtype | None = None,
-    ) -> Outputs:
+    def _call(self, model: ModelCopy, handle: Handle | None) -> Outputs:
         tracer = Tracer(model, handle or (lambda *_: None), self._opened)
-        args, kwargs = model.arguments(self._inputs, input_type)
+        args, kwargs = model.arguments(self._inputs)
         try:
             result = tracer.run(args, kwargs) if handle else model.model(*args, **kwargs)
         except ConvlabError:
@@ -233,12 +205,13 @@ class TorchNetwork(Network):
         ], outputs
 
     def _record_step(self, tracer: Tracer, step: Step) -> Any:
-        judged_kinds, others = list[str](), list[str]()
+        judged_kinds, others, infinite = list[str](), list[str](), list[bool]()
 
         def watched(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
             inputs = float_tensors((args, kwargs)) if computes(function) else []
             versions = [tensor._version for tensor in inputs]
             result = self._wide_call(function, args, kwargs)
+            infinite.append(bool(inputs) and _has_infinite(result))
             if windowed := windowed_call(function, args, kwargs):
                 judged_kinds.append(windowed[0].op)
                 self.terms += windowed[0].terms
@@ -276,7 +249,7 @@ class TorchNetwork(Network):
                 and result.dtype == self._wide.dtype
             )
             layer = self._layers[step.key] = _Layer(
-                len(self._layers), kind, tuple(made[0].shape), can_be_replayed
+                len(self._layers), kind, tuple(made[0].shape), can_be_replayed, any(infinite)
             )
             self._spool[layer.number] = HOST.peek(made[0])
         return result
@@ -284,12 +257,10 @@ class TorchNetwork(Network):
     def exact(self, layer: int) -> np.ndarray:
         return self._spool[layer]
 
-    def _computed_in(
-        self, tracer: Tracer, step: Step, layer: _Layer, model: ModelCopy, inner: CallFunction
-    ) -> Any:
-        """Computes a layer as one of the copies does, whatever the types of the tensors that reach it."""
-        inputs = float_tensors((step.args, step.kwargs))
-        is_known = model is self._narrow and len(layer.narrow_types) == len(inputs)
+    def _narrowed(self, tracer: Tracer, step: Step, layer: _Layer, inner: CallFunction) -> Any:
+        """Computes a layer as the narrow copy does, whatever the types of the tensors that reach it."""
+        inputs, model = float_tensors((step.args, step.kwargs)), self._narrow
+        is_known = len(layer.narrow_types) == len(inputs)
         types = layer.narrow_types if is_known else [model.dtype] * len(inputs)
         copies = {
             id(t): converted(t, kind, model.device) for t, kind in zip(inputs, types, strict=True)
@@ -300,7 +271,7 @@ class TorchNetwork(Network):
             lambda t: copies[id(t)] if id(t) in copies else t.to(model.device),
             (step.args, step.kwargs),
         )
-        with self._tf32(model is self._narrow):
+        with self._tf32(is_narrow=True):
             result = tracer.compute(step._replace(args=args, kwargs=kwargs), model, inner)
         # What an in-place layer has written into a copy belongs in the original.
         originals = {
@@ -310,34 +281,36 @@ class TorchNetwork(Network):
             original.copy_(copies[id(original)])
         return tree_map_only(Tensor, lambda tensor: originals.get(id(tensor), tensor), result)
 
-    def run_narrow(
-        self,
-        observe: Callable[[int, np.ndarray, ValueRange], None] | None = None,
-        kept: Collection[int] = (),
-    ) -> Outputs:
+    def _in_wide_model(self, tracer: Tracer, step: Step, layer: _Layer, calls: CallFunction) -> Any:
+        """Computes one narrow layer within the wide model. Widening its result loses nothing."""
+        result = self._narrowed(tracer, step, layer, calls)
+        return tree_map_only(Tensor, lambda t: self._widened(t).to(self._wide.device), result)
+
+    def run_narrow(self, observe: Observe) -> Outputs:
         calls = NarrowCalls(self._settings, self._kernel)
 
         def handle(tracer: Tracer, step: Step) -> Any:
-            layer = self._layers.get(step.key)
-            if layer and kept:
-                model, inner = (
-                    (self._wide, self._wide_call) if layer.number in kept else (self._narrow, calls)
-                )
-                result = self._computed_in(tracer, step, layer, model, inner)  # type: ignore[arg-type]
-                return tree_map_only(Tensor, lambda tensor: tensor.to(self._narrow.device), result)
-            if layer:
-                layer.narrow_types = [
-                    tensor.dtype for tensor in float_tensors((step.args, step.kwargs))
-                ]
+            if not (layer := self._layers.get(step.key)):
+                return tracer.compute(step, self._narrow, calls)
+            layer.narrow_types = [one.dtype for one in float_tensors((step.args, step.kwargs))]
             result = tracer.compute(step, self._narrow, calls)
-            if layer and observe and (made := float_tensors(result)):
-                observe(
-                    layer.number, HOST.peek(made[0]), float_range(DTYPES[_type_name(made[0].dtype)])
-                )
+            if made := float_tensors(result):
+                held = float_range(DTYPES[_type_name(made[0].dtype)])
+                observe(layer.number, HOST.peek(made[0]), held)
             return result
 
-        # A first layer that is kept wide gets its input wide too.
-        return self._run(self._narrow, handle, self._wide.dtype if kept else None)
+        return self._run(self._narrow, handle)
+
+    def run_keeping(self, kept: Collection[int]) -> Outputs:
+        """The wide model runs, so that a kept function gets weights that were never rounded."""
+        calls = NarrowCalls(self._settings, self._kernel)
+
+        def handle(tracer: Tracer, step: Step) -> Any:
+            if (layer := self._layers.get(step.key)) and layer.number not in kept:
+                return self._in_wide_model(tracer, step, layer, calls)
+            return tracer.compute(step, self._wide, self._wide_call)
+
+        return self._run(self._wide, handle)
 
     def start_undisturbed(self) -> None:
         """Without instructions for them, torch computes half-precision convolutions on one core."""
@@ -357,22 +330,19 @@ class TorchNetwork(Network):
     def run_alone(self, layer: int) -> Alone:
         found: list[Judged] = []
         values: list[np.ndarray] = []
+        calls, overflows = NarrowCalls(self._settings, self._kernel, found.append), list[bool]()
+
+        def watched(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+            result = calls(function, args, kwargs)
+            overflows.append(computes(function) and _has_infinite(result))
+            return result
 
         def handle(tracer: Tracer, step: Step) -> Any:
             known = self._layers.get(step.key)
             if known and known.number == layer:
-                calls = NarrowCalls(self._settings, self._kernel, found.append)
-                result = self._computed_in(tracer, step, known, self._narrow, calls)
+                result = self._in_wide_model(tracer, step, known, watched)
                 values.append(HOST.peek(float_tensors(result)[0]).copy())
-                return tree_map_only(
-                    Tensor,
-                    lambda t: (
-                        t
-                        if t.dtype == self._wide.dtype and t.device == self._wide.device
-                        else converted(t, self._wide.dtype, self._wide.device)
-                    ),
-                    result,
-                )
+                return result
             if known and not values and known.can_be_replayed:
                 return torch.from_numpy(self._spool[known.number]).to(self._wide.device)
             return tracer.compute(step, self._wide, self._wide_call)
@@ -382,7 +352,8 @@ class TorchNetwork(Network):
             raise ConvlabError(
                 "the model runs other layers from one call to the next, so they cannot be compared"
             )
-        return Alone(values[0], worst(found), outputs)
+        is_new = any(overflows) and not list(self._layers.values())[layer].has_infinite
+        return Alone(values[0], worst(found), outputs, overflows_inside=is_new)
 
 
 def _layer_names(keys: list[Key]) -> list[str]:

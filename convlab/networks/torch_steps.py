@@ -57,6 +57,10 @@ class Step(NamedTuple):
     """The torch function, unless the step is a module's."""
 
 
+type Handle = Callable[[Tracer, Step], Any]
+"""Computes a step, and returns its result."""
+
+
 def function_name(function: Function) -> str:
     name = getattr(function, "__name__", "").strip("_")
     return _SAME_AS.get(name, name)
@@ -112,17 +116,15 @@ class ModelCopy:
         self.model = copy.deepcopy(model, known).eval()
         self.modules = dict(self.model.named_modules())
 
-    def arguments(self, given: Any, dtype: torch.dtype | None = None) -> Any:
+    def arguments(self, given: Any) -> Any:
         """Returns new copies of a call's tensors, which a model may write into."""
         return tree_map_only(
-            Tensor, lambda t: converted(t, dtype or self.dtype, self.device, copies=True), given
+            Tensor, lambda t: converted(t, self.dtype, self.device, copies=True), given
         )
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(
-        self, model: ModelCopy, handle: "Callable[[Tracer, Step], Any]", opened: Collection[str]
-    ) -> None:
+    def __init__(self, model: ModelCopy, handle: Handle, opened: Collection[str]) -> None:
         """`opened` names modules without children whose functions are steps all the same."""
         super().__init__()
         self._model, self._handle, self._opened = model, handle, opened

@@ -123,7 +123,7 @@ class LayerMaps(NetworkRequest[FeatureMaps]):
         network.run_narrow(observe)
         judged = None
         if self.is_alone:
-            seen[self.layer], judged, _ = network.run_alone(self.layer)
+            seen[self.layer], judged, *_ = network.run_alone(self.layer)
         exact = network.exact(self.layer)
         if self.layer not in seen or seen[self.layer].shape != exact.shape:
             raise ConvlabError("the narrow model does not compute this layer")

@@ -21,6 +21,7 @@ from convlab.views.markup import (
 # The strip shows this many powers of ten below the largest error.
 _DECADES = 3
 _MOST_BITS = 16
+_MOST_NAMED = 20
 
 
 def _log_scale(values: list[float | None]) -> tuple[Callable[[float | None], float], str]:
@@ -50,7 +51,7 @@ def _reading(layer: Layer) -> str:
 
 def strip(audit: Audit, chosen: str | None = None) -> Markup:
     """Returns a column for each layer. If one is `chosen`, a click chooses another."""
-    layers = audit.layers
+    layers, is_named = audit.layers, len(audit.layers) <= _MOST_NAMED
     drift, drift_top = _log_scale([layer.drift for layer in layers])
     effect, effect_top = _linear_scale([layer.effect for layer in layers])
 
@@ -68,6 +69,7 @@ def strip(audit: Audit, chosen: str | None = None) -> Markup:
             if verdict
             else tag("b"),
             tag("b", "▲" if layer is audit.blamed else ""),
+            tag("small", layer.layer) if is_named else None,
         ]
         name = "div.layer" + (".chosen" if layer.layer == chosen else "")
         return tag(
@@ -83,7 +85,7 @@ def strip(audit: Audit, chosen: str | None = None) -> Markup:
     labels = [
         tag("div", term("drift"), tag("small", drift_top)),
         tag("div", term("effect"), tag("small", effect_top)),
-        tag("div", term("headroom"), tag("small", f"up to {_MOST_BITS} bits")),
+        tag("div", term("headroom"), tag("small", f"full from {_MOST_BITS} bits")),
         tag("small", "verdict"),
         tag("small", "to blame"),
     ]
@@ -91,7 +93,11 @@ def strip(audit: Audit, chosen: str | None = None) -> Markup:
     return tag(
         "div.network",
         tag("div.labels", labels),
-        tag("div.grow", tag("div.scroll", tag("div.columns", map(column, layers))), ends),
+        tag(
+            "div.grow",
+            tag("div.scroll", tag("div.columns", map(column, layers))),
+            None if is_named else ends,
+        ),
     )
 
 
