@@ -78,7 +78,8 @@ def range_use(exact: np.ndarray, held: ValueRange) -> RangeUse:
     ]
     most, count = max(shares, default=0), max(exact.size, 1)
     small = np.count_nonzero((abs(values) < np.float64(held.least)) & (values != 0))
-    outside = np.count_nonzero((values > held.high) | (values < held.low)) if held.clamps else 0
+    is_below = (values < held.low) & (abs(held.low) > held.least)
+    outside = np.count_nonzero((values > held.high) | is_below) if held.clamps else 0
     return RangeUse(
         max(top, -bottom), -log2(most) if most > 0 else inf, small / count, outside / count
     )

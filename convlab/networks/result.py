@@ -269,7 +269,7 @@ def _why_costly(layer: Layer, layers: tuple[Layer, ...]) -> str:
     if (layer.clamped or 0) > 0.001:
         share = share_text(layer.clamped)
         return f" {share} of its values are clamped, so its range was calibrated too narrow for this input."
-    if (layer.underflow or 0) > 0.1 and layer.local_error > 2 * typical:
+    if (layer.underflow or 0) > (0.1 if layer.local_error > 2 * typical else 0.9):
         return f" {share_text(layer.underflow)} of its values underflow."
     if inf > layer.local_error > 8 * typical > 0:
         return (
