@@ -171,12 +171,13 @@ def test_torch_passes_the_edge_cases():
 @pytest.mark.parametrize(
     ("fault", "sweep", "where", "when", "cause"),
     [
-        (
+        pytest.param(
             "partial_tile",
             "edge-cases-conv",
             "last partial tile along the width, with tiles of 4",
             "not a multiple of 4",
             "zeros",
+            marks=pytest.mark.slow,
         ),
         (
             "channel_tail",
@@ -283,10 +284,11 @@ def run_without_convlab(script):
     ("sweep", "faulty", "mended"),
     [
         (CASE, "F.conv2d(x, weight.flip(3))", "F.conv2d(x, weight)"),
-        (
+        pytest.param(
             CASE + "; direction = backward_weight; dtype = bfloat16; layout = channels_last",
             "F.conv2d(x.flip(2), weight)",
             "F.conv2d(x, weight)",
+            marks=pytest.mark.slow,
         ),
         (
             "op = max_pool; size = 9; kernel = 3; indices = true",
@@ -335,6 +337,7 @@ def test_a_hunt_is_seeded_and_ends_in_a_shrunk_failure():
     assert clean.returncode == 0 and clean.stdout.startswith("50 rows")
 
 
+@pytest.mark.slow
 def test_dump_and_compare(tmp_path):
     sweep = CASE + "; dtype = [float32, bfloat16]; layout = [channels_first, channels_last]"
     folder = tmp_path / "dump"

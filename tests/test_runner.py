@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 import psutil
 import pytest
-from helpers import cli
+from helpers import cli, cli_here
 
 import convlab
 from convlab import ConvlabError
@@ -169,7 +169,7 @@ def test_a_result_file_is_in_order_and_can_be_run_again(suffix, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+@pytest.mark.parametrize("suffix", [".jsonl", pytest.param(".csv", marks=pytest.mark.slow)])
 def test_a_stopped_run_keeps_its_rows_leaves_no_worker_and_resumes(stop, suffix, kernels):
     out = kernels.with_name(f"out{suffix}")
     arguments = ["run", POOLS, "--backend", f"{kernels}:stuck", "--out", str(out), "--workers", "1"]
@@ -240,10 +240,14 @@ def test_a_full_disk_leaves_whole_rows(tmp_path):
         ),
     ],
 )
-def test_the_command_line(arguments, status, words):
-    done = cli(*arguments)
-    assert (done.returncode, words in done.stdout + done.stderr) == (status, True), done
-    assert "Traceback" not in done.stderr
+@pytest.mark.parametrize("is_own_process", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_command_line(arguments, status, words, is_own_process, capsys):
+    if is_own_process:
+        done = cli(*arguments)
+        code, out, err = done.returncode, done.stdout, done.stderr
+    else:
+        code, out, err = cli_here(capsys, *arguments)
+    assert (code, words in out + err, "Traceback" in err) == (status, True, False), out + err
 
 
 def test_a_script_with_no_main_guard_can_run_its_own_kernel(tmp_path):

@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
 from actions import button, enter, errors, finished, link, options, params, pick, tab, view
 from playwright.sync_api import expect
 
 from benchmarks.browser import settled
 
 
+@pytest.mark.slow
 def test_three_kernels_two_strides_and_two_dtypes_are_twelve_rows(visit):
     page = visit("sweep")
     tab(page, "Form")
@@ -33,6 +35,7 @@ def test_three_kernels_two_strides_and_two_dtypes_are_twelve_rows(visit):
     )
 
 
+@pytest.mark.slow
 def test_a_preset_can_be_edited_in_the_form_and_a_pasted_link_opens(visit):
     page = visit(link("sweep", sweep="megengine-group-conv", edit="form"))
     button(page, "Or edit this preset in the form").click()
@@ -49,6 +52,7 @@ def test_a_preset_can_be_edited_in_the_form_and_a_pasted_link_opens(visit):
     expect(page.get_by_text("24 rows", exact=True)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_explores_controls_offer_only_what_is_possible(visit):
     case = "op=conv;channels=6;size=(3,8);kernel=3;stride=2;direction=backward_weight"
     page = visit(link("explore", sweep=case, view="errors", slice="5,5", tile="2x3"))

@@ -8,6 +8,7 @@ from benchmarks.walk import Walk
 from convlab.sweeps.links import Link, read_link
 
 
+@pytest.mark.slow
 def test_a_costly_sweep_waits_survives_a_reload_and_can_be_cancelled(visit):
     page = visit("sweep?v=1&sweep=op=max_pool;size=(900,900);kernel=3;seed=range(9000)")
     page.get_by_role("button", name="Run", exact=True).click()

@@ -143,6 +143,7 @@ def test_a_bad_line_stays_and_its_error_is_beside_it(visit):
     expect(box).to_have_value("rr: 5")
 
 
+@pytest.mark.slow
 def test_a_link_from_edit_opens_for_reading_and_a_copy_overwrites_nothing(visit):
     page = stored_page(visit)
     slide_to(page, "r", 1)

@@ -71,6 +71,7 @@ def test_back_undoes_each_edit_and_the_navigation_keeps_the_last(visit):
     expect(page.get_by_text("output 3×8×11×14")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_form_keeps_its_fields_in_place_and_survives_a_typo(visit):
     page = visit(link("sweep", sweep="op = conv; size = (9, 9); kernel = 3", edit="form"))
     page.get_by_label("padding", exact=True).fill("1")
@@ -100,6 +101,7 @@ def test_typed_text_outlasts_a_refused_upload_and_a_preset(visit, tmp_path):
     expect(text_of(page)).to_have_value(MINE)
 
 
+@pytest.mark.slow
 def test_pasted_lines_stay_as_typed_and_out_of_the_link(visit):
     page, log = (
         visit("sweep"),
@@ -237,6 +239,7 @@ def test_cancel_stops_every_tab_or_says_that_another_visitor_watches(visit):
         expect(button(one, "Run the rest")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_run_that_an_edit_leaves_behind_is_listed(visit):
     page = started(visit(link("sweep", sweep=LONG_RUN.format(9002))))
     enter(page, "Sweep text", MINE)
@@ -261,6 +264,7 @@ def test_a_run_that_nobody_watches_stops(visit):
         assert path_of(page) == "/sweep"
 
 
+@pytest.mark.slow
 def test_downloads_work_during_a_run(visit):
     page, counts = started(visit(link("sweep", sweep=LONG_RUN.format(9004)))), []
     for name in ("CSV", "JSON Lines") * 5:

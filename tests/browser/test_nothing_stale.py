@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from actions import button, enter, errors, finished, link, pick, point_at, tab, upload, view
 from playwright.sync_api import expect
 
@@ -18,6 +19,7 @@ def conv(x, weight):
 """
 
 
+@pytest.mark.slow
 def test_the_old_verdict_and_heatmap_fade_while_a_new_case_computes(visit, tmp_path):
     (file := tmp_path / "kernel.py").write_text(WAITS.format(str(flag := tmp_path / "go")))
     with served("--kernel", f"{file}:conv") as base:
@@ -46,6 +48,7 @@ def test_rows_that_have_not_run_are_called_so(visit):
     expect(view(page, "diagnosis")).to_contain_text(re.compile(r"Only \d+ of 8,000 rows have run"))
 
 
+@pytest.mark.slow
 def test_the_demo_opens_on_what_failed_and_its_fault_goes_with_its_text(visit):
     page = visit("")
     button(page, "Find a planted fault").click()

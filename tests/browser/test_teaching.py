@@ -13,6 +13,7 @@ from convlab.views.registry import views
 
 
 @pytest.mark.parametrize("path", ["explore", "tiles", "winograd", "port"])
+@pytest.mark.slow
 def test_every_view_of_a_page_opens(path, visit):
     page = visit(path)
     default_title = page.get_by_role("radio", checked=True).first.inner_text()
@@ -56,6 +57,7 @@ def test_a_damaged_notebook_keeps_its_text(visit):
     expect(page.get_by_label("The notebook's text")).to_have_value(re.compile("veiw"))
 
 
+@pytest.mark.slow
 def test_each_lesson_draws_its_cells_and_leads_to_the_next(visit):
     page = visit("notebook")
     for name, text in lessons().items():
@@ -74,6 +76,7 @@ def test_each_lesson_draws_its_cells_and_leads_to_the_next(visit):
             page.locator(".st-key-next a").click()
 
 
+@pytest.mark.slow
 def test_a_students_controls_and_place_outlast_a_reload_a_link_and_another_lesson(visit):
     page = visit(link("notebook", lesson="output-size"))
     slide_to(page, "width", 1)
