@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +24,7 @@ class Residual(nn.Sequential):
         return torch.relu(input + super().forward(input))
 
 
-def example_network(variant: str, picture: Tensor) -> nn.Module:
+def example_network(variant: str, picture: np.ndarray) -> nn.Module:
     """Returns a classifier with seeded weights, whose batch norms are fitted to a picture.
 
     The variants compute the same function, since a norm undoes what is planted before it.
@@ -53,5 +54,5 @@ def example_network(variant: str, picture: Tensor) -> nn.Module:
         assert shifted.bias is not None
         shifted.bias.fill_(_CANCELLATION_OFFSET if variant == "cancellation" else 0)
         network = nn.Sequential(layers)
-        network(picture)
+        network(torch.tensor(picture))
     return network.eval()

@@ -36,12 +36,9 @@ class NetworkRequest[T](ABC):
     def __call__(self) -> T | ConvlabError:
         subject = self.subject
         if subject.model is None:
-            from convlab.kernels.arrays import as_tensor
             from convlab.networks.examples import example_network
 
-            subject = replace(
-                subject, model=example_network(self.example, as_tensor(subject.inputs[0]))
-            )
+            subject = replace(subject, model=example_network(self.example, subject.inputs[0]))
         try:
             with subject.opened() as network:
                 return self.run(network)
